@@ -1,0 +1,1 @@
+"""The compiled core: buffers, tensors, messages, rings, the scheduler and its stages."""

@@ -1,0 +1,46 @@
+"""Compiles every .pyx file under dflow/ into its own extension module.
+
+DFLOW_CHECKED=1 turns on Cython's bounds and None checks. CFLAGS and LDFLAGS are honoured.
+"""
+
+import os
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+INCLUDE_DIRS = ["dflow/_core/include", "dflow/include"]
+CHECKED = os.environ.get("DFLOW_CHECKED") == "1"
+HEADERS = sorted(str(path) for folder in INCLUDE_DIRS for path in Path(folder).glob("*.h"))
+
+
+def extension(source: Path) -> Extension:
+    return Extension(
+        ".".join(source.with_suffix("").parts),
+        [str(source)],
+        include_dirs=[*INCLUDE_DIRS, numpy.get_include()],
+        depends=HEADERS,
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
+            ("NPY_TARGET_VERSION", "NPY_1_22_API_VERSION"),
+        ],
+        extra_compile_args=["-std=gnu11", "-O2", "-g" if CHECKED else "-g0", "-fno-plt"],
+    )
+
+
+setup(
+    ext_modules=cythonize(
+        [extension(source) for source in sorted(Path("dflow").rglob("*.pyx"))],
+        build_dir="build/checked" if CHECKED else "build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "freethreading_compatible": True,
+            "auto_pickle": False,
+            "cdivision": True,
+            "boundscheck": CHECKED,
+            "nonecheck": CHECKED,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
