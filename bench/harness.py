@@ -1,0 +1,171 @@
+"""Declares benchmark cases and measures them.
+
+Each other module of this folder covers one subject. A comparison is a generator that sets up,
+yields dflow's side and the peer's, and cleans up. A side returns what one round cost:
+
+    @compare("Sum 1,000 floats", peer="NumPy", speedup=2)
+    def summing():
+        numpy = optional("numpy")
+        yield timed(ours, per=1000), timed(theirs, per=1000)
+
+    @limit("Idle CPU", at_most=0.1, unit="%")
+    def idle():
+        return measured_percent
+
+A machine's speed drifts, so the sides run in turns and each round gives its own ratio.
+"""
+
+import contextlib
+import gc
+import importlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from statistics import median
+from types import ModuleType
+
+Side = Callable[[], float]
+Setup = Callable[[], Iterator[tuple[Side, Side]]]
+
+
+class Absent(Exception):
+    """Raised by a case whose peer, tool or data is not on this machine."""
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    peer: str
+    ours: str = ""
+    theirs: str = ""
+    ratio: str = ""
+    target: str = ""
+    verdict: str = ""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str  # module.function
+    work: str
+    peer: str
+    target: str
+    measure: Callable[[bool], Row]  # takes `quick`
+
+
+CASES: list[Case] = []
+
+
+def optional(module: str) -> ModuleType:
+    """Import a peer, or mark the running case as absent."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise Absent(f"{module} is not installed") from error
+
+
+def timed(work: Callable[[], object], *, per: int = 1, repeat: int = 1) -> Side:
+    """A side that calls `work` `repeat` times and gives seconds per item, at `per` items a call."""
+
+    def side() -> float:
+        start = time.perf_counter()
+        for _ in range(repeat):
+            work()
+        return (time.perf_counter() - start) / (per * repeat)
+
+    return side
+
+
+def p50(work: Callable[[], object], *, calls: int = 1000) -> Side:
+    """A side that times each call of `work` on its own and gives the median."""
+
+    def side() -> float:
+        clock, samples = time.perf_counter, []
+        for _ in range(calls):
+            start = clock()
+            work()
+            samples.append(clock() - start)
+        return median(samples)
+
+    return side
+
+
+def compare(
+    work: str,
+    *,
+    peer: str,
+    speedup: float | None = None,
+    within: float | None = None,
+    unit: str = "s",
+    rounds: int = 9,
+    warm_up: bool = True,
+) -> Callable[[Setup], Setup]:
+    """Declare a comparison of costs.
+
+    `speedup` is the least that the peer's cost over dflow's may be, and `within` the most that
+    dflow's over the peer's may be. With neither, the speed-up is only reported.
+    """
+    if speedup is not None and within is not None:
+        raise TypeError("give speedup or within, not both")
+    target = f"≤ {within:g}× the cost" if within else f"≥ {speedup:g}×" if speedup else ""
+
+    def declare(setup: Setup) -> Setup:
+        def measure(quick: bool) -> Row:
+            with contextlib.contextmanager(setup)() as sides:
+                if warm_up:
+                    _in_turns(sides, 1)
+                ours, theirs = _in_turns(sides, min(rounds, 3) if quick else rounds)
+            ratios = [a / b if within else b / a for a, b in zip(ours, theirs, strict=True)]
+            ratio = median(ratios)
+            met = ratio <= within if within else ratio >= speedup if speedup else None
+            spread = f"{_number(ratio)}× ({_number(min(ratios))} to {_number(max(ratios))})"
+            costs = _cost(median(ours), unit), _cost(median(theirs), unit)
+            return Row(work, peer, *costs, spread, target, _VERDICTS[met])
+
+        CASES.append(Case(_name(setup), work, peer, target, measure))
+        return setup
+
+    return declare
+
+
+def limit(work: str, *, at_most: float | None, unit: str) -> Callable[[Side], Side]:
+    """Declare a figure that is measured once and held against an absolute limit."""
+    target = "" if at_most is None else f"≤ {_cost(at_most, unit)}"
+
+    def declare(side: Side) -> Side:
+        def measure(quick: bool) -> Row:
+            value = side()
+            met = None if at_most is None else value <= at_most
+            return Row(work, "", _cost(value, unit), target=target, verdict=_VERDICTS[met])
+
+        CASES.append(Case(_name(side), work, "", target, measure))
+        return side
+
+    return declare
+
+
+_VERDICTS = {True: "met", False: "MISSED", None: ""}
+
+
+def _in_turns(sides: tuple[Side, Side], rounds: int) -> tuple[list[float], list[float]]:
+    costs: tuple[list[float], list[float]] = [], []
+    for index in range(rounds):
+        for side in (0, 1) if index % 2 else (1, 0):
+            gc.collect()
+            costs[side].append(sides[side]())
+    return costs
+
+
+def _name(function: Callable[..., object]) -> str:
+    return f"{function.__module__.removeprefix('bench.')}.{function.__name__}"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _cost(value: float, unit: str) -> str:
+    if unit == "s":
+        for scale, prefix in ((1e-9, "n"), (1e-6, "µ"), (1e-3, "m")):
+            if value < scale * 999.5:
+                return f"{_number(value / scale)} {prefix}s"
+    return f"{_number(value)} {unit}"
