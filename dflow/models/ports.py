@@ -1,0 +1,116 @@
+"""A model's inputs and outputs, and the checks of the values given for them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dflow.errors import DATATYPE_INVALID, SHAPE_INVALID, GraphError
+
+
+class Port(NamedTuple):
+    """One input or output. A dynamic axis is None or its name; an unknown rank is `shape=None`.
+
+    Strings have the dtype `object`. So do sequences and maps, which have `is_tensor=False`.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str | None, ...] | None
+    is_tensor: bool = True
+
+
+def check_count(model: str, ports: Sequence[Port], count: int) -> None:
+    if count != len(ports):
+        names = ", ".join(repr(port.name) for port in ports)
+        raise GraphError(
+            f"{model} takes {len(ports)} input(s) ({names}) but got {count}; "
+            "give one value for each, in that order"
+        )
+
+
+def as_input(model: str, port: Port, value: Any) -> Any:
+    """`value` as an array of the port's dtype. Lists and scalars are converted; arrays never."""
+    if not port.is_tensor:
+        return value
+    if port.dtype == object:
+        return _as_strings(model, port, value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise GraphError(
+            f"{model}: input {port.name!r} is not a rectangular array ({error}); "
+            "pad its rows to one length",
+            SHAPE_INVALID,
+        ) from None
+    if array.dtype == port.dtype:
+        return array
+    if array.dtype.kind in "biuf":
+        if not array.dtype.isnative and array.dtype.newbyteorder() == port.dtype:
+            return array.astype(port.dtype)  # ONNX Runtime would ignore the byte order
+        if isinstance(value, int | float | list | tuple | range | np.generic):
+            with np.errstate(invalid="ignore"):
+                converted = array.astype(port.dtype)
+            if port.dtype.kind not in "biu" or np.array_equal(converted, array):
+                return converted
+            raise _wrong_type(model, port, "values that do not fit", "round or clip them")
+    if array.dtype.kind in "OSTU":
+        found = "text" if array.dtype.kind != "O" else f"a {type(value).__name__}"
+        raise _wrong_type(model, port, found, "pass an array of numbers")
+    raise _wrong_type(model, port, f"{array.dtype}", f"convert it with .astype('{port.dtype}')")
+
+
+def _as_strings(model: str, port: Port, value: Any) -> NDArray[np.object_]:
+    # ONNX Runtime reads past the items of a fixed-width array, and takes str() of other objects.
+    array = np.array(np.asarray(value) if hasattr(value, "__array__") else value, dtype=object)
+    for index, item in enumerate(array.flat):
+        if isinstance(item, bytes):
+            try:
+                array.flat[index] = item.decode()
+            except UnicodeDecodeError:
+                raise _wrong_type(model, port, "bytes that are not UTF-8", "decode them") from None
+        elif not isinstance(item, str):
+            raise _wrong_type(model, port, type(item).__name__, "pass str or bytes items")
+    return array
+
+
+def _wrong_type(model: str, port: Port, found: str, mend: str) -> GraphError:
+    expected = "strings" if port.dtype == object else port.dtype
+    return GraphError(
+        f"{model}: input {port.name!r} takes {expected} but got {found}; {mend}", DATATYPE_INVALID
+    )
+
+
+def check_shape(model: str, port: Port, shape: tuple[int, ...]) -> None:
+    expected = port.shape
+    if expected is None:
+        return
+    if len(shape) == len(expected) - 1:
+        mend = "add the batch axis with value[None], or batch the node with DynamicBatch"
+    elif len(shape) == len(expected) + 1:
+        mend = "remove an axis (DynamicBatch adds one of its own)"
+    elif len(shape) != len(expected):
+        mend = f"reshape it to {len(expected)} axes"
+    else:
+        pairs = enumerate(zip(shape, expected, strict=True))
+        wrong = [axis for axis, (got, size) in pairs if isinstance(size, int) and got != size]
+        if not wrong:
+            return
+        mend = f"make axis {wrong[0]} of size {expected[wrong[0]]}"
+        if wrong == [0]:
+            mend += f" (for batches: DynamicBatch({expected[0]}, fill=True))"
+    raise GraphError(
+        f"{model}: input {port.name!r} has shape {shape}, expected {expected}; {mend}",
+        SHAPE_INVALID,
+    )
+
+
+def as_inputs(model: str, ports: Sequence[Port], values: Sequence[Any]) -> list[Any]:
+    """Convert and check all of a call's values."""
+    check_count(model, ports, len(values))
+    arrays = [as_input(model, port, value) for port, value in zip(ports, values, strict=True)]
+    for port, array in zip(ports, arrays, strict=True):
+        if port.is_tensor:
+            check_shape(model, port, array.shape)
+    return arrays

@@ -1,0 +1,170 @@
+"""ONNX Runtime sessions that rest when idle, can be aborted, and let the process exit."""
+
+import atexit
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import Any, Literal, TypeAlias
+
+from dflow._extras import require
+from dflow.errors import FLOW_FUNC_FAILED, GraphClosed, GraphError
+from dflow.models.source import Source, label, resolve
+from dflow.models.threads import available_cpus, check_threads
+
+Optimize: TypeAlias = bool | Literal["basic", "extended"]
+
+_LEVELS = {
+    False: "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    True: "ORT_ENABLE_ALL",
+}
+_FATAL_ONLY = 4  # failures reach the caller as exceptions, so the log need not repeat them
+
+_lock = threading.RLock()
+_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
+_inside: list[None] = []  # one entry for each thread that is in ONNX Runtime
+_exiting_thread = 0  # once set, no other thread may enter
+
+
+def onnxruntime() -> ModuleType:
+    """Import ONNX Runtime with its telemetry off, unless the user chose otherwise."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return require("onnxruntime", "onnx", "Running a model")
+
+
+def session_options(threads: int | None = None, *, optimize: Optimize = True) -> Any:
+    """The `onnxruntime.SessionOptions` of dflow's sessions. `threads` defaults to every CPU."""
+    check_threads(threads)
+    runtime = onnxruntime()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads or available_cpus()
+    options.inter_op_num_threads = 1
+    options.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, _LEVELS[optimize])
+    options.log_severity_level = _FATAL_ONLY
+    # Workers spin between the operators of a run, where it pays, and stop when the run ends.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+class Session:
+    """An open model that takes its inputs by name, unchecked. Safe to use from many threads."""
+
+    def __init__(self, session: Any, name: str) -> None:
+        self.name = name
+        self.input_names = [value.name for value in session.get_inputs()]
+        self.output_names = [value.name for value in session.get_outputs()]
+        self._session = session
+        # The Python wrapper repeats checks of the native call, at a third of a small run's cost.
+        self._native: Callable[..., list[Any]] | None = getattr(session, "_sess", session).run
+        self._options = _run_options()
+        with _lock:
+            _sessions.add(self)
+
+    def run(self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None) -> list[Any]:
+        """Run on arrays, without the GIL. Raises GraphClosed if aborted, else GraphError."""
+        _inside.append(None)
+        options = self._options  # read before the checks, so that close() and exit cannot miss it
+        try:
+            native = self._native
+            if native is None or (_exiting_thread and _exiting_thread != threading.get_ident()):
+                raise self._closed()
+            return native(outputs or self.output_names, feed, options)
+        except GraphClosed:
+            raise
+        except Exception as error:
+            if options.terminate:
+                raise GraphClosed(f"the run of {self.name} was terminated") from None
+            raise GraphError(f"{self.name} failed: {error}", FLOW_FUNC_FAILED) from error
+        finally:
+            _inside.pop()
+
+    def exchange_ort_values(self) -> None:
+        """Take and give `OrtValue`s from now on, for types that NumPy does not have."""
+        self._native = self._session.run_with_ort_values
+
+    def terminate(self) -> None:
+        """Abort the runs in flight at their next operator. Later runs are not affected."""
+        fresh = _run_options()
+        with _lock:
+            options, self._options = self._options, fresh
+        options.terminate = True
+
+    def close(self) -> None:
+        """Abort the runs in flight, and free the model once they have returned."""
+        self._native = self._session = None
+        self.terminate()
+
+    def _closed(self) -> GraphClosed:
+        reason = "it is closed" if self._native is None else "the process is exiting"
+        return GraphClosed(f"{self.name} cannot run: {reason}")
+
+
+def open_session(
+    source: Source,
+    *,
+    threads: int | None = None,
+    optimize: Optimize = True,
+    options: Any = None,
+    disabled_optimizers: Sequence[str] = (),
+    name: str | None = None,
+) -> Session:
+    """Load a model on the CPU. `options`, from `session_options`, replaces the two before it.
+
+    Raises GraphError if ONNX Runtime refuses the model.
+    """
+    source = resolve(source)
+    name = name or label(source)
+    runtime = onnxruntime()
+    options = options or session_options(threads, optimize=optimize)
+    _inside.append(None)
+    try:
+        if _exiting_thread not in (0, threading.get_ident()):
+            raise GraphClosed(f"{name} cannot be loaded: the process is exiting")
+        try:
+            session = runtime.InferenceSession(
+                source,
+                options,
+                providers=["CPUExecutionProvider"],
+                disabled_optimizers=set(disabled_optimizers),
+                enable_fallback=False,
+            )
+        except Exception as error:
+            raise GraphError(
+                f"ONNX Runtime {runtime.__version__} cannot load {name}: {str(error).strip()}; "
+                "export it with operators and an opset that this version supports"
+            ) from error
+        return Session(session, name)
+    finally:
+        _inside.pop()
+
+
+def _run_options() -> Any:
+    options = onnxruntime().RunOptions()
+    options.log_severity_level = _FATAL_ONLY
+    return options
+
+
+@atexit.register
+def _leave_onnxruntime() -> None:
+    """A thread that returns from ONNX Runtime into a finalizing interpreter aborts the process."""
+    global _exiting_thread
+    _exiting_thread = threading.get_ident()
+    with _lock:
+        sessions = list(_sessions)
+    for session in sessions:
+        session.terminate()
+    while _inside:
+        time.sleep(0.001)
+
+
+def _forget_other_threads() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _inside.clear()
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)
