@@ -1,0 +1,28 @@
+"""A simulated NPU: its own memory, an ordered queue, limits and loss, with real results."""
+
+from dflow.device.compiled import CompiledGraph
+from dflow.device.context import Context, create_context
+from dflow.device.errors import (
+    InvalidStateError,
+    NotSupportedError,
+    OperationError,
+    ProfileError,
+    UnknownError,
+)
+from dflow.device.profile import DeviceProfile
+from dflow.device.tensor import DeviceTensor
+from dflow.errors import DeviceError
+
+__all__ = [
+    "CompiledGraph",
+    "Context",
+    "DeviceError",
+    "DeviceProfile",
+    "DeviceTensor",
+    "InvalidStateError",
+    "NotSupportedError",
+    "OperationError",
+    "ProfileError",
+    "UnknownError",
+    "create_context",
+]

@@ -1,0 +1,401 @@
+"""The simulated device, after WebNN's MLContext."""
+
+import contextlib
+import itertools
+import operator
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple, NoReturn, TypeVar, overload
+
+from numpy.typing import NDArray
+
+from dflow.device import events, faults
+from dflow.device.compiled import CompiledGraph, Signature
+from dflow.device.descriptor import Descriptor
+from dflow.device.errors import InvalidStateError, NotSupportedError, OperationError
+from dflow.device.memory import Memory, Reservation, Storage
+from dflow.device.profile import DeviceProfile, support_limits
+from dflow.device.program import ModelledSeconds, Program
+from dflow.device.tensor import DeviceTensor
+from dflow.device.timeline import Timeline
+from dflow.errors import GraphError
+from dflow.models import Session, open_session
+from dflow.models.sessions import Optimize
+
+_DEVICE_TYPES = ("npu", "gpu", "cpu")
+_POWER_PREFERENCES = ("default", "high-performance", "low-power")
+
+_contexts: "weakref.WeakSet[Context]" = weakref.WeakSet()
+_contexts_lock = threading.RLock()
+_graph_numbers = itertools.count()
+_numbers = itertools.count()
+
+_Graph = TypeVar("_Graph", bound=CompiledGraph)
+_Object = TypeVar("_Object", bound=DeviceTensor | CompiledGraph)
+
+
+class LostInfo(NamedTuple):
+    """The result of `Context.lost`."""
+
+    message: str
+
+
+def create_context(
+    device_type: str = "npu",
+    power_preference: str = "default",
+    device_profile: DeviceProfile | str | os.PathLike[str] | None = None,
+    compiler_process: bool = False,
+    *,
+    pace: bool = False,
+) -> "Context":
+    """Open a simulated device.
+
+    `device_profile` is a profile, the name of a shipped one, or the path of a JSON file. With
+    `compiler_process`, graphs are compiled in a process whose crash the context survives. With
+    `pace`, dispatches and transfers last at least their modelled time.
+    """
+    if device_type not in _DEVICE_TYPES:
+        raise NotSupportedError(f"there is no {device_type!r} device; use one of {_DEVICE_TYPES}")
+    if power_preference not in _POWER_PREFERENCES:
+        raise TypeError(
+            f"power_preference is one of {_POWER_PREFERENCES}, not {power_preference!r}"
+        )
+    if device_profile is None:
+        device_profile = DeviceProfile()
+    elif isinstance(device_profile, str | os.PathLike):
+        device_profile = DeviceProfile.load(device_profile)
+    elif not isinstance(device_profile, DeviceProfile):
+        raise TypeError(
+            "device_profile is a DeviceProfile, a shipped profile's name or a path, "
+            f"not a {type(device_profile).__name__}"
+        )
+    return Context(device_type, power_preference, device_profile, bool(compiler_process), pace)
+
+
+class Context:
+    """A device with its own memory and one ordered queue. Any thread may use it.
+
+    `lost` is a future that succeeds, with a `message`, when the context is lost or destroyed.
+    From then on its calls raise InvalidStateError.
+    """
+
+    def __init__(
+        self,
+        device_type: str,
+        power_preference: str,
+        profile: DeviceProfile,
+        compiler_process: bool,
+        pace: bool,
+    ) -> None:
+        self.device_type = device_type
+        self.power_preference = power_preference
+        self.device_profile = self.profile = profile
+        self.compiler_process = compiler_process
+        self.pace = bool(pace)
+        self.name = f"{device_type}:{next(_numbers)}"
+        self.lost: Future[LostInfo] = Future()
+        self.lost.set_running_or_notify_cancel()  # so that no waiter can cancel it for the others
+        self._forked = False
+        self._faults = faults.Faults()
+        self._memory = Memory(profile.memory_bytes, self._faults)
+        self._lock = threading.RLock()  # guards the two sets
+        self._objects: weakref.WeakSet[DeviceTensor | CompiledGraph] = weakref.WeakSet()
+        self._sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+        self._timeline = Timeline(
+            self.name, pace=self.pace, on_crash=weakref.WeakMethod(self._lose)
+        )
+        weakref.finalize(self, self._timeline.put, None).atexit = False
+        with _contexts_lock:
+            _contexts.add(self)
+
+    @property
+    def memory_used(self) -> int:
+        """The bytes that live tensors and graphs take, of `device_profile.memory_bytes`."""
+        return self._memory.used
+
+    def op_support_limits(self) -> dict[str, Any]:
+        """The data types and ranks that each operand may have; no types if the device lacks it."""
+        return support_limits(self.profile)
+
+    def create_tensor(
+        self, dtype: Any, shape: Iterable[int], readable: bool = False, writable: bool = False
+    ) -> DeviceTensor:
+        """Allocate zeros. The flags allow `read_tensor` and `write_tensor`; dispatch needs none."""
+        descriptor = self._descriptor(dtype, shape)
+        return self._adopt(DeviceTensor(self, descriptor, readable=readable, writable=writable))
+
+    def create_constant_tensor(self, dtype: Any, shape: Iterable[int], data: Any) -> DeviceTensor:
+        """Copy `data` to the device, for `GraphBuilder.constant`."""
+        descriptor = self._descriptor(dtype, shape)
+        return self._adopt(DeviceTensor(self, descriptor, constant=descriptor.decode(data)))
+
+    def create_exportable_tensor(
+        self, dtype: Any, shape: Iterable[int], readable: bool = False, writable: bool = False
+    ) -> DeviceTensor:
+        """Like `create_tensor`, for a tensor that `export_tensor` can lend."""
+        descriptor = self._descriptor(dtype, shape)
+        return self._adopt(
+            DeviceTensor(self, descriptor, readable=readable, writable=writable, exportable=True)
+        )
+
+    @contextlib.contextmanager
+    def export_tensor(self, tensor: DeviceTensor) -> Iterator[NDArray[Any]]:
+        """Lend the tensor's memory as an array for a `with` block, once earlier work has ended.
+
+        Work that uses the tensor waits until the block is left, and so does all queued behind it.
+        """
+        storage = self._storage_of(tensor, "exportable", "make it with create_exportable_tensor")
+        timeline, borrower = self._timeline, threading.get_ident()
+
+        def lend() -> None:
+            storage.load()
+            storage.borrowers.append(borrower)
+
+        try:
+            if borrower in storage.borrowers:
+                lend()
+            else:
+                timeline.wait(timeline.submit(lend, owner=storage, uses=[storage]))
+        except BaseException:
+            timeline.put((timeline.end_loan, storage, borrower))  # behind a `lend` under way
+            raise
+        array = storage.data.view()
+        try:
+            yield array
+        finally:
+            array.flags.writeable = False
+            timeline.end_loan(storage, borrower)
+
+    def write_tensor(self, tensor: DeviceTensor, data: Any) -> None:
+        """Copy `data` now and queue the write. It is bytes or an array of exactly the same size."""
+        storage = self._storage_of(tensor, "writable", "create it with writable=True")
+        self._timeline.put((self._write, storage, tensor.descriptor.decode(data), tensor.nbytes))
+
+    @overload
+    def read_tensor(self, tensor: DeviceTensor, out: None = None) -> NDArray[Any]: ...
+    @overload
+    def read_tensor(self, tensor: DeviceTensor, out: object) -> NDArray[Any] | None: ...
+    def read_tensor(self, tensor: DeviceTensor, out: object = None) -> Any:
+        """Wait for the work queued so far, and give a copy of the tensor or fill `out` with it.
+
+        Raises OperationError if the dispatch that wrote the tensor failed.
+        """
+        return self._timeline.wait(self.read_tensor_async(tensor, out))
+
+    def read_tensor_async(self, tensor: DeviceTensor, out: object = None) -> "Future[Any]":
+        """Queue `read_tensor`. The future's callbacks run on the device's thread."""
+        storage = self._storage_of(tensor, "readable", "create it with readable=True")
+        descriptor = tensor.descriptor
+        target = None if out is None else descriptor.view(out)
+        if target is not None and not target.flags.writeable:
+            raise TypeError("`out` is read-only; pass a bytearray or a writable array")
+        return self._timeline.submit(
+            lambda: self._read(storage, descriptor, target), owner=storage, uses=[storage]
+        )
+
+    def dispatch(
+        self,
+        graph: CompiledGraph,
+        inputs: Mapping[str, DeviceTensor],
+        outputs: Mapping[str, DeviceTensor],
+    ) -> None:
+        """Check and queue a run of `graph`. If it fails, reads of what depends on it raise."""
+        timeline = self._timeline
+        if timeline.stop_reason is not None:
+            raise InvalidStateError(timeline.stop_reason)
+        if not isinstance(graph, CompiledGraph) or graph.context is not self:
+            raise TypeError(f"{graph!r} is not a graph of this context; build one on {self.name}")
+        program = graph._program or graph._live_program()
+        sources, targets = graph._bind_exact(inputs, outputs) or graph._bind(inputs, outputs)
+        fault = self._next_fault() if self._faults.armed else None
+        timeline.put((program.dispatch, sources, targets, fault))
+
+    def synchronize(self, timeout: float | None = None) -> None:
+        """Wait for the work queued so far. Raises TimeoutError after `timeout` seconds."""
+        self._check_alive()
+        self._timeline.wait(self._timeline.submit(lambda: None), timeout)
+
+    def inject(self, fault: str, after: int = 0) -> None:
+        """Make the device fail once, when `after` more operations have been let through.
+
+        "dispatch_error" and "lost" count dispatches, and "out_of_memory" allocations. "lost" with
+        `after=0` strikes at once.
+        """
+        if fault not in faults.KINDS:
+            raise TypeError(f"a fault is one of {faults.KINDS}, not {fault!r}")
+        if operator.index(after) < 0:
+            raise TypeError(f"after must be 0 or more, not {after}")
+        self._check_alive()
+        if fault == "lost" and after == 0:
+            self._lose("the device was lost (injected)")
+        else:
+            self._faults.arm(fault, after)
+
+    def destroy(self) -> None:
+        """Lose the context: abort its work, fail pending reads, free all. Safe to repeat."""
+        if not self._forked:
+            self._lose("destroy() was called")
+            self._timeline.join()
+
+    def __enter__(self) -> "Context":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.destroy()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Context cannot go to another process; call create_context there")
+
+    def __repr__(self) -> str:
+        state = ", lost" if self._timeline.stop_reason else ""
+        return f"<Context {self.name}, simulated, profile {self.profile.name!r}{state}>"
+
+    # For the builder and the model compiler.
+
+    def _check_alive(self) -> None:
+        if self._timeline.stop_reason is not None:
+            raise InvalidStateError(self._timeline.stop_reason)
+
+    def _new_builder(self) -> None:
+        self._check_alive()
+
+    def _constant_data(self, tensor: DeviceTensor) -> NDArray[Any]:
+        self._check_alive()
+        if isinstance(tensor, DeviceTensor) and tensor._storage is None:
+            raise TypeError("the constant tensor was destroyed; create a new one")
+        return self._storage_of(tensor, "constant", "make it with create_constant_tensor").data
+
+    def _load(
+        self,
+        model: bytes,
+        inputs: Signature,
+        outputs: Signature,
+        *,
+        constant_bytes: int,
+        modelled_seconds: ModelledSeconds = 0.0,
+        optimize: Optimize = True,
+        disabled_optimizers: Sequence[str] = (),
+        threads: int | None = None,
+        name: str | None = None,
+        cls: type[_Graph] = CompiledGraph,  # type: ignore[assignment]
+    ) -> _Graph:
+        """Compile an ONNX model whose ports are, in order, `inputs` and `outputs`."""
+        self._check_alive()
+        name = name or f"graph {next(_graph_numbers)}"
+        reservation = Reservation(self._memory, constant_bytes, name)
+        try:
+            session = open_session(
+                model,
+                threads=threads,
+                optimize=optimize,
+                disabled_optimizers=disabled_optimizers,
+                name=name,
+            )
+        except BaseException as error:
+            reservation.release()
+            if isinstance(error, GraphError):
+                self._check_alive()
+                raise OperationError(f"compilation failed: {error}") from error
+            raise
+        with self._lock:
+            self._sessions.add(session)
+        dynamic = not all(isinstance(of, Descriptor) for of in outputs.values())
+        program = Program(session, self._timeline, self.profile, modelled_seconds, dynamic=dynamic)
+        return self._adopt(cls(self, program, inputs, outputs, reservation, constant_bytes))
+
+    # Inner workings.
+
+    def _descriptor(self, dtype: Any, shape: Iterable[int]) -> Descriptor:
+        self._check_alive()
+        descriptor = Descriptor(dtype, shape)
+        if descriptor.data_type not in self.profile.data_types:
+            raise TypeError(
+                f"the profile {self.profile.name!r} has no {descriptor.data_type}; "
+                f"use one of {', '.join(self.profile.data_types)}"
+            )
+        return descriptor
+
+    def _adopt(self, made: _Object) -> _Object:
+        with self._lock:
+            self._objects.add(made)
+        if self._timeline.stop_reason is not None:  # lost while it was being made
+            made.destroy()
+            self._check_alive()
+        return made
+
+    def _storage_of(self, tensor: DeviceTensor, flag: str, mend: str) -> Storage:
+        self._check_alive()
+        if not isinstance(tensor, DeviceTensor) or tensor.context is not self:
+            found = repr(tensor) if isinstance(tensor, DeviceTensor) else type(tensor).__name__
+            raise TypeError(f"expected a tensor of {self.name}, not {found}")
+        storage = tensor._storage
+        if storage is None:
+            raise InvalidStateError("the tensor was destroyed; create a new one")
+        if not getattr(tensor, flag):
+            raise TypeError(f"the tensor is not {flag}; {mend}")
+        return storage
+
+    def _next_fault(self) -> str | None:
+        """Count a dispatch that is about to be queued, and say why it must fail, if it must."""
+        fault = self._faults.due("lost", "dispatch_error")
+        if fault == "lost":
+            self._timeline.put((self._lose, "the device was lost (injected)"))
+        return fault and "the dispatch failed (injected)"
+
+    def _write(self, storage: Storage, data: NDArray[Any], nbytes: int) -> None:
+        if storage.borrowers:
+            self._timeline.await_return(storage)
+        start = time.monotonic_ns()
+        storage.store(data)
+        self._transferred("write", start, nbytes)
+
+    def _read(
+        self, storage: Storage, descriptor: Descriptor, out: NDArray[Any] | None
+    ) -> NDArray[Any] | None:
+        start = time.monotonic_ns()
+        result = None
+        if out is None:
+            result = storage.load().copy()
+        else:
+            descriptor.encode(storage.load(), out)
+        self._transferred("read", start, descriptor.nbytes)
+        return result
+
+    def _transferred(self, kind: events.Kind, start_ns: int, nbytes: int) -> None:
+        if self.pace or events.listeners:
+            self._timeline.finish(kind, "", start_ns, nbytes, self.profile.transfer_seconds(nbytes))
+
+    def _lose(self, message: str) -> None:
+        if not self._timeline.stop(f"{self.name} is lost: {message}; create a new context"):
+            return
+        with self._lock:
+            objects, sessions = list(self._objects), list(self._sessions)
+        for session in sessions:
+            session.close()
+        for made in objects:
+            made.destroy()
+        self.lost.set_result(LostInfo(message))
+
+
+def synchronize_all() -> None:
+    """Wait for the work queued so far on every context that is not lost."""
+    with _contexts_lock:
+        contexts = list(_contexts)
+    for context in contexts:
+        with contextlib.suppress(InvalidStateError):
+            context.synchronize()
+
+
+def _disown_in_child() -> None:
+    global _contexts_lock
+    _contexts_lock = threading.RLock()
+    for context in _contexts:
+        context._forked = True
+        context._timeline.stop_reason = "a context does not survive fork(); create one in the child"
+
+
+os.register_at_fork(after_in_child=_disown_in_child)

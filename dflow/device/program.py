@@ -1,0 +1,112 @@
+"""What a compiled graph does on the timeline's thread."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from dflow.device import events
+from dflow.device.errors import InvalidStateError, OperationError
+from dflow.device.memory import Storage
+from dflow.device.profile import DeviceProfile
+from dflow.device.timeline import Timeline
+from dflow.errors import DfException
+from dflow.models import Session
+
+# Fixed, or worked out from the shapes of the inputs.
+ModelledSeconds: TypeAlias = float | Callable[[list[tuple[int, ...]]], float]
+
+
+class Program:
+    """A graph's session on a timeline. Queued work holds this, so it outlives a destroyed graph."""
+
+    def __init__(
+        self,
+        session: Session,
+        timeline: Timeline,
+        profile: DeviceProfile,
+        modelled_seconds: ModelledSeconds,
+        *,
+        dynamic: bool,
+    ) -> None:
+        self.session = session
+        self.serving_run = False
+        self._timeline = timeline
+        self._profile = profile
+        self._modelled_seconds = modelled_seconds
+        self._dynamic = dynamic
+
+    def dispatch(self, inputs: list[Storage], outputs: list[Storage], fault: str | None) -> None:
+        """Compute `outputs`, or mark them as failed so that reading them raises."""
+        feed = {}
+        for name, storage in zip(self.session.input_names, inputs):  # noqa: B905 (hot, and equal)
+            if storage.borrowers:
+                self._timeline.await_return(storage)
+            feed[name] = storage.data
+            fault = fault or storage.failure
+        for storage in outputs:
+            if storage.borrowers:
+                self._timeline.await_return(storage)
+        if fault is None:
+            try:
+                results = self._compute(feed)
+                if self._dynamic:
+                    _check_shapes(results, outputs)
+            except DfException as error:
+                fault = str(error)
+            else:
+                for index, storage in enumerate(outputs):
+                    storage.store(results[index])
+                return
+        for storage in outputs:
+            storage.failure = fault
+
+    def run(self, arrays: Sequence[NDArray[Any]], fault: str | None) -> list[Any]:
+        """A write of each input, a dispatch and a read of each output, as one job."""
+        if fault is not None:
+            raise OperationError(fault)
+        self._transfer("write", arrays)
+        self.serving_run = True
+        try:
+            results = self._compute(dict(zip(self.session.input_names, arrays, strict=True)))
+        except DfException as error:
+            if self._timeline.stop_reason is not None:
+                raise InvalidStateError(self._timeline.stop_reason) from None
+            raise OperationError(str(error)) from error
+        finally:
+            self.serving_run = False
+        self._transfer("read", results)
+        return results
+
+    def _compute(self, feed: dict[str, Any]) -> list[Any]:
+        if not (self._timeline.pace or events.listeners):
+            return self.session.run(feed)
+        start = time.monotonic_ns()
+        results = self.session.run(feed)
+        modelled = self._modelled_seconds
+        if callable(modelled):
+            modelled = modelled([getattr(value, "shape", ()) for value in feed.values()])
+        nbytes = total_bytes([*feed.values(), *results])
+        seconds = self._profile.launch_seconds + modelled
+        self._timeline.finish("dispatch", self.session.name, start, nbytes, seconds)
+        return results
+
+    def _transfer(self, kind: events.Kind, arrays: Sequence[Any]) -> None:
+        if self._timeline.pace or events.listeners:
+            nbytes = total_bytes(arrays)
+            seconds = self._profile.transfer_seconds(nbytes)
+            self._timeline.finish(kind, "", time.monotonic_ns(), nbytes, seconds)
+
+
+def total_bytes(values: Sequence[Any]) -> int:
+    return sum(getattr(value, "nbytes", 0) for value in values)  # a sequence or a map has none
+
+
+def _check_shapes(results: list[Any], outputs: list[Storage]) -> None:
+    for index, (result, storage) in enumerate(zip(results, outputs, strict=True)):
+        if result.shape != storage.data.shape:
+            raise OperationError(
+                f"output {index} came out with shape {result.shape}, but its tensor has "
+                f"{storage.data.shape}; create the tensor with the first"
+            )

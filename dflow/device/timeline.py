@@ -1,0 +1,163 @@
+"""The one ordered queue of a context, and the thread that works through it."""
+
+import logging
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable
+from concurrent import futures
+from typing import Any
+
+from dflow.device import events
+from dflow.device.errors import InvalidStateError, UnknownError
+from dflow.device.memory import Storage
+from dflow.errors import DfException
+
+_WAIT_SLICE = 0.1  # seconds between a waiter's checks that its result can still come
+
+
+class Timeline:
+    """Runs jobs in order. A job is a tuple of a function and its arguments."""
+
+    def __init__(
+        self, name: str, *, pace: bool, on_crash: "weakref.WeakMethod[Callable[[str], None]]"
+    ) -> None:
+        self.name = name
+        self.pace = pace
+        self.stop_reason: str | None = None
+        self._on_crash = on_crash
+        self._jobs: queue.SimpleQueue[tuple[Any, ...] | None] = queue.SimpleQueue()
+        self.put = self._jobs.put
+        self._changed = threading.Condition()  # guards the fields below; signals a return or stop
+        self._pending: dict[futures.Future[Any], object] = {}  # each with its owner
+        self._stalled_on: Storage | None = None
+        self._thread = threading.Thread(target=self._work, name=f"dflow-{name}", daemon=True)
+        self._thread.start()
+
+    def submit(
+        self, work: Callable[[], Any], owner: object = None, uses: Iterable[Storage] = ()
+    ) -> "futures.Future[Any]":
+        """Queue work that has a result. It is left out if it is cancelled or cut off first."""
+        future: futures.Future[Any] = futures.Future()
+        with self._changed:
+            if self.stop_reason is not None:
+                raise InvalidStateError(self.stop_reason)
+            self._pending[future] = owner
+        self.put((self._settle, future, work, uses))
+        return future
+
+    def wait(self, future: "futures.Future[Any]", timeout: float | None = None) -> Any:
+        """The result of `submit`. Raises instead of waiting for what only the caller can end."""
+        caller = threading.get_ident()
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        try:
+            if caller == self._thread.ident:
+                raise InvalidStateError(
+                    "a callback on the device's own thread cannot wait for the device; "
+                    "use read_tensor_async"
+                )
+            while True:
+                try:
+                    return future.result(min(_WAIT_SLICE, max(0, deadline - time.monotonic())))
+                except futures.TimeoutError:
+                    if time.monotonic() >= deadline:
+                        raise TimeoutError(f"{self.name} is still busy after {timeout} s") from None
+                stalled_on = self._stalled_on
+                if stalled_on is not None and caller in stalled_on.borrowers:
+                    raise InvalidStateError(
+                        "the device is waiting for a tensor that this thread has exported; "
+                        "leave the export's `with` block first"
+                    )
+        except BaseException:
+            future.cancel()
+            raise
+
+    def cut_off(self, owner: object, error: Callable[[], DfException]) -> None:
+        """Fail at once the results that `owner` waits for, or all of them if it is None."""
+        with self._changed:
+            doomed = [f for f, of in self._pending.items() if owner is None or of is owner]
+            for future in doomed:
+                del self._pending[future]
+        for future in doomed:
+            _resolve(future.set_exception, error())
+
+    def stop(self, reason: str) -> bool:
+        """Drop the queued work and end the thread. True for the first caller only."""
+        with self._changed:
+            if self.stop_reason is not None:
+                return False
+            self.stop_reason = reason
+            self._changed.notify_all()
+        self.put(None)
+        self.cut_off(None, lambda: InvalidStateError(reason))
+        return True
+
+    def join(self) -> None:
+        if threading.get_ident() != self._thread.ident:
+            self._thread.join()
+
+    def end_loan(self, storage: Storage, borrower: int | None = None) -> None:
+        """Take an exported tensor back from one borrower, or from all."""
+        with self._changed:
+            if borrower is None:
+                storage.borrowers.clear()
+            elif borrower in storage.borrowers:
+                storage.borrowers.remove(borrower)
+            self._changed.notify_all()
+
+    # The rest runs on the timeline's thread.
+
+    def await_return(self, storage: Storage) -> None:
+        """Hold up the queue for as long as the tensor is exported."""
+        with self._changed:
+            self._stalled_on = storage
+            self._changed.wait_for(lambda: not storage.borrowers or self.stop_reason is not None)
+            self._stalled_on = None
+
+    def finish(
+        self, kind: events.Kind, label: str, start_ns: int, nbytes: int, modelled: float
+    ) -> None:
+        """End a transfer or a dispatch: pace it, and tell the listeners."""
+        if self.pace:
+            left = modelled - (time.monotonic_ns() - start_ns) / 1e9
+            with self._changed:
+                self._changed.wait_for(lambda: self.stop_reason is not None, max(0, left))
+        for listener in events.listeners.copy():
+            end_ns = time.monotonic_ns()
+            listener(events.Event(self.name, kind, label, start_ns, end_ns, nbytes, modelled))
+
+    def _settle(
+        self, future: "futures.Future[Any]", work: Callable[[], Any], uses: Iterable[Storage]
+    ) -> None:
+        for storage in uses:
+            if storage.borrowers and not future.done():
+                self.await_return(storage)
+        try:
+            if not future.done():
+                _resolve(future.set_result, work())
+        except DfException as error:
+            _resolve(future.set_exception, error)
+        except MemoryError:
+            _resolve(future.set_exception, UnknownError("the host has no memory for the result"))
+        with self._changed:
+            self._pending.pop(future, None)
+
+    def _work(self) -> None:
+        take = self._jobs.get
+        try:
+            while (job := take()) is not None:
+                if self.stop_reason is None:
+                    job[0](*job[1:])
+                del job  # an idle thread must not keep the context alive
+        except BaseException as error:
+            logging.getLogger("dflow").exception("%s failed", self.name)
+            if lose := self._on_crash():
+                lose(f"its timeline failed with {error!r}")
+
+
+def _resolve(setter: Callable[[Any], None], outcome: object) -> None:
+    try:
+        setter(outcome)
+    except futures.InvalidStateError:  # cancelled or cut off meanwhile
+        return
