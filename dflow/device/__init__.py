@@ -1,5 +1,6 @@
 """A simulated NPU: its own memory, an ordered queue, limits and loss, with real results."""
 
+from dflow.device.builder import GraphBuilder, Operand
 from dflow.device.compiled import CompiledGraph
 from dflow.device.context import Context, create_context
 from dflow.device.errors import (
@@ -19,8 +20,10 @@ __all__ = [
     "DeviceError",
     "DeviceProfile",
     "DeviceTensor",
+    "GraphBuilder",
     "InvalidStateError",
     "NotSupportedError",
+    "Operand",
     "OperationError",
     "ProfileError",
     "UnknownError",
