@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Container, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -119,14 +120,17 @@ class GraphBuilder(
         operand = self._inputs[name] = self._leaf(f"input {name!r}", descriptor, value)
         return operand
 
-    def constant(self, array: ArrayLike | DeviceTensor, dtype: DTypeLike | None = None) -> Operand:
+    def constant(self, array: ArrayLike | DeviceTensor, dtype: Any = None) -> Operand:
         """A copy of an array, a number or a constant tensor of this context.
 
         Without `dtype`, an array keeps its type, and Python's numbers become float32 or int32.
-        A single number saturates to an integer type; an array must fit. 4-bit values come unpacked.
+        A number saturates to an integer `dtype`, and may also follow it: `constant("int8", 3)`.
+        An array must fit its type, and holds 4-bit values one to an element.
         """
         self._check_can_build()
         data: Any = array
+        if isinstance(array, str) and isinstance(dtype, numbers.Real):  # WebNN's own order
+            data, dtype = dtype, array
         try:
             if isinstance(array, DeviceTensor):
                 data = self._context._constant_data(array)

@@ -30,3 +30,26 @@ def evaluate(context, function, *arrays):
     for operand, result in zip(operands, results, strict=True):
         assert (result.shape, result.dtype) == (operand.shape, storage(operand.dtype))
     return results if isinstance(built, list) else results[0]
+
+
+def random_array(rng, dtype, shape):
+    """Floats near zero, or integers of which half are small and half from the whole range."""
+    shape = tuple(shape)
+    if np.dtype(dtype).kind == "f":
+        return np.asarray(rng.uniform(-3, 3, shape)).astype(dtype)
+    limits = np.iinfo(dtype)
+    small = rng.integers(max(limits.min, -4), 5, shape, dtype)
+    large = rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+    shift = rng.choice([0, limits.bits // 2 - 1], shape).astype(dtype)
+    return np.where(rng.random(shape) < 0.5, small, large >> shift).astype(dtype)
+
+
+def assert_matches(result, expected):
+    """Equal after wrapping to an integer type, or close after rounding to a float type."""
+    expected = np.asarray(expected).astype(result.dtype)
+    assert result.shape == expected.shape
+    if result.dtype.kind == "f":
+        tolerance = 1e-3 if result.dtype == np.float16 else 1e-5
+        np.testing.assert_allclose(result, expected, rtol=tolerance, atol=1e-5)
+    else:
+        np.testing.assert_array_equal(result, expected)

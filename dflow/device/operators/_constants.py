@@ -18,6 +18,7 @@ def convert(data: Any, dtype: Any) -> tuple[Descriptor, NDArray[Any]]:
         array = np.asarray(data)
     except ValueError as error:
         raise TypeError(f"the data is not a regular array: {error}") from None
+    saturating = dtype is not None
     if dtype is None:
         typed = hasattr(data, "dtype") or isinstance(data, memoryview)
         dtype = array.dtype if typed else _PYTHON_TYPES.get(array.dtype.kind, array.dtype)
@@ -30,7 +31,7 @@ def convert(data: Any, dtype: Any) -> tuple[Descriptor, NDArray[Any]]:
         if target.kind == "f":
             return descriptor, array.astype(target, order="C")
         low, high = integer_range(descriptor.data_type)
-        if is_scalar:
+        if is_scalar and saturating:
             return descriptor, np.array(min(max(saturate(array.item(), target), low), high), target)
         if array.dtype.kind == "f" and isinstance(data, list | tuple):
             array = np.array(data, object)  # NumPy makes floats of a list such as [2**63, 1]
