@@ -85,6 +85,12 @@ class GraphClosed(_PlainError):
     _default_code = FAILED
 
 
+class QueueClosed(_PlainError):
+    """A RingQueue is closed: at once for `put`, and for `get` when it has been drained."""
+
+    _default_code = FAILED
+
+
 class NodeError(_PlainError):
     """One message failed in `node`. The exception that the node raised is the `__cause__`."""
 

@@ -1,6 +1,10 @@
+import gc
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from dflow._core.buffer import live_blocks
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -9,3 +13,23 @@ _common = {"deadline": None, "database": None, "suppress_health_check": list(Hea
 settings.register_profile("quick", derandomize=True, max_examples=60, **_common)
 settings.register_profile("deep", max_examples=3000, **_common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.when == "call":
+        item.passed = report.passed
+    return report
+
+
+@pytest.fixture(autouse=True)
+def no_leaked_blocks(request):
+    """Every block of memory that a test makes is released by its end."""
+    before = live_blocks()
+    yield
+    # The traceback of a failed test holds its variables.
+    if live_blocks() > before and getattr(request.node, "passed", False):
+        request.node.funcargs.clear()  # pytest keeps the values of fixtures until later
+        gc.collect()
+        assert live_blocks() <= before, "blocks are still in use after the test"

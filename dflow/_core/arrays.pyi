@@ -1,0 +1,2 @@
+# Only C functions: see arrays.pxd.
+__all__: list[str] = []

@@ -1,0 +1,2 @@
+# Only C functions: see convert.pxd.
+__all__: list[str] = []

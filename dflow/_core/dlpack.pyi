@@ -1,0 +1,2 @@
+# Only C functions: see dlpack.pxd.
+__all__: list[str] = []

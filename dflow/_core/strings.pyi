@@ -1,0 +1,2 @@
+# Only C functions: see strings.pxd.
+__all__: list[str] = []
