@@ -151,7 +151,7 @@ def _read(path: Path) -> dict[str, Any]:
     version = document.pop("version")
     if version != _VERSION or isinstance(version, bool):
         raise ProfileError(
-            f"'version' is {version!r}, but this dflow reads {_VERSION}; correct it or upgrade"
+            f"'version' is {version!r}, but this dflow reads only the number {_VERSION}"
         )
     _names("the file", document, [field.name for field in dataclasses.fields(DeviceProfile)])
     return document

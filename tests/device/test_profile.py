@@ -1,0 +1,81 @@
+import json
+
+import pytest
+
+from dflow.device import DeviceProfile, ProfileError, create_context
+
+SMALL = DeviceProfile("small", ["add", "relu"], ["int8", "float16"], 4096, {"int8": 1e9})
+
+
+@pytest.mark.parametrize("name", DeviceProfile.shipped())
+def test_shipped_profile_survives_a_round_trip(tmp_path, name):
+    profile = DeviceProfile.load(name)
+    (tmp_path / "copy.json").write_text(profile.to_json())
+    assert profile.name == name
+    assert DeviceProfile.load(tmp_path / "copy.json") == profile
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_any_usual_encoding_and_line_ending_reads_the_same(tmp_path, encoding, newline):
+    (tmp_path / "p.json").write_text(SMALL.to_json(), encoding, newline=newline)
+    assert DeviceProfile.load(tmp_path / "p.json") == SMALL
+
+
+def test_absent_keys_have_the_defaults(tmp_path):
+    (tmp_path / "mine.json").write_text('{"memory_bytes": 4e6, "version": 1}')
+    assert DeviceProfile.load(tmp_path / "mine.json") == DeviceProfile("mine", memory_bytes=4000000)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "line 1, column 1"),
+        (b'{"version": 1,\n "name" 3}', "line 2, column 9"),
+        (b'{"version": 1, "name": "\xe9"}', "save it as UTF-8"),
+        (b"[]", "one object"),
+        (b"{}", "'version' is missing"),
+        (b'{"version": 1, "name": "a", "name": "b"}', "'name' occurs twice"),
+        ({"version": 2}, "'version' is 2"),
+        ({"memory_byte": 1}, "'memory_byte'; did you mean 'memory_bytes'"),
+        ({"memory_bytes": "4 GB"}, "'memory_bytes' must be a positive number, not '4 GB'"),
+        ({"memory_bandwidth": 0}, "'memory_bandwidth'"),
+        ({"launch_seconds": float("nan")}, "'launch_seconds'"),
+        ({"operators": "add"}, "'operators' must be a list"),
+        ({"operators": ["maxPool2d"]}, "'operators'.*did you mean 'max_pool2d'"),
+        ({"data_types": []}, "'data_types' is empty"),
+        ({"data_types": [["int8"]]}, "'data_types' has the unknown name"),
+        ({"peak_ops": 4e12}, "'peak_ops' must map"),
+        ({"peak_ops": {"int8": -1}}, "'peak_ops.int8'"),
+        ({"preferred_input_layout": "chw"}, "'preferred_input_layout'"),
+    ],
+)
+def test_malformed_profile_names_the_file_and_the_key(tmp_path, content, words):
+    if isinstance(content, dict):
+        content = json.dumps({"version": 1, **content}).encode()
+    (tmp_path / "bad.json").write_bytes(content)
+    with pytest.raises(ProfileError, match=f"bad.json.*{words}"):
+        create_context(device_profile=tmp_path / "bad.json")
+
+
+def test_unknown_name_lists_the_shipped_profiles():
+    with pytest.raises(ProfileError, match="edge-npu, micro-npu"):
+        DeviceProfile.load("edge")
+
+
+def test_a_narrow_profile_shows_in_the_limits_and_is_enforced():
+    with create_context(device_profile=SMALL) as context:
+        limits = context.op_support_limits()
+        ranks = {"min": 0, "max": 8}
+        assert limits["add"]["a"] == {"data_types": ["float16", "int8"], "rank_range": ranks}
+        assert limits["conv2d"]["filter"] == {"data_types": [], "rank_range": {"min": 4, "max": 4}}
+        assert limits["max_tensor_byte_length"] == 4096
+        with pytest.raises(TypeError, match="'small' has no float32"):
+            context.create_tensor("float32", [1])
+
+
+def test_modelled_time_is_the_longer_of_arithmetic_and_traffic():
+    profile = DeviceProfile(peak_ops={"int8": 100, "float16": 10}, memory_bandwidth=5)
+    assert profile.seconds(200, 5, "uint8") == 2
+    assert profile.seconds(200, 50, "int8") == 10
+    assert profile.seconds(200, 5, "float32") == 20
