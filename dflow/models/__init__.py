@@ -3,6 +3,7 @@
 Importing this package loads neither ONNX nor ONNX Runtime; the first model does.
 """
 
+from dflow.models.formats import load_graph_model
 from dflow.models.onnx_model import Model
 from dflow.models.ports import Port
 from dflow.models.sessions import Session, open_session, session_options
@@ -16,6 +17,7 @@ __all__ = [
     "Session",
     "available_cpus",
     "describe",
+    "load_graph_model",
     "open_session",
     "session_options",
     "share_threads",

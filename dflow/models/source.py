@@ -96,13 +96,17 @@ def self_contained(source: str | bytes) -> bytes:
     """The model as one string of bytes, external data included."""
     if isinstance(source, bytes):
         return source
-    if (size := _parse(source)[1]) > _PROTOBUF_LIMIT:
-        raise GraphError(
-            f"{label(source)} holds {size:,} bytes, and at most 2 GiB can be sent by content; "
-            "open it by its path in the process that runs it"
-        )
+    mend = "open it by its path in the process that runs it"
+    check_fits_in_bytes(source, _parse(source)[1], "sent by content", mend)
     content: bytes = read_onnx(source, external_data=True).SerializeToString()
     return content
+
+
+def check_fits_in_bytes(path: str, size: int, action: str, mend: str) -> None:
+    if size > _PROTOBUF_LIMIT:
+        raise GraphError(
+            f"{label(path)} holds {size:,} bytes, and at most 2 GiB can be {action}; {mend}"
+        )
 
 
 def describe(source: Source) -> Description:
@@ -175,25 +179,28 @@ def _external_span(folder: str, tensor: "onnx.TensorProto") -> tuple[str, int, i
 
 
 def _external_tensors(model: "onnx.ModelProto") -> list["onnx.TensorProto"]:
-    tensors = list(model.graph.initializer)
+    tensors = [tensor for graph in graphs(model) for tensor in graph.initializer]
     for node in _nodes(model):
         for attribute in node.attribute:
             tensors += [attribute.t, *attribute.tensors]
-            for graph in (attribute.g, *attribute.graphs):
-                tensors += graph.initializer
     return [tensor for tensor in tensors if tensor.data_location == tensor.EXTERNAL]
 
 
-def _nodes(model: "onnx.ModelProto") -> Iterator["onnx.NodeProto"]:
-    """Every node, those of functions and of branches and loops included."""
+def graphs(model: "onnx.ModelProto") -> Iterator["onnx.GraphProto"]:
+    """The main graph, and the body of every branch and loop."""
+    yield model.graph
     bodies: list[Any] = [model.graph, *model.functions]
     while bodies:
         for node in bodies.pop().node:
-            yield node
             for attribute in node.attribute:
-                if attribute.HasField("g"):
-                    bodies.append(attribute.g)
-                bodies += attribute.graphs
+                inner = [attribute.g] if attribute.HasField("g") else attribute.graphs
+                bodies += inner
+                yield from inner
+
+
+def _nodes(model: "onnx.ModelProto") -> Iterator["onnx.NodeProto"]:
+    bodies: list[Any] = [*graphs(model), *model.functions]
+    return (node for body in bodies for node in body.node)
 
 
 def _port(value: "onnx.ValueInfoProto") -> Port:

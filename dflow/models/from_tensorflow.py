@@ -1,0 +1,140 @@
+"""Converts a TensorFlow frozen graph to ONNX with tf2onnx."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from dflow._extras import require
+from dflow.errors import GraphError
+from dflow.models.from_onnx import with_inputs
+from dflow.models.load_options import LoadOptions
+from dflow.models.onnx_model import Model
+from dflow.models.ports import Port
+from dflow.models.sessions import onnxruntime
+from dflow.models.source import read_bytes
+
+_PURPOSE = "Loading a TensorFlow graph"
+_OPSET = 18
+_PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+
+_converting = threading.Lock()  # tf2onnx keeps its name counter and handlers in globals
+
+
+def load_frozen_graph(path: str, options: LoadOptions, threads: int | None) -> Model:
+    onnxruntime()  # first, since tf2onnx may import it
+    tf = require("tensorflow", "tensorflow", _PURPOSE)
+    tf2onnx = require("tf2onnx", "tensorflow", _PURPOSE)
+    graph_def = _parse(tf, path, options.model)
+    nodes = {node.name: node for node in graph_def.node}
+    named = [options.pick("input_data_names", name, nodes) for name in options.input_names]
+    try:
+        graph = _import(tf, graph_def)
+        outputs = _outputs(graph, options, named)
+        sources = _sources(graph, outputs, named, options)
+        inputs = options.inputs([_port(operation) for operation in sources])
+        for node in graph_def.node:
+            node.attr.pop("_output_shapes", None)
+        for port in inputs:  # tf2onnx folds the shapes that it finds, so they must be the new ones
+            _make_placeholder(tf, nodes[port.name], graph.get_operation_by_name(port.name), port)
+        with _converting:
+            model, _ = tf2onnx.convert.from_graph_def(
+                graph_def,
+                input_names=[f"{port.name}:0" for port in inputs],
+                output_names=outputs,
+                opset=_OPSET,
+            )
+    except GraphError:
+        raise
+    except Exception as error:
+        raise GraphError(
+            f"{options.model} cannot be converted to ONNX: {error}; check its inputs' shapes, "
+            "or export it to ONNX yourself"
+        ) from error
+    ports = [port._replace(name=f"{port.name}:0") for port in inputs]
+    return with_inputs(model, ports, options.model, threads)
+
+
+def _parse(tf: Any, path: str, model: str) -> Any:
+    """A GraphDef, in binary or in text."""
+    message = require("google.protobuf.message", "tensorflow", _PURPOSE)
+    text_format = require("google.protobuf.text_format", "tensorflow", _PURPOSE)
+    content, graph_def = read_bytes(path), tf.compat.v1.GraphDef()
+    try:
+        graph_def.ParseFromString(content)
+    except message.DecodeError:
+        graph_def.Clear()
+        encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        try:
+            text_format.Parse(content.decode(encoding), graph_def)
+        except (UnicodeDecodeError, text_format.ParseError):
+            graph_def.Clear()
+    if not graph_def.node:
+        raise GraphError(
+            f"{model} is truncated or is not a TensorFlow GraphDef; export the frozen graph again"
+        )
+    for node in graph_def.node:
+        node.device = ""
+    return graph_def
+
+
+def _import(tf: Any, graph_def: Any) -> Any:
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+    return graph
+
+
+def _outputs(graph: Any, options: LoadOptions, inputs: list[str]) -> list[str]:
+    """The tensors of `out_nodes`, or else those of the nodes that nothing uses, in file order."""
+    operations = graph.get_operations()
+    if options.output_names:
+        tensors = {tensor.name for operation in operations for tensor in operation.outputs}
+        return [options.pick("out_nodes", name, tensors) for name in options.output_names]
+    used = {tensor.op.name for operation in operations for tensor in operation.inputs}
+    used.update(before.name for operation in operations for before in operation.control_inputs)
+    used.update(inputs)
+    return [
+        tensor.name
+        for operation in operations
+        if operation.name not in used and operation.type not in ("Const", *_PLACEHOLDERS)
+        for tensor in operation.outputs
+    ]
+
+
+def _sources(graph: Any, outputs: list[str], named: list[str], options: LoadOptions) -> list[Any]:
+    """The nodes that take the inputs, in file order: those named, and the placeholders."""
+    needed = set(named)
+    waiting = [graph.get_tensor_by_name(name).op for name in outputs]
+    while waiting:
+        operation = waiting.pop()
+        if operation.type in _VARIABLES:
+            raise GraphError(
+                f"{options.model} is not frozen: {operation.name!r} is a variable; "
+                "freeze it with convert_variables_to_constants"
+            )
+        if operation.name not in needed:
+            needed.add(operation.name)
+            waiting += [tensor.op for tensor in operation.inputs]
+    whole = not (named or options.output_names)  # then an unused placeholder is an input too
+    return [
+        operation
+        for operation in graph.get_operations()
+        if operation.name in named
+        or (operation.type in _PLACEHOLDERS and (whole or operation.name in needed))
+    ]
+
+
+def _port(operation: Any) -> Port:
+    tensor = operation.outputs[0]
+    shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
+    return Port(operation.name, np.dtype(tensor.dtype.as_numpy_dtype), shape)
+
+
+def _make_placeholder(tf: Any, node: Any, operation: Any, port: Port) -> None:
+    """Turn `node` into a placeholder of its own type and the port's shape."""
+    node.op = "Placeholder"
+    node.ClearField("input")
+    node.ClearField("attr")
+    node.attr["dtype"].type = operation.outputs[0].dtype.as_datatype_enum
+    node.attr["shape"].shape.CopyFrom(tf.TensorShape(port.shape).as_proto())
