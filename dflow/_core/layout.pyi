@@ -1,0 +1,19 @@
+from typing import final
+
+from typing_extensions import Buffer
+
+from dflow._core.message import FlowMsg
+
+__all__ = ["Encoder", "decode", "encode"]
+
+@final
+class Encoder:
+    def __new__(cls, msg: FlowMsg, max_size: int = ...) -> Encoder: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def payload_offset(self) -> int: ...
+    def write_into(self, buffer: Buffer) -> int: ...
+
+def encode(msg: FlowMsg, max_size: int = ...) -> bytes: ...
+def decode(buffer: Buffer, allow_pickle: bool = False, max_size: int = ...) -> FlowMsg: ...
