@@ -1,0 +1,51 @@
+"""Pipes between processes, with TensorPipe's two-step receive.
+
+`dflow.transport.worker` starts the processes that nodes run in.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dflow.transport.devices import register_device, unregister_device
+    from dflow.transport.endpoints import Listener, connect, listen, pair
+    from dflow.transport.pipe import Pipe
+    from dflow.transport.records import Allocation, Descriptor, Message
+
+__all__ = [
+    "Allocation",
+    "Descriptor",
+    "Listener",
+    "Message",
+    "Pipe",
+    "connect",
+    "listen",
+    "pair",
+    "register_device",
+    "unregister_device",
+]
+
+# Loaded on first use, so that a worker process does not pay for sockets and futures.
+_MODULES = {
+    "Allocation": "records",
+    "Descriptor": "records",
+    "Listener": "endpoints",
+    "Message": "records",
+    "Pipe": "pipe",
+    "connect": "endpoints",
+    "listen": "endpoints",
+    "pair": "endpoints",
+    "register_device": "devices",
+    "unregister_device": "devices",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,3 @@
+__all__ = ["committed_file"]
+
+def committed_file(label: str, size: int) -> int: ...
