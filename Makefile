@@ -37,7 +37,7 @@ lint: build $(VENV)/has-lint
 	$(BIN)/cython-lint $$(find dflow -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml dflow._core
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml dflow._core dflow.transport
 
 bench: build $(VENV)/has-bench
 	$(BIN)/python -m bench

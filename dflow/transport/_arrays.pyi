@@ -1,0 +1,3 @@
+__all__: list[str] = []
+
+# Has a C interface only: see _arrays.pxd.

@@ -1,0 +1,138 @@
+"""Messages of any size between a process and one worker, in strict turns."""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals, PyErr_SetFromErrno
+from libc.errno cimport ECHILD, errno
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
+from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.signal cimport siginfo_t
+from posix.wait cimport P_PID, WEXITED, WNOHANG, WNOWAIT, waitid
+
+from dflow._core.park cimport df_now_ns
+
+import os
+
+__all__ = ["CHANNEL_BYTES", "Channel"]
+
+CHANNEL_BYTES = sizeof(df_mailboxes)
+
+cdef enum:
+    LOOK_FOR_DEATH_NS = 20_000_000
+    LOOKS_PER_SIGNAL_CHECK = 5
+
+
+cdef bint has_ended(int pid) noexcept nogil:
+    """Leaves the process to be reaped by its Popen."""
+    cdef siginfo_t info
+    info.si_pid = 0
+    if waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) < 0:
+        return errno == ECHILD
+    return info.si_pid != 0
+
+
+@cython.final
+cdef class Channel:
+    """Maps the first CHANNEL_BYTES of `fd`, which stays the caller's. One thread at a time."""
+
+    def __cinit__(self, int fd, bint in_worker):
+        cdef void* memory = mmap(
+            NULL, sizeof(df_mailboxes), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0
+        )
+        if memory == MAP_FAILED:
+            PyErr_SetFromErrno(OSError)
+        self.boxes = <df_mailboxes*>memory
+        self.inbox = &self.boxes.to_worker if in_worker else &self.boxes.to_parent
+        self.outbox = &self.boxes.to_parent if in_worker else &self.boxes.to_worker
+        self.reader.may_spin = len(os.sched_getaffinity(0)) > 1
+
+    def __dealloc__(self):
+        free(self.assembled)
+        if self.boxes:
+            munmap(self.boxes, sizeof(df_mailboxes))
+
+    cdef int send(self, const char* data, size_t size) except -1:
+        """Gives ARRIVED or GONE. The peer answers each part but the last with an empty post."""
+        cdef size_t part
+        if self.assembled:
+            free(self.assembled)
+            self.assembled = NULL
+        self.outbox.total = size
+        if size > DF_MAILBOX_BYTES:
+            with nogil:
+                while size > DF_MAILBOX_BYTES:
+                    part = DF_MAILBOX_BYTES
+                    memcpy(self.outbox.data, data, part)
+                    df_mailbox_post(self.outbox)
+                    if self._wait_for_part() == GONE:
+                        return GONE
+                    data += part
+                    size -= part
+        memcpy(self.outbox.data, data, size)
+        df_mailbox_post(self.outbox)
+        return ARRIVED
+
+    cdef int receive(self, int64_t deadline, bint heed_stop) except -1:
+        """Gives ARRIVED, GONE or LATE (`deadline` is of df_now_ns, or negative for none).
+
+        After LATE or a signal handler's exception the message is still to come. One that does not
+        fit in memory is passed over, and arrives with `data` NULL.
+        """
+        cdef Outcome outcome
+        cdef size_t done = 0, part
+        with nogil:
+            outcome = (
+                ARRIVED if df_mailbox_spin(self.inbox, &self.reader)
+                else self._wait(deadline, heed_stop)
+            )
+        while outcome == SIGNALLED:
+            PyErr_CheckSignals()
+            with nogil:
+                outcome = self._wait(deadline, heed_stop)
+        if outcome != ARRIVED:
+            return outcome
+
+        self.size = self.inbox.total
+        self.data = self.inbox.data
+        if self.size <= DF_MAILBOX_BYTES:
+            return ARRIVED
+        self.data = self.assembled = <char*>malloc(self.size)
+        with nogil:
+            while True:
+                part = min(self.size - done, <size_t>DF_MAILBOX_BYTES)
+                if self.assembled:
+                    memcpy(self.assembled + done, self.inbox.data, part)
+                done += part
+                if done == self.size:
+                    return ARRIVED
+                df_mailbox_post(self.outbox)
+                if self._wait_for_part() == GONE:
+                    return GONE
+
+    cdef Outcome _wait(self, int64_t deadline, bint heed_stop) noexcept nogil:
+        cdef int64_t span
+        cdef int looks = 0
+        cdef bint woken = False
+        while not df_mailbox_take(self.inbox, &self.reader):
+            if (heed_stop and df_mailbox_stopped(self.inbox)) or (
+                looks and self.worker_pid and has_ended(self.worker_pid)
+            ):
+                return ARRIVED if df_mailbox_take(self.inbox, &self.reader) else GONE
+            if woken or looks == LOOKS_PER_SIGNAL_CHECK:
+                return SIGNALLED
+            span = LOOK_FOR_DEATH_NS if self.worker_pid else -1
+            if deadline >= 0:
+                span = min(deadline - df_now_ns(), <int64_t>LOOK_FOR_DEATH_NS)
+                if span <= 0 and looks:
+                    return LATE
+                span = max(span, 0)
+            woken = df_mailbox_sleep(self.inbox, &self.reader, span, heed_stop)
+            looks += 1
+        return ARRIVED
+
+    cdef Outcome _wait_for_part(self) noexcept nogil:
+        """Signals wait until the message is whole: the peer is only copying."""
+        cdef Outcome outcome = ARRIVED if df_mailbox_spin(self.inbox, &self.reader) else SIGNALLED
+        while outcome == SIGNALLED:
+            outcome = self._wait(-1, self.worker_pid != 0)
+        return outcome

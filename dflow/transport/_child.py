@@ -1,0 +1,98 @@
+"""A worker process, from its start to its exit."""
+
+import contextlib
+import io
+import os
+import pickle
+import signal
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
+from typing import Any, NoReturn
+
+from dflow.codecs import msg_type_register
+from dflow.errors import TransportError
+from dflow.transport import _lifeline
+from dflow.transport._channel import CHANNEL_BYTES, Channel
+from dflow.transport._pickling import Pickler
+from dflow.transport._pool import Pool
+from dflow.transport._server import Server
+
+_server: Server | None = None
+
+
+def call_parent(*args: Any) -> Any:
+    """In a worker, during a call: run the parent's `handler(*args)`, and give its result.
+
+    Blocks, and raises what the handler raised. Any thread of the worker may call it.
+    """
+    if _server is None:
+        raise TransportError("call_parent works only inside a worker process")
+    return _server.call_parent(args)
+
+
+def main(start: dict[str, Any]) -> None:
+    global _server
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    os.set_inheritable(start["pool"], False)
+    _lifeline.watch(os.dup(start["pool"]), start["parent"])
+    channel = Channel(start["channel"], True)
+    os.ftruncate(start["channel"], CHANNEL_BYTES)
+    os.close(start["channel"])
+
+    sys.argv[:] = start["argv"]
+    sys.meta_path.append(_ParentsModules(start["modules"]))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # a crash must not take printed lines with it
+
+    pickler = Pickler(in_worker=True)
+    pickler.shared_types = frozenset(start["codecs"])
+    _server = Server(channel, Pool(start["pool"], 0, True), pickler, start["name"])
+    try:
+        _server.run(lambda: _load(start))
+    except BaseException as error:
+        _exit_now(error)
+
+
+def _load(start: dict[str, Any]) -> Callable[..., Any]:
+    for hook in start["hooks"]:
+        pickle.loads(hook)()
+    factory = pickle.loads(start.pop("factory"))
+    for msg_type, codec in start["codecs"].items():
+        # One that cannot be loaded is reported if and when a message needs it.
+        with contextlib.suppress(Exception):
+            msg_type_register.register(msg_type, *pickle.loads(codec))
+    served: Callable[..., Any] = factory()
+    return served
+
+
+def _exit_now(error: BaseException) -> NoReturn:
+    """The parent is waiting, so do not wait for the user's threads as the interpreter would."""
+    status = error.code or 0 if isinstance(error, SystemExit) else 1
+    with contextlib.suppress(Exception):
+        if not isinstance(error, SystemExit):
+            sys.excepthook(type(error), error, error.__traceback__)
+        elif not isinstance(status, int):
+            print(status, file=sys.stderr)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status & 0xFF if isinstance(status, int) else 1)
+
+
+class _ParentsModules:
+    """Finds what the parent loaded by file name, as test runners and plug-in loaders do.
+
+    Pickles name such modules like any other, though they are not on sys.path.
+    """
+
+    def __init__(self, files: dict[str, str]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name in self._files:
+            return spec_from_file_location(name, self._files[name])
+        if any(known.startswith(f"{name}.") for known in self._files):
+            return ModuleSpec(name, None, is_package=True)
+        return None

@@ -1,0 +1,19 @@
+from collections.abc import Callable
+from typing import final
+
+from typing_extensions import Buffer
+
+__all__ = ["Lease", "Pool"]
+
+@final
+class Pool:
+    def __new__(
+        cls, fd: int, limit: int, borrows: bool, before_growing: Callable[[], None] | None = None
+    ) -> Pool: ...
+    def lease(self, size: int, align: int) -> Lease | None: ...
+    def close(self) -> None: ...
+    def reclaim_inherited(self) -> None: ...
+    def make_private(self) -> None: ...
+
+@final
+class Lease(Buffer): ...

@@ -1,0 +1,215 @@
+"""An object in a fresh interpreter, called as if it were here.
+
+docs/transport.md describes what crosses, and how.
+"""
+
+import contextlib
+import marshal
+import os
+import signal
+import subprocess
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cloudpickle
+
+from dflow.codecs import msg_type_register
+from dflow.errors import TransportError
+from dflow.transport import _shared, captures
+from dflow.transport._caller import Caller
+from dflow.transport._channel import CHANNEL_BYTES, Channel
+from dflow.transport._child import call_parent
+from dflow.transport._failures import RemoteError, RemoteTraceback
+from dflow.transport._memfd import committed_file
+from dflow.transport._pickling import Pickler
+
+__all__ = [
+    "STARTUP_HOOKS",
+    "RemoteError",
+    "RemoteTraceback",
+    "Worker",
+    "WorkerDied",
+    "call_parent",
+]
+
+#: Called in each new worker, in order and with no arguments, before its factory is unpickled.
+STARTUP_HOOKS: list[Callable[[], object]] = []
+
+# Uses built-in modules only, since nothing else can be trusted to import until sys.path is set.
+_BOOTSTRAP = """\
+import marshal, sys
+with open(int(sys.argv[1]), "rb", closefd=False) as file:
+    file.seek(int(sys.argv[2]))
+    start = marshal.load(file)
+sys.path[:] = start["path"]
+from dflow.transport._child import main
+main(start)
+"""
+
+
+class WorkerDied(TransportError):
+    """The worker's process has ended.
+
+    `returncode` is its exit status, or minus the number of the signal that killed it. `started`
+    says whether it had begun the call that raises this; if not, that call is safe to send again.
+    """
+
+    def __init__(self, obj: object, returncode: int, started: bool) -> None:
+        super().__init__(obj)
+        self.returncode = returncode
+        self.started = started
+
+
+class Worker(Caller):
+    """Starts a process that calls `factory()` and keeps the result, which then serves `call`.
+
+    Does not wait for it. `env` is added to this process's environment. `handler` answers the
+    worker's `call_parent`, on the thread that is waiting in `call` or `wait_ready`.
+    """
+
+    def __init__(
+        self,
+        factory: Callable[[], Callable[..., Any]],
+        *,
+        name: str,
+        env: Mapping[str, str] | None = None,
+        handler: Callable[..., Any] | None = None,
+    ) -> None:
+        self.name = name
+        pickler = Pickler(in_worker=False)
+        start = _describe_start(factory, name, pickler)
+        try:
+            self._process = _Process(start, env or {})
+        except OSError as error:
+            raise TransportError(f"cannot start worker {name!r}: {error}") from error
+        self.pid = self._process.popen.pid
+        self._attach(self._process.channel, self._process.shared.pool, self.pid, pickler, handler)
+        # At exit nothing need be done: a worker does not outlive its parent.
+        weakref.finalize(self, self._process.end, 0).atexit = False
+
+    def close(self, timeout: float = 2.0) -> None:
+        """Let the worker finish the call in hand and exit; kill it after `timeout` seconds.
+
+        Any thread may call this, more than once. Results stay valid.
+        """
+        if self._process.is_ours():
+            self._ask_to_stop()
+            self._process.end(timeout)
+            self._detach()
+
+    def kill(self) -> None:
+        """As `close`, without the wait. A call in progress raises WorkerDied."""
+        self.close(0)
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def _death(self, started: bool) -> WorkerDied:
+        code = self._process.popen.wait()
+        if self._process.ended:
+            how = "was closed"
+        elif code >= 0:
+            how = f"exited with status {code}"
+        else:
+            how = f"was killed by {_signal_name(-code)}"
+        return WorkerDied(f"worker {self.name!r} (pid {self.pid}) {how}", code, started)
+
+
+class _Process:
+    """What a worker takes from the system. Holds no descriptor of its own."""
+
+    def __init__(self, start: dict[str, Any], env: Mapping[str, str]) -> None:
+        self._parent = os.getpid()
+        self._lock = threading.Lock()
+        self.ended = False
+        self.shared = _shared.acquire()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(_shared.release, self.shared)
+            with open(committed_file("dflow-worker", CHANNEL_BYTES), "r+b") as file:
+                fd = file.fileno()
+                self.channel = Channel(fd, False)
+                file.seek(CHANNEL_BYTES)
+                marshal.dump(start | {"channel": fd, "pool": self.shared.fd}, file)
+                file.flush()
+                self.popen = _spawn([str(fd), str(CHANNEL_BYTES)], (fd, self.shared.fd), env)
+            on_failure.pop_all()
+
+    def is_ours(self) -> bool:
+        return self._parent == os.getpid()
+
+    def end(self, patience: float) -> None:
+        if not self.is_ours():
+            return
+        with self._lock:
+            first, self.ended = not self.ended, True
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.popen.wait(patience)
+        finally:
+            self.popen.kill()
+            self.popen.wait()
+            if first:
+                _shared.release(self.shared)
+
+
+def _spawn(
+    args: list[str], fds: tuple[int, ...], env: Mapping[str, str]
+) -> subprocess.Popen[bytes]:
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    # The mask is inherited, so Ctrl-C cannot reach the worker before it has come to ignore it.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        return subprocess.Popen(
+            [sys.executable, *flags, "-c", _BOOTSTRAP, *args],
+            stdin=subprocess.DEVNULL,
+            pass_fds=fds,
+            env={**os.environ, **env},
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _describe_start(factory: object, name: str, pickler: Pickler) -> dict[str, Any]:
+    try:
+        pickled = pickler.dumps_whole(factory, introduce=True)
+    except Exception:
+        pickled = captures.dumps(factory, f"worker {name!r}", pickler.dumps_whole)
+    codecs = {}
+    for msg_type, codec in msg_type_register.__getstate__()["codecs"].items():
+        with contextlib.suppress(Exception):  # it may have nothing to do with this worker
+            codecs[msg_type] = pickler.dumps_whole(codec)
+    pickler.shared_types = frozenset(codecs)
+    return {
+        "name": str(name),
+        "parent": os.getpid(),
+        "path": [str(entry) for entry in sys.path],
+        "argv": [str(arg) for arg in getattr(sys, "argv", [""])],
+        "modules": _module_files(),
+        "hooks": [cloudpickle.dumps(hook) for hook in STARTUP_HOOKS],
+        "factory": pickled,
+        "codecs": codecs,
+    }
+
+
+def _module_files() -> dict[str, str]:
+    files = {}
+    for name, module in sys.modules.copy().items():
+        if type(module) is types.ModuleType and name != "__main__":
+            file = vars(module).get("__file__")
+            if type(file) is str and file.endswith(".py") and module.__name__ == name:
+                files[name] = file
+    return files
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
