@@ -11,11 +11,26 @@ from dflow.device.errors import (
     UnknownError,
 )
 from dflow.device.profile import DeviceProfile
+from dflow.device.quantization import blockwise_encoding, dequantize, quantize
 from dflow.device.tensor import DeviceTensor
+from dflow.device.whole_model.compiled import CompiledModel
+from dflow.device.whole_model.report import Report
+from dflow.dtypes import (
+    AxisScaleOffset,
+    BlockwiseExpansion,
+    BwAxisScaleOffset,
+    BwScaleOffset,
+    ScaleOffset,
+)
 from dflow.errors import DeviceError
 
 __all__ = [
+    "AxisScaleOffset",
+    "BlockwiseExpansion",
+    "BwAxisScaleOffset",
+    "BwScaleOffset",
     "CompiledGraph",
+    "CompiledModel",
     "Context",
     "DeviceError",
     "DeviceProfile",
@@ -26,6 +41,11 @@ __all__ = [
     "Operand",
     "OperationError",
     "ProfileError",
+    "Report",
+    "ScaleOffset",
     "UnknownError",
+    "blockwise_encoding",
     "create_context",
+    "dequantize",
+    "quantize",
 ]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, overload
 
 from numpy.typing import NDArray
 
+from dflow._extras import require
 from dflow.device import events, faults
 from dflow.device.compiled import CompiledGraph, Signature
 from dflow.device.descriptor import Descriptor
@@ -22,9 +23,11 @@ from dflow.device.profile import DeviceProfile, support_limits
 from dflow.device.program import ModelledSeconds, Program
 from dflow.device.tensor import DeviceTensor
 from dflow.device.timeline import Timeline
+from dflow.device.whole_model.compiled import CompiledModel
 from dflow.errors import GraphError
 from dflow.models import Session, open_session
 from dflow.models.sessions import Optimize
+from dflow.models.source import Source
 
 _DEVICE_TYPES = ("npu", "gpu", "cpu")
 _POWER_PREFERENCES = ("default", "high-performance", "low-power")
@@ -213,6 +216,26 @@ class Context:
         sources, targets = graph._bind_exact(inputs, outputs) or graph._bind(inputs, outputs)
         fault = self._next_fault() if self._faults.armed else None
         timeline.put((program.dispatch, sources, targets, fault))
+
+    def compile(
+        self,
+        onnx_source: Source,
+        precision: str = "float16",
+        calibration: Iterable[Mapping[str, Any]] | None = None,
+        strict: bool = False,
+    ) -> CompiledModel:
+        """Put an ONNX model, given as a path or bytes, on the device. Blocks.
+
+        `precision` is "float32", "float16", "int8", "w8a16" or "w4a16"; the last three need
+        `calibration`, typical inputs as dicts from names to arrays. Operators that the profile
+        lacks run on the CPU, or with `strict` raise OperationError. A model that is larger than
+        the device raises UnknownError.
+        """
+        self._new_builder()
+        require("onnx", "onnx", "Compiling a model")
+        from dflow.device.whole_model.compiler import compile_model
+
+        return compile_model(self, onnx_source, precision, calibration, strict)
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for the work queued so far. Raises TimeoutError after `timeout` seconds."""

@@ -82,6 +82,10 @@ class Session:
         finally:
             _inside.pop()
 
+    def output_types(self) -> list[tuple[str, list[int | str | None]]]:
+        """Each output's inferred type, as in "tensor(float)", and shape; [] if that is unknown."""
+        return [(value.type, value.shape) for value in self._session.get_outputs()]
+
     def exchange_ort_values(self) -> None:
         """Take and give `OrtValue`s from now on, for types that NumPy does not have."""
         self._native = self._session.run_with_ort_values

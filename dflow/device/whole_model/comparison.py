@@ -1,0 +1,296 @@
+"""Runs the device's model beside the float32 one, a layer at a time, and sums their differences.
+
+Only running sums outlive a sample, and only the tensors still needed outlive a layer. (The loss
+debugging of `onnxruntime.quantization` keeps every tensor of every sample.)
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from dflow.device.whole_model import operators
+from dflow.device.whole_model.calibration import quantization_tools
+from dflow.device.whole_model.masks import HIDDEN_BELOW
+from dflow.device.whole_model.network import Network, last_uses, reads
+from dflow.device.whole_model.numerics import Rewriter, on_npu, rounded_weight, unrounded
+from dflow.device.whole_model.partition import Layer
+from dflow.device.whole_model.plan import Plan
+from dflow.device.whole_model.report import DB_LIMIT, LayerAccuracy, OutputAccuracy
+from dflow.dtypes import ScaleOffset
+from dflow.models import open_session, session_options
+
+_ROUNDS_TO_INFINITY: Final = 65520.0  # in float16
+
+Values = dict[str, Any]
+
+
+@dataclass
+class _Energy:
+    signal: float = 0.0
+    noise: float = 0.0
+    count: int = 0
+
+    def add(self, expected: NDArray[Any], actual: NDArray[Any]) -> None:
+        expected, actual = expected.reshape(-1), actual.reshape(-1)
+        self.count += expected.size
+        signal = _energy(expected)
+        if not math.isfinite(signal):  # what was lost before this point is not lost here
+            finite = np.isfinite(expected)
+            expected, actual = expected[finite], actual[finite]
+            signal = _energy(expected)
+        self.signal += signal
+        self.noise += _energy(actual - expected)
+
+    @property
+    def decibels(self) -> float:
+        if self.noise == 0:
+            return DB_LIMIT
+        if self.signal == 0 or not math.isfinite(self.noise):
+            return -DB_LIMIT
+        return min(max(10 * math.log10(self.signal / self.noise), -DB_LIMIT), DB_LIMIT)
+
+
+def _energy(values: NDArray[Any]) -> float:
+    total = float(np.einsum("i,i", values, values))
+    if not 1e-20 < total < 1e30:  # the squares may have left float32's range
+        total = float(np.einsum("i,i", values, values, dtype=np.float64))
+    return total
+
+
+@dataclass
+class _Tally:
+    name: str
+    kind: str
+    weights_snr_db: float | None = None
+    added: _Energy = field(default_factory=_Energy)
+    total: _Energy = field(default_factory=_Energy)
+    saturated: int = 0
+    overflows: int = 0
+
+
+@dataclass
+class _OutputTally:
+    energy: _Energy = field(default_factory=_Energy)
+    largest_error: float = 0.0
+    equal: int = 0
+    count: int = 0
+
+    def add(self, expected: NDArray[Any], actual: NDArray[Any]) -> None:
+        self.count += max(expected.size, actual.size)
+        if expected.shape != actual.shape:
+            return
+        self.equal += int(np.count_nonzero(expected == actual))
+        if expected.dtype.kind == "f":
+            expected, actual = expected.astype(np.float64), actual.astype(np.float64)
+            self.energy.add(expected, actual)
+            errors = np.nan_to_num(np.abs(actual - expected)[np.isfinite(expected)], nan=np.inf)
+            self.largest_error = max(self.largest_error, float(errors.max(initial=0)))
+
+
+class _Piece:
+    """A few nodes that can be run by themselves."""
+
+    def __init__(
+        self,
+        network: Network,
+        nodes: Iterable[onnx.NodeProto],
+        outputs: Iterable[str],
+        constants: Mapping[str, onnx.TensorProto],
+    ) -> None:
+        nodes = list(nodes)
+        inputs = []
+        for name in reads(nodes):
+            if name not in constants and name not in network.constants:
+                known = network.values[name if name in network.values else name.rpartition("@")[0]]
+                inputs.append(onnx.ValueInfoProto(name=name, type=known.type))
+                if network.types[known.name].element:
+                    inputs[-1].type.tensor_type.ClearField("shape")
+        # Hundreds of pieces are open at once, so none keeps threads or spare memory.
+        options = session_options(1, optimize=False)
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        model = network.assemble(nodes, outputs, constants.values(), inputs)
+        self._session = open_session(model.SerializeToString(), options=options, name=network.name)
+
+    def inputs(self, values: Values) -> Values:
+        return {name: values[name] for name in self._session.input_names}
+
+    def run(self, values: Values) -> Values:
+        results = self._session.run(self.inputs(values))
+        return dict(zip(self._session.output_names, results, strict=True))
+
+
+class Comparison:
+    """Give it samples with `add`, then read `layers` and `outputs`."""
+
+    def __init__(self, plan: Plan, encodings: Mapping[str, ScaleOffset]) -> None:
+        self._plan = plan
+        self._encodings = encodings
+        self._tallies: list[_Tally] = []
+        self._outputs = {name: _OutputTally() for name in plan.network.output_names}
+        self._ends = last_uses([layer.inputs + layer.outputs for layer in plan.layers])
+        self._entries = {
+            name: self._open_entry(name)
+            for name in plan.network.values
+            if plan.rounds and name in plan.entering
+        }
+        self._steps = [self._open_layer(layer) for layer in plan.layers]
+
+    def _open_entry(self, name: str) -> tuple[_Piece, _Tally]:
+        rewriter = Rewriter(self._plan, self._encodings)
+        rewriter.add_entry(name)
+        self._tallies.append(_Tally(name, "transfer" if name in self._plan.places else "input"))
+        piece = _Piece(self._plan.network, rewriter.nodes, [on_npu(name)], rewriter.constants)
+        return piece, self._tallies[-1]
+
+    def _open_layer(self, layer: Layer) -> tuple[_Piece, _Piece | None, _Tally | None]:
+        plan, network = self._plan, self._plan.network
+        exact = _Piece(network, layer.nodes, layer.outputs, {})
+        if layer.place != "npu":
+            return exact, None, None
+        produced = [name for name in layer.outputs if name in plan.produced]
+        tally = None
+        if produced or plan.weights(layer):
+            tally = _Tally(layer.name, layer.kind, self._weights_snr_db(layer))
+            self._tallies.append(tally)
+        if not plan.rounds:
+            return exact, None, tally
+        rewriter = Rewriter(plan, self._encodings)
+        rewriter.add_layer(layer)
+        outputs = [*layer.outputs, *map(unrounded, produced)]
+        return exact, _Piece(network, rewriter.nodes, outputs, rewriter.constants), tally
+
+    def _weights_snr_db(self, layer: Layer) -> float | None:
+        """That of the worst among the layer's rounded constants."""
+        plan = self._plan
+        ratio = quantization_tools("qdq_loss_debug").compute_signal_to_quantization_noice_ratio
+        found = []
+        for weight in plan.weights(layer).values():
+            if weight.bits < 32 and weight.name not in plan.masks:
+                exact = plan.network.array(weight.name)
+                rounded = rounded_weight(plan, self._encodings, weight)
+                if np.array_equal(exact, rounded, equal_nan=True):
+                    found.append(DB_LIMIT)
+                else:
+                    finite = np.isfinite(exact)
+                    found.append(ratio(exact[finite].astype(np.float64), rounded[finite]))
+        return min(*found, DB_LIMIT) if found else None
+
+    def add(self, feed: Values) -> dict[str, tuple[int, ...]]:
+        """Run one sample, and give the shape that each tensor had."""
+        network = self._plan.network
+        # `device` shares an array with `reference` for as long as nothing was rounded on its way.
+        reference, device = dict(feed), dict(feed)
+        shapes = {name: getattr(value, "shape", ()) for name, value in feed.items()}
+        with np.errstate(all="ignore"):
+            for index, layer in enumerate(self._plan.layers):
+                self._enter(layer, reference, device)
+                self._step(index, layer, reference, device)
+                for name in layer.outputs:
+                    shapes[name] = getattr(reference[name], "shape", ())
+                for name in self._ends[index]:
+                    if name not in self._outputs and name not in network.constants:
+                        del reference[name], device[name]
+                        device.pop(on_npu(name), None)
+            for name, tally in self._outputs.items():
+                if isinstance(reference.get(name), np.ndarray):
+                    tally.add(reference[name], device[name])
+        return shapes
+
+    def _enter(self, layer: Layer, reference: Values, device: Values) -> None:
+        for name in layer.inputs:
+            if name in self._entries and on_npu(name) not in device:
+                piece, tally = self._entries[name]
+                device.update(piece.run(device))
+                given = device[name]
+                self._count(tally, name, reference[name], given, given, device[on_npu(name)])
+
+    def _step(self, index: int, layer: Layer, reference: Values, device: Values) -> None:
+        exact, rounding, tally = self._steps[index]
+        expected = exact.run(reference)
+        inputs = exact.inputs(reference)
+        if layer.place == "npu":  # judge the layer by what it was given, however wrong that was
+            given: Values = {name: device.get(on_npu(name), device[name]) for name in inputs}
+        else:
+            given = exact.inputs(device)
+        if all(given[name] is inputs[name] for name in inputs) or (
+            layer.nodes[0].op_type in operators.RANDOM
+            and all(given[name].shape == inputs[name].shape for name in inputs)
+        ):
+            ideal = expected
+        else:
+            ideal = exact.run(given) if tally or not rounding else {}
+        actual = rounding.run(device) if rounding else ideal
+        for name in layer.outputs:
+            reference[name], device[name] = expected[name], actual[name]
+            if tally and self._plan.network.is_float(name):
+                before = actual.get(unrounded(name))
+                self._count(tally, name, expected[name], ideal[name], before, actual[name])
+
+    def _count(
+        self,
+        tally: _Tally,
+        name: str,
+        expected: NDArray[Any],
+        ideal: NDArray[Any],
+        before: NDArray[Any] | None,
+        actual: NDArray[Any],
+    ) -> None:
+        """`expected` is the float32 model's tensor, and `ideal` what float32 makes of the device's
+        inputs. `before` and `actual` are the device's result before and after rounding."""
+        comparable = expected.shape == actual.shape  # a detector may keep other boxes
+        if name in self._plan.masks:
+            if not comparable:
+                return
+            shown = expected > HIDDEN_BELOW
+            expected, ideal, actual = expected[shown], ideal[shown], actual[shown]
+            before = None if before is None else before[shown]
+        tally.added.add(ideal, actual)
+        if comparable:
+            tally.total.add(expected, actual)
+        size = np.abs(expected)
+        if not size.max(initial=0) < _ROUNDS_TO_INFINITY:
+            tally.overflows += int(
+                np.count_nonzero((size >= _ROUNDS_TO_INFINITY) & (size < np.inf))
+            )
+        if before is not None and name in self._encodings:
+            encoding = self._encodings[name]
+            low = (encoding.offset - 0.5) * encoding.scale
+            high = low + 2**self._plan.precision.activation_bits * encoding.scale
+            # The top of a calibrated range may lie up to half a step beyond the grid.
+            slack = encoding.scale / 2
+            tally.saturated += int(
+                np.count_nonzero((before < low - slack) | (before > high + slack))
+            )
+
+    def layers(self) -> tuple[LayerAccuracy, ...]:
+        """The layer that adds most error first."""
+        found = (
+            LayerAccuracy(
+                tally.name,
+                tally.kind,
+                tally.added.decibels,
+                tally.total.decibels if tally.total.count else None,
+                tally.weights_snr_db,
+                tally.saturated / max(tally.added.count, 1),
+                tally.overflows,
+            )
+            for tally in self._tallies
+        )
+        return tuple(sorted(found, key=lambda layer: layer.own_snr_db))
+
+    def outputs(self) -> tuple[OutputAccuracy, ...]:
+        return tuple(
+            OutputAccuracy(
+                name,
+                tally.energy.decibels if tally.energy.count else None,
+                tally.largest_error if tally.energy.count else None,
+                tally.equal / tally.count,
+            )
+            for name, tally in self._outputs.items()
+            if tally.count
+        )

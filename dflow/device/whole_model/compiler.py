@@ -1,0 +1,99 @@
+"""Takes an ONNX model to a graph on the device: load, place, calibrate, round."""
+
+import functools
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from dflow.device.errors import OperationError, UnknownError
+from dflow.device.whole_model import operators
+from dflow.device.whole_model.calibration import choose_encodings, observe_ranges
+from dflow.device.whole_model.compiled import CompiledModel
+from dflow.device.whole_model.costs import CostModel
+from dflow.device.whole_model.loading import load
+from dflow.device.whole_model.masks import find_masks
+from dflow.device.whole_model.network import Network
+from dflow.device.whole_model.numerics import device_model
+from dflow.device.whole_model.plan import Plan
+from dflow.device.whole_model.precision import PRECISIONS
+from dflow.device.whole_model.reporting import make_report
+from dflow.device.whole_model.samples import Samples, example
+from dflow.models.source import Source
+
+if TYPE_CHECKING:
+    from dflow.device.context import Context
+
+_LISTED = 8  # operators in an error
+
+
+def compile_model(
+    context: "Context", source: Source, precision: str, calibration: Samples | None, strict: bool
+) -> CompiledModel:
+    """See `Context.compile`."""
+    if not isinstance(precision, str) or precision not in PRECISIONS:
+        raise ValueError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}")
+    network = load(source)
+    plan = Plan(network, context.device_profile, PRECISIONS[precision])
+    costs = CostModel(plan)
+    if strict:
+        _refuse_fallback(plan)
+    _check_memory(costs)
+
+    encodings = {}
+    if plan.precision.is_integer:
+        _refuse_quantized(network)
+        if calibration is None:
+            raise ValueError(
+                f"precision {precision!r} needs typical inputs to find each tensor's range; "
+                f"pass calibration={example(network)}"
+            )
+        seen = observe_ranges(network, calibration)
+        plan.masks = find_masks(network, seen)
+        encodings = choose_encodings(plan, seen)
+
+    compiled = context._load(
+        device_model(plan, encodings).SerializeToString(),
+        {port.name: port for port in network.inputs},
+        {port.name: port for port in network.outputs},
+        constant_bytes=costs.weight_bytes,
+        modelled_seconds=costs.pace(),
+        optimize=not plan.rounds,
+        name=network.name,
+        cls=CompiledModel,
+    )
+    compiled.precision = precision
+    compiled.encodings = MappingProxyType(encodings)
+    compiled.dynamically_quantized = network.dynamically_quantized
+    compiled._reporter = functools.partial(make_report, costs, encodings)
+    return compiled
+
+
+def _refuse_fallback(plan: Plan) -> None:
+    lines = [f"{layer.name!r} ({layer.kind}): {layer.reason}" for layer in plan.on("cpu")]
+    if lines:
+        more = [f"and {len(lines) - _LISTED} more"] if len(lines) > _LISTED else []
+        raise OperationError(
+            f"the profile {plan.profile.name!r} cannot run {len(lines)} operator(s) of "
+            f"{plan.network.name} at {plan.precision.name}; replace them, or compile with "
+            "strict=False to run them on the CPU:\n  " + "\n  ".join(lines[:_LISTED] + more)
+        )
+
+
+def _check_memory(costs: CostModel) -> None:
+    plan, activations = costs.plan, costs.cost({}).activation_bytes
+    needed = costs.weight_bytes + activations
+    if needed > plan.profile.memory_bytes:
+        raise UnknownError(
+            f"out of device memory: at {plan.precision.name}, {plan.network.name} needs at least "
+            f"{needed:,} bytes ({costs.weight_bytes:,} of weights and {activations:,} of "
+            f"activations), and the profile {plan.profile.name!r} has "
+            f"{plan.profile.memory_bytes:,}; use a narrower precision or a larger profile"
+        )
+
+
+def _refuse_quantized(network: Network) -> None:
+    for node in network.nodes:
+        if operators.QUANTIZED.search(node.op_type):
+            raise OperationError(
+                f"{network.name} is already quantized (it has {node.op_type}); compile the float "
+                "model, or this one with precision='float32' to keep its own encodings"
+            )

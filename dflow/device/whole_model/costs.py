@@ -1,0 +1,211 @@
+"""Models a run's time, transfers and memory from the shapes of its tensors."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Final, NamedTuple, TypeAlias
+
+import numpy as np
+from onnx import NodeProto, helper
+
+from dflow.device.profile import DeviceProfile
+from dflow.device.whole_model import operators
+from dflow.device.whole_model.network import Network, attribute, last_uses
+from dflow.device.whole_model.partition import Layer
+from dflow.device.whole_model.plan import Plan
+from dflow.errors import GraphError
+from dflow.models import Session, open_session
+
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+
+#: Runs what the NPU cannot: a few cores of a phone or a single-board computer.
+HOST: Final = DeviceProfile(name="host", peak_ops={"float32": 50e9}, memory_bandwidth=10e9)
+
+
+class Crossing(NamedTuple):
+    tensor: str
+    to: str
+    is_port: bool  # the context times these itself, as writes and reads
+
+
+class Cost(NamedTuple):
+    layer_seconds: list[float]
+    crossing_bytes: list[int]
+    activation_bytes: int
+
+
+class CostModel:
+    """A roofline: each layer takes as long as its arithmetic or its memory traffic, if longer."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.crossings = _crossings(plan)
+        self.launches = _launches(plan)
+        self._constants = {layer.name: plan.constant_bytes(layer) for layer in plan.on("npu")}
+        shared = {key: size for of in self._constants.values() for key, size in of.items()}
+        self.weight_bytes = sum(shared.values())
+
+    def cost(self, shapes: Shapes) -> Cost:
+        """The cost of one run. An axis that neither `shapes` nor the model gives counts as 1."""
+        plan = self.plan
+        shapes = {
+            name: tuple(1 if size is None else size for size in shape or ())
+            for name, (_, shape) in plan.network.types.items()
+        } | dict(shapes)
+        return Cost(
+            [self._seconds(layer, shapes) for layer in plan.layers],
+            [plan.nbytes(name, shapes[name]) for name, _, _ in self.crossings],
+            self._peak_bytes(shapes),
+        )
+
+    def dispatch_seconds(self, shapes: Shapes) -> float:
+        """The time of a dispatch, without its first launch and the transfers of its ports."""
+        cost, profile = self.cost(shapes), self.plan.profile
+        sizes = zip(self.crossings, cost.crossing_bytes, strict=True)
+        inner = sum(size for crossing, size in sizes if not crossing.is_port)
+        launches = max(self.launches - 1, 0) * profile.launch_seconds
+        return sum(cost.layer_seconds) + profile.transfer_seconds(inner) + launches
+
+    def pace(self) -> float | Callable[[list[tuple[int, ...]]], float]:
+        """`dispatch_seconds`, as a function of the inputs' shapes where those can vary."""
+        network = self.plan.network
+        shapes = (shape for element, shape in network.types.values() if element)
+        if all(shape is not None and None not in shape for shape in shapes):
+            return self.dispatch_seconds({})
+        finder = _ShapeFinder(network)
+        timed = functools.lru_cache(1024)(lambda key: self.dispatch_seconds(finder.find(key)))
+        return lambda input_shapes: timed(tuple(input_shapes))
+
+    def _seconds(self, layer: Layer, shapes: Shapes) -> float:
+        plan, first = self.plan, layer.nodes[0]
+        if layer.place == "folded" or first.op_type in operators.VIEWS:
+            return 0.0
+        on_npu = layer.place == "npu"
+
+        def size(names: Sequence[str]) -> int:
+            return sum(plan.nbytes(name, shapes[name], on_npu=on_npu) for name in names)
+
+        if first.op_type in operators.LOOKUPS:
+            traffic = 2 * size(layer.outputs)
+        elif on_npu:
+            activations = [name for name in layer.inputs if name not in plan.network.constants]
+            traffic = size(activations + layer.outputs) + sum(self._constants[layer.name].values())
+        else:
+            traffic = size(layer.inputs + layer.outputs)
+        work = sum(_operations(node, shapes) for node in layer.nodes)
+        if on_npu:
+            precision = plan.precision
+            return plan.profile.seconds(work * precision.passes, traffic, precision.data_types[0])
+        return HOST.seconds(work, traffic, "float32")
+
+    def _peak_bytes(self, shapes: Shapes) -> int:
+        """The most that the NPU's activations take at once. A view shares its input's memory."""
+        plan = self.plan
+        owner: dict[str, str] = {}
+        steps = []
+        for layer in plan.on("npu"):
+            names = [n for _, _, n in plan.operands(layer) if n not in plan.network.constants]
+            if names and layer.nodes[0].op_type in operators.VIEWS:
+                owner[layer.outputs[0]] = owner.get(names[0], names[0])
+            steps.append([owner.get(name, name) for name in names + layer.outputs])
+        ends = last_uses(steps)
+        live: dict[str, int] = {}
+        peak = 0
+        for index, names in enumerate(steps):
+            live.update((name, plan.nbytes(name, shapes[name])) for name in names)
+            peak = max(peak, sum(live.values()))
+            for name in ends[index]:
+                del live[name]
+        return peak
+
+
+def _operations(node: NodeProto, shapes: Shapes) -> int:
+    """A multiply-add counts as two."""
+    if node.op_type in operators.MOVES and "Pool" not in node.op_type:
+        return 0
+    inputs = [shapes.get(name, ()) for name in node.input]
+    results = sum(math.prod(shapes[name]) for name in node.output if name)
+    match node.op_type:
+        case "Conv" | "ConvInteger":
+            return 2 * results * math.prod(inputs[1][1:])
+        case "QLinearConv":
+            return 2 * results * math.prod(inputs[3][1:])
+        case "ConvTranspose":
+            return 2 * math.prod(inputs[0]) * math.prod(inputs[1][1:])
+        case "MatMul" | "MatMulInteger" | "MatMulNBits" | "QLinearMatMul":
+            return 2 * results * math.prod(inputs[0][-1:])
+        case "Gemm":
+            return (
+                2
+                * results
+                * math.prod(inputs[0][:1] if attribute(node, "transA") else inputs[0][1:])
+            )
+        case "LSTM" | "GRU" | "RNN":
+            return 2 * math.prod(inputs[0][:2]) * (math.prod(inputs[1]) + math.prod(inputs[2]))
+        case "MaxPool" | "AveragePool" | "LpPool":
+            return results * int(math.prod(attribute(node, "kernel_shape")))
+        case "Einsum":
+            terms = attribute(node, "equation").decode().replace(" ", "").split("->")[0].split(",")
+            if "..." not in "".join(terms):
+                pairs = zip(terms, inputs, strict=True)
+                sizes = {k: n for term, shape in pairs for k, n in zip(term, shape, strict=False)}
+                return 2 * math.prod(sizes.values())
+    return max([results, *map(math.prod, inputs)])
+
+
+def _crossings(plan: Plan) -> list[Crossing]:
+    network = plan.network
+    found: dict[str, Crossing] = {}
+    for layer in plan.layers:
+        if layer.place == "npu":
+            for _, _, name in plan.operands(layer):
+                if plan.places.get(name, "cpu") == "cpu" and name not in network.constants:
+                    found[name] = Crossing(name, "npu", is_port=name not in plan.places)
+        elif layer.place == "cpu":
+            for name in layer.inputs:
+                if plan.places.get(name) == "npu":
+                    found[name] = Crossing(name, "cpu", is_port=False)
+    for name in network.output_names:
+        if plan.places.get(name) == "npu":
+            found[name] = Crossing(name, "cpu", is_port=True)
+    return list(found.values())
+
+
+def _launches(plan: Plan) -> int:
+    """How often the NPU must be started: once, and again each time that it waits for the CPU."""
+    launch: dict[str, int] = {}  # the last one that each tensor needs
+    most = 0
+    for layer in plan.layers:
+        if layer.place == "folded":
+            continue
+        needs = [
+            launch.get(name, 0) + (layer.place == "npu" and plan.places.get(name) == "cpu")
+            for name in layer.inputs
+        ]
+        number = max([*needs, int(layer.place == "npu")])
+        launch.update(dict.fromkeys(layer.outputs, number))
+        most = max(most, number)
+    return most
+
+
+class _ShapeFinder:
+    """Finds the shape of every tensor by running the model on ones."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._names = [name for name in network.values if network.types[name].element]
+
+    @functools.cached_property
+    def _session(self) -> Session:
+        network = self._network
+        nodes = [helper.make_node("Shape", [name], [f"{name}@shape"]) for name in self._names]
+        model = network.assemble([*network.nodes, *nodes], [node.output[0] for node in nodes])
+        return open_session(model.SerializeToString(), optimize=False, name=network.name)
+
+    def find(self, input_shapes: Sequence[tuple[int, ...]]) -> Shapes:
+        ports = list(zip(self._network.inputs, input_shapes, strict=True))
+        try:
+            results = self._session.run({p.name: np.ones(shape, p.dtype) for p, shape in ports})
+        except GraphError:  # ones are not valid inputs to every model
+            return {port.name: shape for port, shape in ports}
+        return {name: tuple(r.tolist()) for name, r in zip(self._names, results, strict=True)}

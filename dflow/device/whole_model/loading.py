@@ -1,0 +1,192 @@
+"""Reads a user's model and brings it into the one form that the compiler works on."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper, version_converter
+
+from dflow.device.errors import OperationError
+from dflow.device.whole_model.network import Network, all_graphs, empty_like, untyped, writes
+from dflow.errors import GraphError
+from dflow.models import Session, describe, open_session, session_options
+from dflow.models.source import Source, label, read_onnx, resolve
+
+_OLDEST_OPSET = 7  # that ONNX Runtime runs
+_LARGEST_MODEL = 2**31 - 1  # that protobuf can hold
+
+# These would rename the user's operators, add new ones, or move the model's own quantization.
+_UNWANTED_OPTIMIZERS = (
+    "DoubleQDQPairsRemover",
+    "EnsureUniqueDQForNodeUnit",
+    "GeluFusionL1",
+    "LayerNormFusionL1",
+    "MatMulAddFusion",
+    "QDQPropagationTransformer",
+    "TransposeOptimizer",
+    "WeightBiasQuantization",
+)
+
+
+def load(source: Source) -> Network:
+    """Read a model, fold its constants and batch normalizations, and type its tensors."""
+    source = resolve(source)
+    name, description = label(source), describe(source)
+    if description.nbytes > _LARGEST_MODEL:
+        raise OperationError(
+            f"{name} holds {description.nbytes:,} bytes, and at most 2 GiB can be compiled; "
+            "split it with onnx.utils.extract_model"
+        )
+    model = _upgrade(read_onnx(source, external_data=True), name)
+    _freeze_weights(model)
+    _name_nodes(model.graph.node)
+    originals = [(n.name, n.op_type, list(n.output)) for n in model.graph.node]
+    _widen_float16(model.graph)
+    model = _simplify(model, name)
+    _freeze_weights(model)
+    _restore_names(model.graph, {out: node for node, _, outputs in originals for out in outputs})
+    _infer_types(model, name)
+    kept = {node.name for node in model.graph.node}
+    gone = [(node, op) for node, op, _ in originals if node not in kept and op != "Constant"]
+    return Network(model, name, description, gone)
+
+
+def _upgrade(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    for opset in model.opset_import:
+        if opset.domain in ("", "ai.onnx") and opset.version < _OLDEST_OPSET:
+            try:
+                return version_converter.convert_version(model, _OLDEST_OPSET)
+            except Exception as error:  # the converter's C++ errors arrive under several types
+                raise OperationError(
+                    f"{name} has opset {opset.version} and cannot be converted to opset "
+                    f"{_OLDEST_OPSET} ({str(error).strip()}); export it with a newer opset"
+                ) from error
+    return model
+
+
+def _freeze_weights(model: onnx.ModelProto) -> None:
+    """Old exporters list the weights among the inputs, which keeps them from being constants."""
+    graph = model.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    for index in reversed(range(len(graph.input))):
+        if graph.input[index].name in weights:
+            del graph.input[index]
+    model.ir_version = max(model.ir_version, 4)
+
+
+def _name_nodes(nodes: Iterable[onnx.NodeProto]) -> None:
+    """Call a node that has no name, or another's, after its first output."""
+    taken: set[str] = set()
+    for node in nodes:
+        if not node.name or node.name in taken:
+            node.name = next(iter(writes([node])), node.op_type)
+        while node.name in taken:
+            node.name += "'"
+        taken.add(node.name)
+
+
+def _restore_names(graph: onnx.GraphProto, writers: dict[str, str]) -> None:
+    """Give an operator that ONNX Runtime rewrote the name of the one that it stands for."""
+    free = set(writers.values()) - {node.name for node in graph.node}
+    originals = set(writers.values())
+    for node in graph.node:
+        original = writers.get(node.output[0])
+        if node.name not in originals and original in free:
+            node.name = original
+            free.remove(original)
+    _name_nodes(graph.node)
+
+
+def _widen_float16(main: onnx.GraphProto) -> None:
+    """Make a float16 model a float32 one with the same ports, to have something to compare with."""
+    half = TensorProto.FLOAT16
+    inputs, outputs = (
+        [value.name for value in ports if value.type.tensor_type.elem_type == half]
+        for ports in (main.input, main.output)
+    )
+    passed_on = set(outputs) - set(writes(main.node))
+    inner = {name: f"{name}@float32" for name in (*inputs, *outputs)}
+    for graph in all_graphs(main):
+        # Declared shapes are often stale, and inference brings back the right ones.
+        del graph.value_info[:]
+        tensors = list(graph.initializer)
+        for tensor in tensors:
+            tensor.name = inner.get(tensor.name, tensor.name)
+        for node in graph.node:
+            node.input[:] = [inner.get(name, name) for name in node.input]
+            node.output[:] = [inner.get(name, name) for name in node.output]
+            for item in node.attribute:
+                tensors.append(item.t)
+                if item.name in ("to", "dtype", "output_dtype") and item.i == half:
+                    item.i = TensorProto.FLOAT
+        for tensor in tensors:
+            if tensor.data_type == half:
+                wide = numpy_helper.to_array(tensor).astype(np.float32)
+                tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
+        for value in () if graph is main else (*graph.input, *graph.output):
+            value.name = inner.get(value.name, value.name)
+            if value.type.tensor_type.elem_type == half:
+                value.type.tensor_type.elem_type = TensorProto.FLOAT
+    for name in inputs:
+        cast = helper.make_node("Cast", [name], [inner[name]], inner[name], to=TensorProto.FLOAT)
+        main.node.insert(0, cast)
+    for name in outputs:
+        if not (name in passed_on and name in inputs):
+            main.node.append(helper.make_node("Cast", [inner[name]], [name], f"{name}@16", to=half))
+
+
+def _infer_types(model: onnx.ModelProto, name: str) -> None:
+    """Fill in `value_info`. ONNX Runtime does it, since it also knows its own operators."""
+    probe = empty_like(model)
+    probe.graph.node.extend(model.graph.node)
+    probe.graph.input.extend(model.graph.input)
+    probe.graph.output.extend(untyped(output) for output in writes(model.graph.node))
+    for tensor in model.graph.initializer:
+        if np.prod(tensor.dims) <= 1024:  # may be a shape, whose values inference reads
+            probe.graph.initializer.append(tensor)
+        else:
+            stand_in = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            probe.graph.input.append(stand_in)
+    del model.graph.value_info[:]
+    if probe.graph.output:
+        session = _open(probe, name, session_options(1, optimize=False))
+        for output, (text, shape) in zip(session.output_names, session.output_types(), strict=True):
+            model.graph.value_info.append(helper.make_value_info(output, _type(text, shape)))
+
+
+def _type(text: str, shape: Sequence[int | str | None] = ()) -> onnx.TypeProto:
+    """Parse a type such as "seq(map(int64,tensor(float)))"."""
+    kind, _, inner = text.removesuffix(")").partition("(")
+    if kind == "seq":
+        return helper.make_sequence_type_proto(_type(inner))
+    if kind == "optional":
+        return helper.make_optional_type_proto(_type(inner))
+    if kind == "map":
+        key, _, value = inner.partition(",")
+        return helper.make_map_type_proto(TensorProto.DataType.Value(key.upper()), _type(value))
+    return helper.make_tensor_type_proto(TensorProto.DataType.Value(inner.upper()), shape or None)
+
+
+def _simplify(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    """The model after ONNX Runtime's basic passes, sorted and with its functions inlined."""
+    options = session_options(1, optimize="basic")
+    with tempfile.TemporaryDirectory(prefix="dflow-") as folder:
+        options.optimized_model_filepath = path = os.path.join(folder, "model.onnx")
+        _open(model, name, options).close()
+        return onnx.load_model(path, load_external_data=False)
+
+
+def _open(model: onnx.ModelProto, name: str, options: Any) -> Session:
+    options.add_session_config_entry("session.disable_prepacking", "1")  # it will never run
+    try:
+        return open_session(
+            model.SerializeToString(),
+            options=options,
+            disabled_optimizers=_UNWANTED_OPTIMIZERS,
+            name=name,
+        )
+    except GraphError as error:
+        raise OperationError(f"compilation failed: {error}") from error

@@ -1,0 +1,141 @@
+"""Rewrites layers so that float32 arithmetic gives what the device would.
+
+A layer on the NPU computes from weights and inputs that lie on the device's grid, and its results
+are rounded to that grid. So it has the wide accumulator that NPUs have.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Final
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from dflow.device.errors import OperationError
+from dflow.device.quantization import dequantize, quantize
+from dflow.device.whole_model.calibration import encode_range
+from dflow.device.whole_model.masks import MASK_VALUE
+from dflow.device.whole_model.partition import Layer
+from dflow.device.whole_model.plan import Plan, Weight
+from dflow.dtypes import BwAxisScaleOffset, Encoding, ScaleOffset
+
+FLOAT16_MAX: Final = 65504.0
+_MICROSOFT = "com.microsoft"  # its QuantizeLinear takes 16 bits whatever the model's opset
+
+
+def on_npu(name: str) -> str:
+    """The name of a tensor from the host once it is rounded."""
+    return f"{name}@npu"
+
+
+def unrounded(name: str) -> str:
+    """The name of a layer's result before it is rounded."""
+    return f"{name}@unrounded"
+
+
+class Rewriter:
+    """Collects the nodes and the new constants of a model that behaves like the device."""
+
+    def __init__(self, plan: Plan, encodings: Mapping[str, ScaleOffset]) -> None:
+        self.plan = plan
+        self.encodings = encodings
+        self.nodes: list[NodeProto] = []
+        self.constants: dict[str, TensorProto] = {}
+
+    def add_entry(self, name: str) -> None:
+        self._round(name, name, on_npu(name))
+
+    def add_layer(self, layer: Layer) -> None:
+        plan = self.plan
+        if layer.place != "npu" or not plan.rounds:
+            self.nodes += layer.nodes
+            return
+        inputs = {
+            (node.name, index): on_npu(name)
+            for node, index, name in plan.operands(layer)
+            if name in plan.entering
+        }
+        for place, weight in plan.weights(layer).items():
+            if weight.bits < 32:
+                inputs[place] = name = f"{weight.name}@{weight.bits}bits,{weight.axis}"
+                if name not in self.constants:
+                    self._add_constant(name, rounded_weight(plan, self.encodings, weight))
+        for node in layer.nodes:
+            copy = NodeProto()
+            copy.CopyFrom(node)
+            copy.input[:] = [inputs.get((node.name, i), name) for i, name in enumerate(node.input)]
+            copy.output[:] = [unrounded(n) if n in plan.produced else n for n in node.output]
+            self.nodes.append(copy)
+        for name in layer.outputs:
+            if name in plan.produced:
+                self._round(name, unrounded(name), name)
+
+    def _add_constant(self, name: str, values: NDArray[Any]) -> str:
+        self.constants[name] = numpy_helper.from_array(values, name)
+        return name
+
+    def _round(self, tensor: str, source: str, target: str) -> None:
+        stored, precision = f"{tensor}@stored", self.plan.precision
+        if precision.is_integer:
+            encoding = self.encodings[tensor]
+            zero = np.array(-encoding.offset, f"uint{precision.activation_bits}")
+            grid = [
+                self._add_constant(f"{tensor}@scale", np.array(encoding.scale, np.float32)),
+                self._add_constant(f"{tensor}@zero", zero),
+            ]
+            self.nodes += [
+                helper.make_node("QuantizeLinear", [source, *grid], [stored], domain=_MICROSOFT),
+                helper.make_node("DequantizeLinear", [stored, *grid], [target], domain=_MICROSOFT),
+            ]
+        else:
+            self.nodes += [
+                helper.make_node("Cast", [source], [stored], to=TensorProto.FLOAT16),
+                helper.make_node("Cast", [stored], [target], to=TensorProto.FLOAT),
+            ]
+
+
+def device_model(plan: Plan, encodings: Mapping[str, ScaleOffset]) -> onnx.ModelProto:
+    """The whole model, with the original ports. It must be run without optimization."""
+    rewriter = Rewriter(plan, encodings)
+    waiting = set(plan.entering) if plan.rounds else set()
+    for layer in plan.layers:
+        for name in layer.inputs:
+            if name in waiting:
+                waiting.remove(name)
+                rewriter.add_entry(name)
+        rewriter.add_layer(layer)
+    network = plan.network
+    return network.assemble(rewriter.nodes, network.model.graph.output, rewriter.constants.values())
+
+
+def rounded_weight(
+    plan: Plan, encodings: Mapping[str, ScaleOffset], weight: Weight
+) -> NDArray[np.float32]:
+    """The values that the device has for a constant."""
+    values = plan.network.array(weight.name)
+    if weight.bits == 32 or not values.size:
+        return values
+    is_mask = weight.name in plan.masks
+    if not plan.precision.is_integer:
+        # Converters clip a constant that is too large; they do not make it infinite.
+        clipped = np.clip(values, MASK_VALUE if is_mask else -FLOAT16_MAX, FLOAT16_MAX)
+        kept = np.where(np.isinf(values) & (not is_mask), values, clipped)
+        return kept.astype(np.float16).astype(np.float32)
+    encoding: Encoding
+    dtype = f"uint{weight.bits}"
+    if is_mask:
+        encoding = encodings[weight.name]
+    elif not np.isfinite(values).all():
+        raise OperationError(
+            f"the constant {weight.name!r} of {plan.network.name} holds NaN or an infinity, "
+            "which integers cannot; make it finite, or use float16"
+        )
+    elif weight.axis is None:
+        encoding = encode_range((values.min(), values.max()), weight.bits)
+    else:
+        others = tuple(axis for axis in range(values.ndim) if axis != weight.axis)
+        scales = np.abs(values).max(others) / (2 ** (weight.bits - 1) - 1)
+        scales = np.maximum(scales, np.finfo(np.float32).tiny)
+        encoding, dtype = BwAxisScaleOffset(weight.bits, weight.axis, scales.tolist()), "int8"
+    return dequantize(quantize(values, encoding, dtype))

@@ -1,0 +1,205 @@
+"""Groups a model's operators into layers, and places each on the NPU or the CPU."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from onnx import NodeProto, TensorProto
+
+from dflow.device.operators.limits import MAX_RANK
+from dflow.device.profile import DeviceProfile
+from dflow.device.whole_model import operators
+from dflow.device.whole_model.network import Network, bodies, reads, writes
+from dflow.device.whole_model.precision import Precision
+
+Place = Literal["npu", "cpu", "folded"]
+
+# The types of a profile that can hold each ONNX type. Like NPU compilers, narrow int64 indices.
+_HELD_AS: dict[int, tuple[str, ...]] = {
+    TensorProto.BOOL: ("uint8",),
+    TensorProto.INT64: ("int64", "int32"),
+    TensorProto.UINT64: ("uint64", "uint32"),
+    TensorProto.INT16: ("int8",),
+    TensorProto.UINT16: ("uint8",),
+}
+_TAKES_ACTIVATION = {"Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul"}
+_LARGEST_SHAPE_CONSTANT = 64  # values; a larger table of floats is a weight
+
+
+class Layer(NamedTuple):
+    """Operators that run as one, so that only the results of the last are rounded."""
+
+    nodes: tuple[NodeProto, ...]
+    place: Place
+    reason: str
+    fused_as: str = ""  # the device operator that `nodes` spell out
+
+    @property
+    def name(self) -> str:
+        return self.nodes[-1 if self.fused_as else 0].name
+
+    @property
+    def kind(self) -> str:
+        return self.fused_as or "+".join(node.op_type for node in self.nodes)
+
+    @property
+    def inputs(self) -> list[str]:
+        return reads(self.nodes)
+
+    @property
+    def outputs(self) -> list[str]:
+        return writes(self.nodes[-1:])
+
+
+def partition(network: Network, profile: DeviceProfile, precision: Precision) -> list[Layer]:
+    """The layers, in an order in which they can run."""
+    placer = _Placer(network, profile, precision)
+    alone = {node.name: placer.place(node) for node in network.nodes}
+    layers: list[Layer] = []
+    taken: set[str] = set()
+    for node in network.nodes:
+        if node.name not in taken:
+            layer = alone[node.name]
+            if layer.place != "folded":
+                layer = placer.spelled_out(node, taken) or _with_epilogue(network, layer, alone)
+            taken.update(member.name for member in layer.nodes)
+            layers.append(layer)
+    position = {node.name: index for index, node in enumerate(network.nodes)}
+    return sorted(layers, key=lambda layer: position[layer.nodes[-1].name])
+
+
+class _Placer:
+    def __init__(self, network: Network, profile: DeviceProfile, precision: Precision) -> None:
+        self.network = network
+        self.profile = profile
+        self.precision = precision
+        self.from_shapes: set[str] = set()  # tensors known once the inputs' shapes are
+        self.sized_by_data: set[str] = set()
+
+    def place(self, node: NodeProto) -> Layer:
+        """Nodes must come in order."""
+        if self._needs_only_shapes(node):
+            self.from_shapes.update(node.output)
+            return Layer((node,), "folded", "it depends only on shapes, known before a dispatch")
+        own_size = self._sizes_itself(node)
+        if own_size or self.sized_by_data.intersection(node.input):
+            shapes = {name: self.network.types[name].shape for name in writes([node])}
+            self.sized_by_data.update(n for n, s in shapes.items() if s is None or None in s)
+        names = operators.device_operators(node)
+        missing = [name for name in names if not self.profile.supports(name)]
+        if any(bodies(node)):
+            obstacle: str | None = "control flow runs on the CPU, with all that is in its body"
+        elif not names:
+            obstacle = f"the device has no operator for {_full_name(node)}"
+        elif missing:
+            obstacle = f"the profile has no {missing[0]}"
+        elif own_size:
+            obstacle = "the shape of its result depends on the data"
+        else:
+            obstacle = operators.unsupported_form(self.network, node) or self._bad_tensor([node])
+        if obstacle:
+            return Layer((node,), "cpu", obstacle)
+        return Layer((node,), "npu", f"the profile has {' and '.join(names)}")
+
+    def spelled_out(self, first: NodeProto, taken: set[str]) -> Layer | None:
+        for operator, op_types in operators.SPELLED_OUT:
+            if first.op_type == op_types[0] and self.profile.supports(operator):
+                nodes = _chain(self.network, first, op_types)
+                if (
+                    nodes
+                    and taken.isdisjoint(n.name for n in nodes)
+                    and not self._bad_tensor(nodes)
+                ):
+                    return Layer(nodes, "npu", f"it is part of one {operator}", operator)
+        return None
+
+    def _is_known(self, name: str) -> bool:
+        return not name or name in self.from_shapes or name in self.network.constants
+
+    def _needs_only_shapes(self, node: NodeProto) -> bool:
+        if node.op_type in ("Shape", "Size"):
+            return node.input[0] not in self.sized_by_data
+        network, inputs = self.network, reads([node])
+        return (
+            node.op_type not in operators.RANDOM
+            and all(map(self._is_known, inputs))
+            and not self.from_shapes.isdisjoint(inputs)
+            and not any(
+                math.prod(network.constants[name].dims) > _LARGEST_SHAPE_CONSTANT
+                for name in inputs
+                if name in network.constants and network.is_float(name)
+            )
+        )
+
+    def _sizes_itself(self, node: NodeProto) -> bool:
+        if node.op_type in operators.SHAPED:
+            settings = node.input[1:2] if node.op_type == "Pad" else node.input[1:]
+            return not all(map(self._is_known, settings))
+        return node.op_type in operators.SIZED_BY_DATA
+
+    def _bad_tensor(self, nodes: Sequence[NodeProto]) -> str | None:
+        constants = self.network.constants
+        inputs = [name for node in nodes for name in operators.operands(node, constants).values()]
+        for name in (*inputs, *writes(nodes)):
+            element, shape = self.network.types[name]
+            if not element:
+                return f"{name!r} is not a tensor"
+            if len(shape or ()) > MAX_RANK:
+                return f"{name!r} has more than the device's {MAX_RANK} axes"
+            if element == TensorProto.FLOAT:
+                missing = [t for t in self.precision.data_types if t not in self.profile.data_types]
+            elif element == TensorProto.FLOAT16:  # a port of a float16 model
+                missing = []
+            else:
+                choices = _HELD_AS.get(element) or (TensorProto.DataType.Name(element).lower(),)
+                missing = [] if set(choices) & set(self.profile.data_types) else [choices[0]]
+            if missing:
+                return f"the profile has no {missing[0].replace('double', 'float64')}"
+        return None
+
+
+def _full_name(node: NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def _chain(network: Network, first: NodeProto, op_types: Sequence[str]) -> tuple[NodeProto, ...]:
+    """The nodes of these types that follow one another, if only the last one's result is used."""
+    nodes = [first]
+    for op_type in op_types[1:]:
+        readers = network.readers[nodes[-1].output[0]]
+        following = [node for node in readers if node.op_type == op_type and not node.domain]
+        if len(following) != 1:
+            return ()
+        nodes.append(following[0])
+    names, inner = {node.name for node in nodes}, writes(nodes[:-1])
+    if any(name in network.output_names for name in inner) or any(
+        reader.name not in names for name in inner for reader in network.readers[name]
+    ):
+        return ()
+    # Besides its one operand, such a chain may only be multiplied by what was made from that.
+    extras = [name for name in reads(nodes) if name not in network.constants]
+    for name in extras[1:]:
+        makers = (node for node in network.readers[extras[0]] if node.op_type == "Mul")
+        if name not in writes(makers):
+            return ()
+    return tuple(nodes)
+
+
+def _with_epilogue(network: Network, layer: Layer, alone: dict[str, Layer]) -> Layer:
+    """Let an operator take in the bias and the Relu or Clip after it, as NPUs do."""
+    nodes = list(layer.nodes)
+    if layer.place != "npu" or nodes[0].op_type not in _TAKES_ACTIVATION:
+        return layer
+    for op_types in (("Add",) if nodes[0].op_type == "MatMul" else (), ("Relu", "Clip")):
+        result, *others = writes(nodes[-1:])
+        readers = network.readers[result]
+        if others or len(readers) != 1 or result in network.output_names:
+            break
+        (reader,) = readers
+        if (
+            reader.op_type in op_types
+            and alone[reader.name].place == "npu"
+            and all(name == result or name in network.constants for name in reads([reader]))
+        ):
+            nodes.append(reader)
+    return layer._replace(nodes=tuple(nodes))
