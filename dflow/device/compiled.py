@@ -60,7 +60,8 @@ class CompiledGraph:
         tensors = Reservation(context._memory, nbytes, f"a run of {self.name}")
         try:
             fault = context._next_fault() if context._faults.armed else None
-            future = context._timeline.submit(lambda: program.run(arrays, fault), owner=self)
+            ticket = program.run_session.ticket()
+            future = context._timeline.submit(lambda: program.run(arrays, fault, ticket), self)
             results: list[Any] = context._timeline.wait(future)
         finally:
             tensors.release()
@@ -73,8 +74,8 @@ class CompiledGraph:
         message = f"the run of {self.name} was terminated"
         self.context._timeline.cut_off(self, lambda: GraphClosed(message))
         program = self._program
-        if program is not None and program.serving_run:
-            program.session.terminate()
+        if program is not None:
+            program.run_session.terminate()
 
     def destroy(self) -> None:
         """Refuse new dispatches, and free the graph once the queued ones have finished."""

@@ -9,7 +9,7 @@ import time
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, overload
 
 from numpy.typing import NDArray
 
@@ -19,15 +19,19 @@ from dflow.device.compiled import CompiledGraph, Signature
 from dflow.device.descriptor import Descriptor
 from dflow.device.errors import InvalidStateError, NotSupportedError, OperationError
 from dflow.device.memory import Memory, Reservation, Storage
+from dflow.device.pipe_target import PipeTarget
 from dflow.device.profile import DeviceProfile, support_limits
 from dflow.device.program import ModelledSeconds, Program
 from dflow.device.tensor import DeviceTensor
 from dflow.device.timeline import Timeline
 from dflow.device.whole_model.compiled import CompiledModel
-from dflow.errors import GraphError
+from dflow.errors import DfException, GraphError
 from dflow.models import Session, open_session
 from dflow.models.sessions import Optimize
 from dflow.models.source import Source
+
+if TYPE_CHECKING:
+    from dflow.device.compiler import CompilerProcess
 
 _DEVICE_TYPES = ("npu", "gpu", "cpu")
 _POWER_PREFERENCES = ("default", "high-performance", "low-power")
@@ -35,7 +39,6 @@ _POWER_PREFERENCES = ("default", "high-performance", "low-power")
 _contexts: "weakref.WeakSet[Context]" = weakref.WeakSet()
 _contexts_lock = threading.RLock()
 _graph_numbers = itertools.count()
-_numbers = itertools.count()
 
 _Graph = TypeVar("_Graph", bound=CompiledGraph)
 _Object = TypeVar("_Object", bound=DeviceTensor | CompiledGraph)
@@ -99,7 +102,13 @@ class Context:
         self.device_profile = self.profile = profile
         self.compiler_process = compiler_process
         self.pace = bool(pace)
-        self.name = f"{device_type}:{next(_numbers)}"
+        self._compiler: CompilerProcess | None = None
+        self._pipe_target = PipeTarget(self)
+        self.name = self._pipe_target.name
+        if compiler_process:
+            from dflow.device import compiler  # only this needs cloudpickle and subprocess
+
+            self._compiler = compiler.CompilerProcess(self.name)
         self.lost: Future[LostInfo] = Future()
         self.lost.set_running_or_notify_cancel()  # so that no waiter can cancel it for the others
         self._forked = False
@@ -118,7 +127,12 @@ class Context:
     @property
     def memory_used(self) -> int:
         """The bytes that live tensors and graphs take, of `device_profile.memory_bytes`."""
-        return self._memory.used
+        return 0 if self._timeline.stop_reason else self._memory.used
+
+    @property
+    def compiler_pid(self) -> int | None:
+        """The id of the latest compiler process, if the context uses one."""
+        return self._compiler.pid if self._compiler else None
 
     def op_support_limits(self) -> dict[str, Any]:
         """The data types and ranks that each operand may have; no types if the device lacks it."""
@@ -285,6 +299,8 @@ class Context:
 
     def _new_builder(self) -> None:
         self._check_alive()
+        if self._compiler:
+            self._compiler.reconnect()
 
     def _constant_data(self, tensor: DeviceTensor) -> NDArray[Any]:
         self._check_alive()
@@ -311,6 +327,9 @@ class Context:
         name = name or f"graph {next(_graph_numbers)}"
         reservation = Reservation(self._memory, constant_bytes, name)
         try:
+            if self._compiler:
+                model = self._compiler.compile(model, optimize, disabled_optimizers, name)
+                optimize = False
             session = open_session(
                 model,
                 threads=threads,
@@ -320,14 +339,15 @@ class Context:
             )
         except BaseException as error:
             reservation.release()
+            if isinstance(error, DfException):
+                self._check_alive()  # a loss is what ended the compiler process
             if isinstance(error, GraphError):
-                self._check_alive()
                 raise OperationError(f"compilation failed: {error}") from error
             raise
-        with self._lock:
-            self._sessions.add(session)
         dynamic = not all(isinstance(of, Descriptor) for of in outputs.values())
         program = Program(session, self._timeline, self.profile, modelled_seconds, dynamic=dynamic)
+        with self._lock:
+            self._sessions.update([session, program.run_session])
         return self._adopt(cls(self, program, inputs, outputs, reservation, constant_bytes))
 
     # Inner workings.
@@ -350,7 +370,7 @@ class Context:
             self._check_alive()
         return made
 
-    def _storage_of(self, tensor: DeviceTensor, flag: str, mend: str) -> Storage:
+    def _storage_of(self, tensor: DeviceTensor, flag: str = "", mend: str = "") -> Storage:
         self._check_alive()
         if not isinstance(tensor, DeviceTensor) or tensor.context is not self:
             found = repr(tensor) if isinstance(tensor, DeviceTensor) else type(tensor).__name__
@@ -358,7 +378,7 @@ class Context:
         storage = tensor._storage
         if storage is None:
             raise InvalidStateError("the tensor was destroyed; create a new one")
-        if not getattr(tensor, flag):
+        if flag and not getattr(tensor, flag):
             raise TypeError(f"the tensor is not {flag}; {mend}")
         return storage
 
@@ -393,15 +413,20 @@ class Context:
             self._timeline.finish(kind, "", start_ns, nbytes, self.profile.transfer_seconds(nbytes))
 
     def _lose(self, message: str) -> None:
-        if not self._timeline.stop(f"{self.name} is lost: {message}; create a new context"):
+        reason = f"{self.name} is lost: {message}; create a new context"
+        if not self._timeline.stop(reason):
             return
+        self._pipe_target.withdraw()
+        self.lost.set_result(LostInfo(message))  # first, for those who look once their read fails
+        self._timeline.cut_off(None, lambda: InvalidStateError(reason))
         with self._lock:
             objects, sessions = list(self._objects), list(self._sessions)
         for session in sessions:
             session.close()
         for made in objects:
             made.destroy()
-        self.lost.set_result(LostInfo(message))
+        if self._compiler:
+            self._compiler.close()
 
 
 def synchronize_all() -> None:

@@ -11,7 +11,7 @@ from dflow.device.errors import InvalidStateError, OperationError
 from dflow.device.memory import Storage
 from dflow.device.profile import DeviceProfile
 from dflow.device.timeline import Timeline
-from dflow.errors import DfException
+from dflow.errors import DfException, GraphClosed
 from dflow.models import Session
 
 # Fixed, or worked out from the shapes of the inputs.
@@ -31,7 +31,7 @@ class Program:
         dynamic: bool,
     ) -> None:
         self.session = session
-        self.serving_run = False
+        self.run_session = session.sibling()  # so that terminating a `run` spares dispatches
         self._timeline = timeline
         self._profile = profile
         self._modelled_seconds = modelled_seconds
@@ -50,7 +50,7 @@ class Program:
                 self._timeline.await_return(storage)
         if fault is None:
             try:
-                results = self._compute(feed)
+                results = self._compute(self.session, feed)
                 if self._dynamic:
                     _check_shapes(results, outputs)
             except DfException as error:
@@ -62,28 +62,28 @@ class Program:
         for storage in outputs:
             storage.failure = fault
 
-    def run(self, arrays: Sequence[NDArray[Any]], fault: str | None) -> list[Any]:
+    def run(self, arrays: Sequence[NDArray[Any]], fault: str | None, ticket: object) -> list[Any]:
         """A write of each input, a dispatch and a read of each output, as one job."""
         if fault is not None:
             raise OperationError(fault)
         self._transfer("write", arrays)
-        self.serving_run = True
+        feed = dict(zip(self.session.input_names, arrays, strict=True))
         try:
-            results = self._compute(dict(zip(self.session.input_names, arrays, strict=True)))
-        except DfException as error:
+            results = self._compute(self.run_session, feed, ticket)
+        except GraphClosed:
             if self._timeline.stop_reason is not None:
                 raise InvalidStateError(self._timeline.stop_reason) from None
+            raise
+        except DfException as error:
             raise OperationError(str(error)) from error
-        finally:
-            self.serving_run = False
         self._transfer("read", results)
         return results
 
-    def _compute(self, feed: dict[str, Any]) -> list[Any]:
+    def _compute(self, session: Session, feed: dict[str, Any], ticket: object = None) -> list[Any]:
         if not (self._timeline.pace or events.listeners):
-            return self.session.run(feed)
+            return session.run(feed, None, ticket)
         start = time.monotonic_ns()
-        results = self.session.run(feed)
+        results = session.run(feed, None, ticket)
         modelled = self._modelled_seconds
         if callable(modelled):
             modelled = modelled([getattr(value, "shape", ()) for value in feed.values()])

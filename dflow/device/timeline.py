@@ -83,14 +83,13 @@ class Timeline:
             _resolve(future.set_exception, error())
 
     def stop(self, reason: str) -> bool:
-        """Drop the queued work and end the thread. True for the first caller only."""
+        """Drop the queued work and end the thread. If this gives True, `cut_off` what waits."""
         with self._changed:
             if self.stop_reason is not None:
                 return False
             self.stop_reason = reason
             self._changed.notify_all()
         self.put(None)
-        self.cut_off(None, lambda: InvalidStateError(reason))
         return True
 
     def join(self) -> None:
@@ -134,14 +133,15 @@ class Timeline:
             if storage.borrowers and not future.done():
                 self.await_return(storage)
         try:
-            if not future.done():
+            if not future.done() and self.stop_reason is None:
                 _resolve(future.set_result, work())
         except DfException as error:
             _resolve(future.set_exception, error)
         except MemoryError:
             _resolve(future.set_exception, UnknownError("the host has no memory for the result"))
-        with self._changed:
-            self._pending.pop(future, None)
+        if future.done():  # otherwise the context is being lost, and will cut it off
+            with self._changed:
+                self._pending.pop(future, None)
 
     def _work(self) -> None:
         take = self._jobs.get

@@ -1,5 +1,7 @@
 """Runs a MindIR file with MindSpore on the CPU."""
 
+import atexit
+import functools
 import os
 import tempfile
 import threading
@@ -17,7 +19,20 @@ from dflow.models.source import read_bytes
 _PURPOSE = "Loading a MindIR file"
 _NUMPY_NAMES = {"FLOAT": "float32", "STRING": "object", "UNDEFINED": "object"}
 
-_running = threading.Lock()  # MindSpore compiles and runs through one executor for the process
+_running = threading.RLock()  # MindSpore compiles and runs through one executor for the process
+
+
+@functools.cache
+def _import_mindspore() -> Any:
+    mindspore = require("mindspore", "mindspore", _PURPOSE)
+    atexit.register(_keep_others_out, os.getpid())  # after MindSpore's own hook, so it runs first
+    return mindspore
+
+
+def _keep_others_out(pid: int) -> None:
+    """Wait for the run in flight, and let no other thread start one while MindSpore shuts down."""
+    if pid == os.getpid():
+        _running.acquire()
 
 
 class MindIRModel:
@@ -30,7 +45,7 @@ class MindIRModel:
         self._options = options
         self._content = read_bytes(path)
         self.nbytes = len(self._content)
-        self._mindspore = require("mindspore", "mindspore", _PURPOSE)
+        self._mindspore = _import_mindspore()
         graph = self._parse().graph
         self._self_contained = not any(p.HasField("external_data") for p in graph.parameter)
         declared = [_port(value.name.rpartition(":")[2], _tensor(value)) for value in graph.input]

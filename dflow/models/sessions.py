@@ -1,6 +1,7 @@
 """ONNX Runtime sessions that rest when idle, can be aborted, and let the process exit."""
 
 import atexit
+import ctypes
 import os
 import threading
 import time
@@ -64,11 +65,13 @@ class Session:
         with _lock:
             _sessions.add(self)
 
-    def run(self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None) -> list[Any]:
+    def run(
+        self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None, ticket: Any = None
+    ) -> list[Any]:
         """Run on arrays, without the GIL. Raises GraphClosed if aborted, else GraphError."""
-        _inside.append(None)
-        options = self._options  # read before the checks, so that close() and exit cannot miss it
+        options = ticket or self._options  # before the checks, so that no close() can miss it
         try:
+            _inside.append(None)  # within `try`, since Ctrl-C may arrive as it returns
             native = self._native
             if native is None or (_exiting_thread and _exiting_thread != threading.get_ident()):
                 raise self._closed()
@@ -85,6 +88,14 @@ class Session:
     def output_types(self) -> list[tuple[str, list[int | str | None]]]:
         """Each output's inferred type, as in "tensor(float)", and shape; [] if that is unknown."""
         return [(value.type, value.shape) for value in self._session.get_outputs()]
+
+    def ticket(self) -> object:
+        """Makes a later `run` count as in flight from now, as far as `terminate` goes."""
+        return self._options
+
+    def sibling(self) -> "Session":
+        """Another handle on the same loaded model, which is terminated and closed on its own."""
+        return Session(self._session, self.name)
 
     def exchange_ort_values(self) -> None:
         """Take and give `OrtValue`s from now on, for types that NumPy does not have."""
@@ -124,8 +135,8 @@ def open_session(
     name = name or label(source)
     runtime = onnxruntime()
     options = options or session_options(threads, optimize=optimize)
-    _inside.append(None)
     try:
+        _inside.append(None)
         if _exiting_thread not in (0, threading.get_ident()):
             raise GraphClosed(f"{name} cannot be loaded: the process is exiting")
         try:
@@ -144,6 +155,21 @@ def open_session(
         return Session(session, name)
     finally:
         _inside.pop()
+
+
+def precompile(
+    model: bytes, optimize: Optimize, disabled_optimizers: Sequence[str], name: str
+) -> bytes:
+    """The model optimized for this machine, in ONNX Runtime's own format. Linux only.
+
+    Open the result with `optimize=False`. Saved as ONNX it would be transformed a second time.
+    """
+    with open(os.memfd_create("dflow-graph"), "rb") as file:  # a crash leaves no file behind
+        options = session_options(1, optimize=optimize)
+        options.optimized_model_filepath = f"/proc/self/fd/{file.fileno()}"
+        options.add_session_config_entry("session.save_model_format", "ORT")
+        open_session(model, options=options, disabled_optimizers=disabled_optimizers, name=name)
+        return file.read()
 
 
 def _run_options() -> Any:
@@ -169,6 +195,8 @@ def _forget_other_threads() -> None:
     global _lock
     _lock = threading.RLock()
     _inside.clear()
+    for session in _sessions:  # freeing one would join workers that are not here, and crash
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session._session))
 
 
 os.register_at_fork(after_in_child=_forget_other_threads)

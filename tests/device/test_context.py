@@ -270,6 +270,7 @@ def test_a_fault_strikes_after_as_many_runs_as_asked(context, fault, error):
     with pytest.raises(error, match="injected") as caught:
         graph.run([1, 2], [3, 4])
     assert isinstance(pickle.loads(pickle.dumps(caught.value)), DeviceError)
+    assert context.lost.done() == (fault == "lost")
     if fault != "lost":
         assert graph.run([1, 2], [3, 4])[0].tolist() == [4, 6]
         assert context.memory_used == graph.nbytes
@@ -292,6 +293,17 @@ def test_run_explains_wrong_input_and_can_be_terminated(context):
             graph.terminate()
     assert isinstance(endless.exception(), GraphClosed)
     assert graph.run([3], [1])[0] == 4
+
+
+def test_terminate_spares_dispatches(context):
+    graph = counter(context)
+    turns, x, y = (context.create_tensor(t, [1], True, True) for t in ("int64", "f4", "f4"))
+    context.write_tensor(turns, np.array([20_000]))
+    context.dispatch(graph, {"turns": turns, "x": x}, {"y": y})
+    read = context.read_tensor_async(y)
+    while wait([read], 0.001).not_done:
+        graph.terminate()
+    assert read.result() == 20_000
 
 
 def test_work_on_an_exported_tensor_waits_for_its_return(context):

@@ -1,5 +1,7 @@
 import enum
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -214,3 +216,23 @@ def test_mindir_takes_the_types_and_order_asked_for(mindir):
     model = load_graph_model("mindspore", mindir, {"input_data_names": "y,x"}, descriptions)
     product, doubled = model.run(INTS, [[1, 2, 3]])
     assert (product.tolist(), doubled.tolist()) == ([[16, 22]], (INTS * 2).tolist())
+
+
+EXIT_MID_RUN = """
+import sys, threading
+from dflow.models import load_graph_model
+model, started = load_graph_model("mindspore", sys.argv[1]), threading.Event()
+def work():
+    while True:
+        model.run([[1, 2, 3]], [1, 2])
+        started.set()
+threading.Thread(target=work, daemon=True).start()
+started.wait()
+"""
+
+
+@pytest.mark.extras
+def test_exit_in_the_middle_of_a_mindir_run_is_clean(mindir):
+    command = [sys.executable, "-c", EXIT_MID_RUN, mindir]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr

@@ -222,6 +222,21 @@ def test_a_forked_child_exits_though_its_parent_is_running_a_model(tmp_path):
     assert run_script(script, tmp_path) == (0, "[2.]\n[2.]\n", "")
 
 
+FORK_AND_CLOSE = """
+import os, sys
+from dflow.models import Model
+model = Model(sys.argv[1], threads=4)
+if pid := os.fork():
+    assert os.waitpid(pid, 0)[1] == 0
+print(model.run([2], [0])[0])
+model.close()
+"""
+
+
+def test_a_forked_child_can_use_and_close_a_model(tmp_path):
+    assert run_script(FORK_AND_CLOSE, tmp_path) == (0, "[2.]\n[2.]\n", "")
+
+
 @pytest.mark.parametrize(
     ("requested", "weights", "shares"),
     [

@@ -1,0 +1,50 @@
+"""A context as the source or target of a pipe's tensors."""
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dflow.device.errors import InvalidStateError
+from dflow.device.tensor import DeviceTensor
+from dflow.transport.devices import register_device, unregister_device
+
+if TYPE_CHECKING:
+    from dflow.device.context import Context
+
+
+class PipeTarget:
+    """Holds the context's name, such as "npu:0", until the context is lost or collected."""
+
+    def __init__(self, context: "Context") -> None:
+        self._context = weakref.ref(context)
+        kind = "simulated_cpu" if context.device_type == "cpu" else context.device_type
+        self._fresh: weakref.WeakSet[DeviceTensor] = weakref.WeakSet()
+        self.name = register_device(kind, self)
+
+    def withdraw(self) -> None:
+        unregister_device(self.name)
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceTensor:
+        context = self._context()
+        if context is None:
+            raise InvalidStateError(f"{self.name} no longer exists; create a new context")
+        tensor = context.create_tensor(dtype, shape, readable=True, writable=True)
+        self._fresh.add(tensor)
+        return tensor
+
+    def memory(self, buffer: object) -> NDArray[Any] | None:
+        """The tensor's own memory, once the work queued so far has ended."""
+        if not isinstance(buffer, DeviceTensor) or buffer.context is not self._context():
+            return None
+        context = buffer.context
+        storage = context._storage_of(buffer)
+        if buffer.constant:
+            raise TypeError("a constant tensor cannot go through a pipe; send its array instead")
+        if buffer in self._fresh:  # allocated for this message, so no work can be queued on it
+            self._fresh.discard(buffer)
+            return storage.data
+        timeline = context._timeline
+        data: NDArray[Any] = timeline.wait(timeline.submit(storage.load, storage, [storage]))
+        return data
