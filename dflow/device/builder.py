@@ -144,10 +144,17 @@ class GraphBuilder(
         """Compile the graph that computes `outputs`, waiting for the device. Ends the builder."""
         self._check_can_build()
         self._check_outputs(outputs)
-        calls, _ = trace(outputs.values())
-        return self._compile(outputs, sum(map(self._modelled_seconds, calls)))
+        calls, leaves = trace(outputs.values())
+        constants = leaves.difference(self._inputs.values())
+        return self._compile(
+            outputs,
+            sum(map(self._modelled_seconds, calls)),
+            sum(operand._descriptor.nbytes for operand in constants),
+        )
 
-    def _compile(self, outputs: Mapping[str, Operand], modelled_seconds: float) -> CompiledGraph:
+    def _compile(
+        self, outputs: Mapping[str, Operand], modelled_seconds: float, constant_bytes: int
+    ) -> CompiledGraph:
         _, leaves = trace(outputs.values())
         inputs = {name: operand for name, operand in self._inputs.items() if operand in leaves}
         constants = leaves.difference(inputs.values())
@@ -167,7 +174,7 @@ class GraphBuilder(
             model,
             {name: operand._descriptor for name, operand in inputs.items()},
             {name: operand._descriptor for name, operand in outputs.items()},
-            constant_bytes=sum(operand._descriptor.nbytes for operand in constants),
+            constant_bytes=constant_bytes,
             modelled_seconds=modelled_seconds,
         )
 
