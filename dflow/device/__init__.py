@@ -1,5 +1,8 @@
 """A simulated NPU: its own memory, an ordered queue, limits and loss, with real results."""
 
+import importlib
+from types import ModuleType
+
 from dflow.device.builder import GraphBuilder, Operand
 from dflow.device.compiled import CompiledGraph
 from dflow.device.context import Context, create_context
@@ -49,3 +52,9 @@ __all__ = [
     "dequantize",
     "quantize",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "qnn":  # few need it, so it loads on first use
+        return importlib.import_module("dflow.device.qnn")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,7 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.qnn_graphs import op, pairs, tensor
 
-from dflow.device import NotSupportedError, create_context, qnn
+from dflow.device import (
+    BlockwiseExpansion,
+    NotSupportedError,
+    create_context,
+    dequantize,
+    qnn,
+    quantize,
+)
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +91,18 @@ def test_quantizing_follows_the_formula_in_every_type(context, dtype, narrow, pe
     levels = np.clip(steps - offsets, low, low + 2**bits - 1).astype(np.int64)
     np.testing.assert_array_equal(q, levels % 2**bits if narrow else levels)
     np.testing.assert_array_equal(y, np.float32(levels + offsets) * scales)
+
+
+def test_blocks_of_a_filter_are_those_of_the_hosts_kernels(context):
+    rng = np.random.default_rng(2)
+    x = rng.uniform(-30, 30, (2, 1, 6, 2)).astype(np.float32)
+    scales, multipliers = [0.3, 0.7], rng.integers(1, 17, 8)
+    q, y = round_trip(
+        context, x, "int8", "BLOCKWISE_EXPANSION", **blockwise(3, scales, multipliers)
+    )
+    encoding = BlockwiseExpansion(3, scales, num_blocks_per_axis=4, block_scales=multipliers)
+    on_host = quantize(x, encoding, "int8")
+    assert (q.tolist(), y.tolist()) == (on_host.tolist(), dequantize(on_host).tolist())
 
 
 def test_only_the_low_bits_of_a_narrow_value_count(context):
