@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: build demo test test-c lint bench clean
+.PHONY: build demo test test-c fuzz lint bench clean
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -30,6 +30,10 @@ test: build
 
 test-c:
 	$(MAKE) -C tests/c
+
+FUZZ_SECONDS ?= 60
+fuzz: $(VENV)/has-fuzz
+	tests/fuzz/run $(BIN)/python -max_total_time=$(FUZZ_SECONDS)
 
 lint: build $(VENV)/has-lint
 	$(BIN)/ruff check .

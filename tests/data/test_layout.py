@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.layout_oracle import check_decoder, outcome
 from support.registered import Point
 
 import dflow as df
@@ -62,14 +63,6 @@ def golden(name):
     return (GOLDEN / f"{name}.bin").read_bytes()
 
 
-def outcome(decode, data, **options):
-    """The message, or the field that was refused."""
-    try:
-        return decode(data, **options)
-    except df.LayoutError as error:
-        return error.field
-
-
 @every_golden_file
 def test_version_1_stays_as_it_is(name):
     msg = golden_messages()[name]
@@ -114,9 +107,7 @@ def test_a_changed_byte_is_refused_or_gives_a_message_that_encodes_to_it(name):
         for flip in 1, 0x80:
             changed = bytearray(data)
             changed[position] ^= flip
-            result = outcome(df.FlowMsg.from_bytes, changed)
-            assert result == outcome(reference_decode, changed)
-            assert isinstance(result, str) or result.to_bytes() == changed
+            check_decoder(changed)
 
 
 @pytest.mark.parametrize(
