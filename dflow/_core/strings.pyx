@@ -45,7 +45,10 @@ cdef int refuse_item(tuple items, Py_ssize_t position, bint binary) except -1:
             "the rows of a tensor must be of equal length; pad or flatten them", SHAPE_INVALID
         )
     if position == 0:
-        problem = f"a tensor holds numbers, str or bytes, but item 0 is {type(item).__name__}"
+        problem = (
+            f"NumPy keeps this data as Python objects, of which a tensor holds only str and bytes, "
+            f"but item 0 is {type(item).__name__}"
+        )
     else:
         problem = (
             f"the items of a string tensor must be all str or all bytes, but item 0 is "

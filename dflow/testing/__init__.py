@@ -20,6 +20,7 @@ __all__ = [
     "reference_encode",
     "string_tensors",
     "tensors",
+    "transport_messages",
 ]
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
         flow_msgs,
         string_tensors,
         tensors,
+        transport_messages,
     )
 else:
 

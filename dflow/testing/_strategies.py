@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +28,7 @@ from dflow.dtypes import (
 )
 from dflow.errors import LayoutError
 from dflow.testing._fields import describe
+from dflow.transport import Message
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -47,6 +47,12 @@ _PLAIN_OBJECTS = st.recursive(
     max_leaves=6,
 )
 
+_NUMBER_TYPES = [dtype for dtype in DTYPES.values() if dtype != DT_STRING]
+try:
+    DT_BF16.to_numpy()  # imports ml_dtypes now: during a draw, Hypothesis would call that too slow
+except ImportError:
+    _NUMBER_TYPES.remove(DT_BF16)
+
 
 def _given(draw: st.DrawFn, value: Any, default: st.SearchStrategy[Any]) -> Any:
     """An argument may be a value, a strategy, or None for the default."""
@@ -56,8 +62,7 @@ def _given(draw: st.DrawFn, value: Any, default: st.SearchStrategy[Any]) -> Any:
 
 def dtypes() -> st.SearchStrategy[DType]:
     """The `DT_*` types of numbers, with `DT_BF16` if ml_dtypes is installed."""
-    absent = (DT_STRING,) if find_spec("ml_dtypes") else (DT_STRING, DT_BF16)
-    return st.sampled_from([dtype for dtype in DTYPES.values() if dtype not in absent])
+    return st.sampled_from(_NUMBER_TYPES)
 
 
 @st.composite
@@ -165,6 +170,15 @@ def flow_msgs(
         if not msg_type_register.registered(msg_type):
             msg.set_msg_type(msg_type)
     return msg
+
+
+def transport_messages() -> st.SearchStrategy[Message]:
+    """Messages for a pipe, with any metadata and up to three payloads and three CPU tensors."""
+    metadata = st.binary(max_size=16)
+    arrays = tensors(encodings=False).map(Tensor.numpy)
+    payloads = st.builds(Message.Payload, st.binary(), metadata)
+    parts = st.builds(Message.Tensor, arrays, st.sampled_from([None, "cpu:0"]), metadata)
+    return st.builds(Message, metadata, st.lists(payloads, max_size=3), st.lists(parts, max_size=3))
 
 
 def corrupted(data: Buffer) -> st.SearchStrategy[bytes]:

@@ -110,6 +110,13 @@ def test_a_changed_byte_is_refused_or_gives_a_message_that_encodes_to_it(name):
             check_decoder(changed)
 
 
+def test_what_the_fuzzer_starts_from_and_what_it_found_is_handled():
+    inputs = sorted(GOLDEN.parent.glob("*/*"))
+    assert len(inputs) >= len(golden_messages())
+    for path in inputs:
+        check_decoder(path.read_bytes())
+
+
 @pytest.mark.parametrize(
     ("name", "field", "form", "values", "refused"),
     [

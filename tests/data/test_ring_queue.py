@@ -31,11 +31,9 @@ class QueueAgainstDeque(RuleBasedStateMachine):
         self.alive.add(item)
         put = self.ring.put_nowait if options is None else self.ring.put
         if self.closed or len(self.model) == self.model.maxlen:
-            try:
+            with pytest.raises(df.QueueClosed if self.closed else queue.Full):
                 put(item, **options or {})
-            except df.QueueClosed if self.closed else queue.Full:
-                return
-            pytest.fail("the item was accepted")
+            return
         put(item, **options or {})
         self.model.append(weakref.ref(item))
         self.unfinished += 1

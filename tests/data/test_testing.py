@@ -9,7 +9,7 @@ from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 import dflow as df
-from dflow import testing
+from dflow import testing, transport
 
 
 def reaches(strategy, condition):
@@ -59,6 +59,20 @@ def test_corruption_reaches_inside_the_message():
 
     for field in "version", "shape", "padding", "strings[1].offset":
         assert reaches(testing.corrupted(data), refused_at(field))
+
+
+def test_transport_messages_cross_a_pipe_unchanged():
+    left, right = transport.pair()
+
+    @settings(max_examples=30)
+    @given(testing.transport_messages())
+    def cross(message):
+        written = left.write(message)
+        assert right.receive().result(30) == message
+        written.result(30)
+
+    with left, right:
+        cross()
 
 
 def test_only_the_strategies_need_hypothesis():
