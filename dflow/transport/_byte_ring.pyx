@@ -19,6 +19,7 @@ cdef extern from "df_byte_ring.h" nogil:
 
     void df_byte_ring_attach(df_byte_ring* ring, void* memory, uint64_t capacity, bint writes)
     int64_t df_byte_ring_ready(df_byte_ring* ring)
+    void df_byte_ring_copy(df_byte_ring* ring, char* buffer, uint64_t size)
     bint df_byte_ring_move(df_byte_ring* ring, char* buffer, uint64_t size)
     void df_byte_ring_ask_for_bell(df_byte_ring* ring)
     void df_byte_ring_close(df_byte_ring* ring)
@@ -72,6 +73,12 @@ cdef class ByteRing:
             wake = df_byte_ring_move(&self.ring, <char*>view.buf, count)
         PyBuffer_Release(&view)
         return count, wake
+
+    def peek(self, size_t size):
+        """The reader's next bytes, up to `size` of them, which stay in the ring."""
+        cdef bytearray data = bytearray(min(<size_t>self.ready(), size))
+        df_byte_ring_copy(&self.ring, data, len(data))
+        return data
 
     def ask_for_bell(self):
         df_byte_ring_ask_for_bell(&self.ring)

@@ -30,6 +30,7 @@ cdef class Caller(Link):
     cdef int take_turn(self, int64_t deadline) except -1
     cdef void end_turn(self) noexcept
     cdef int catch_up(self, int64_t deadline) except -1
+    cdef int put(self, Writer writer, object value) except -1
     cdef int post(self, Writer writer) except -1
     cdef Reader await_reply(self, int64_t deadline, bint abandoned)
     cdef Reader read(self)

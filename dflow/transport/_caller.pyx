@@ -93,11 +93,7 @@ cdef class Caller(Link):
             self.catch_up(-1)
             writer = new_writer(self, CALL, op)
             put_header(writer, header)
-            try:
-                put_value(writer, args)
-            except BaseException:
-                self.pickler.resend_classes()
-                raise
+            self.put(writer, args)
             for index in range(self.wanted_count):
                 spare = arena_reuse(self.pool.arena, self.wanted[index])
                 if spare:
@@ -147,6 +143,13 @@ cdef class Caller(Link):
             raise error
         self.ready = True
         return 0
+
+    cdef int put(self, Writer writer, object value) except -1:
+        try:
+            return put_value(writer, value)
+        except BaseException:
+            self.pickler.resend_classes()
+            raise
 
     cdef int post(self, Writer writer) except -1:
         cdef size_t index
@@ -213,9 +216,8 @@ cdef class Caller(Link):
                 raise TransportError("the parent has abandoned this call")
             if self.handler is None:
                 raise TransportError(f"call_parent: worker {self.name!r} was given no handler")
-            put_value(writer, self.handler(*get_value(request)))
+            self.put(writer, self.handler(*get_value(request)))
         except BaseException as error:
-            self.pickler.resend_classes()
             writer = new_writer(self, FAILURE, 0)
             put_value(writer, _failures.pack(error, self.pickler, "the parent process"))
             self.post(writer)

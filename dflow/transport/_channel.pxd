@@ -42,6 +42,7 @@ cdef class Channel:
     cdef df_mailbox* outbox
     cdef df_mailbox_reader reader
     cdef int worker_pid  # 0 in the worker itself
+    cdef int64_t nap  # ns
     cdef char* assembled  # owned: the last message, if it came in several parts
     cdef const char* data  # the last message received, valid until the next send
     cdef size_t size

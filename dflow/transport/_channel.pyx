@@ -18,8 +18,9 @@ __all__ = ["CHANNEL_BYTES", "Channel"]
 CHANNEL_BYTES = sizeof(df_mailboxes)
 
 cdef enum:
-    LOOK_FOR_DEATH_NS = 20_000_000
-    LOOKS_PER_SIGNAL_CHECK = 5
+    # Between naps the parent looks whether its worker lives. They double while a call goes on.
+    FIRST_NAP_NS = 5_000_000
+    LONGEST_NAP_NS = 100_000_000
 
 
 cdef bint has_ended(int pid) noexcept nogil:
@@ -42,6 +43,7 @@ cdef class Channel:
         if memory == MAP_FAILED:
             PyErr_SetFromErrno(OSError)
         self.boxes = <df_mailboxes*>memory
+        self.nap = FIRST_NAP_NS
         self.inbox = &self.boxes.to_worker if in_worker else &self.boxes.to_parent
         self.outbox = &self.boxes.to_parent if in_worker else &self.boxes.to_worker
         self.reader.may_spin = len(os.sched_getaffinity(0)) > 1
@@ -80,6 +82,7 @@ cdef class Channel:
         """
         cdef Outcome outcome
         cdef size_t done = 0, part
+        self.nap = FIRST_NAP_NS
         with nogil:
             outcome = (
                 ARRIVED if df_mailbox_spin(self.inbox, &self.reader)
@@ -111,23 +114,22 @@ cdef class Channel:
 
     cdef Outcome _wait(self, int64_t deadline, bint heed_stop) noexcept nogil:
         cdef int64_t span
-        cdef int looks = 0
-        cdef bint woken = False
+        cdef bint slept = False, woken = False
         while not df_mailbox_take(self.inbox, &self.reader):
             if (heed_stop and df_mailbox_stopped(self.inbox)) or (
-                looks and self.worker_pid and has_ended(self.worker_pid)
+                slept and self.worker_pid and has_ended(self.worker_pid)
             ):
                 return ARRIVED if df_mailbox_take(self.inbox, &self.reader) else GONE
-            if woken or looks == LOOKS_PER_SIGNAL_CHECK:
+            if slept and 0 <= deadline <= df_now_ns():
+                return LATE
+            if woken or (slept and self.nap == LONGEST_NAP_NS):
                 return SIGNALLED
-            span = LOOK_FOR_DEATH_NS if self.worker_pid else -1
+            span = self.nap if self.worker_pid else -1
             if deadline >= 0:
-                span = min(deadline - df_now_ns(), <int64_t>LOOK_FOR_DEATH_NS)
-                if span <= 0 and looks:
-                    return LATE
-                span = max(span, 0)
+                span = max(min(deadline - df_now_ns(), self.nap), 0)
             woken = df_mailbox_sleep(self.inbox, &self.reader, span, heed_stop)
-            looks += 1
+            slept = True
+            self.nap = min(2 * self.nap, <int64_t>LONGEST_NAP_NS)
         return ARRIVED
 
     cdef Outcome _wait_for_part(self) noexcept nogil:

@@ -42,6 +42,7 @@ def main(start: dict[str, Any]) -> None:
     os.ftruncate(start["channel"], CHANNEL_BYTES)
     os.close(start["channel"])
 
+    sys.path[:] = start["path"]
     sys.argv[:] = start["argv"]
     sys.meta_path.append(_ParentsModules(start["modules"]))
     if isinstance(sys.stdout, io.TextIOWrapper):

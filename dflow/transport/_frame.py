@@ -78,6 +78,12 @@ def encode(message: Message, max_bytes: int) -> list[memoryview]:
     return [memoryview(prefix + _U32.pack(zlib.crc32(prefix)) + descriptor), *pieces]
 
 
+def claimed_size(prefix_bytes: bytes | bytearray) -> int:
+    """The size of the whole frame, unchecked."""
+    prefix = Prefix._make(_FIELDS.unpack_from(prefix_bytes))
+    return PREFIX_BYTES + prefix.descriptor_size + prefix.data_size
+
+
 def decode_prefix(data: bytes | bytearray, max_bytes: int) -> Prefix:
     prefix = Prefix._make(_FIELDS.unpack_from(data))
     if prefix.magic != _MAGIC:

@@ -86,12 +86,12 @@ class Lane:
         """
         with self._lock:
             if self._error is not None:
-                call.fail(self._error)
+                call.fail(self._error)  # it has no callbacks yet
                 return call.future
-            if instant is None or self._busy or self._calls or not instant():
+            self._paused &= not resume
+            if instant is None or self._busy or self._paused or self._calls or not instant():
                 self._wake()
                 self._calls.appendleft(call) if resume else self._calls.append(call)
-                self._paused &= not resume
                 self._earliest = min(self._earliest, call.deadline)
                 return call.future
             self._busy = True

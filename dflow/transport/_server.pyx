@@ -95,8 +95,12 @@ cdef class Server(Link):
             self.end_turn()
             try:
                 result = self.served(request.head.op, header, args)
-            finally:
-                self.take_turn()
+            except SystemExit:
+                raise
+            except BaseException:
+                self.resume()
+                raise
+            self.resume()
             reply = new_writer(self, RESULT, 0)
             put_value(reply, result)
             return reply
@@ -147,6 +151,12 @@ cdef class Server(Link):
         except BaseException:
             self.misread = True
             raise
+
+    cdef int resume(self) except -1:
+        if not arena_is_ours(self.pool.arena):
+            raise SystemExit  # the call forked, and this is the copy
+        self.take_turn()
+        return 0
 
     cdef void take_turn(self) noexcept:
         if not df_mutex_trylock(&self.turn):

@@ -22,6 +22,7 @@ class SharedPool:
         self.pool = Pool(self.fd, limit, False, _reclaim_after_forks)
         _lifeline.hold(self.fd)
         self.users = 0
+        self.displaced = set_allocator(self.pool.lease)  # a worker's own, if this process is one
         # Results are shared memory, which a fork does not snapshot. So slots that were live at one
         # are not reused until its child has gone: it holds the other end of one of these pipes.
         self.forks: list[int] = []
@@ -39,7 +40,6 @@ def acquire() -> SharedPool:
         shared = _current or SharedPool()
         shared.users += 1
         _current = shared
-        set_allocator(shared.pool.lease)
         return shared
 
 
@@ -50,7 +50,7 @@ def release(shared: SharedPool) -> None:
         if shared.users:
             return
         _current = None
-        set_allocator(None)
+        set_allocator(shared.displaced)
         while shared.forks:
             os.close(shared.forks.pop())
     shared.pool.close()

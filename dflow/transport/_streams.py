@@ -46,9 +46,13 @@ class SocketStream:
         poller.register(self._connection, select.POLLOUT)
         return bool(poller.poll(0))
 
-    def room(self) -> int:
-        """How many bytes are sure to be taken at once."""
+    def ready(self) -> int:
+        """How many bytes are sure to move at once."""
         return 0
+
+    def peek(self, size: int) -> bytearray:
+        """Up to `size` of the `ready` bytes."""
+        return bytearray()
 
     def awaited(self) -> tuple[int, int]:
         """The descriptor and event to poll after `move` gave 0."""
@@ -104,8 +108,11 @@ class SharedStream(SocketStream):
         ring.ask_for_bell()
         return peer_is_gone or ring.ready() > 0
 
-    def room(self) -> int:
+    def ready(self) -> int:
         return self._shared[0].ready() if self._shared else 0
+
+    def peek(self, size: int) -> bytearray:
+        return self._shared[0].peek(size) if self._shared else bytearray()
 
     def awaited(self) -> tuple[int, int]:
         return (self._shared[1].fileno(), select.POLLIN) if self._shared else super().awaited()

@@ -15,7 +15,7 @@ _NAME = re.compile(r"([a-z][a-z0-9_]{0,31})(?::(0|[1-9][0-9]{0,8}))?")
 
 
 class Device(Protocol):
-    """What a pipe needs of a device. A pipe's own threads call both methods."""
+    """What a pipe needs of a device. Any thread may call either method."""
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         """A new buffer on this device."""

@@ -18,7 +18,9 @@ from dflow.transport._lane import Call, Declined, Lane
 from dflow.transport._streams import SharedStream, SocketStream
 from dflow.transport.records import Allocation, Descriptor, Message
 
-_INSTANT_BYTES = 64 << 10  # a write up to this size skips the hand-off to a thread
+_INSTANT_BYTES = (
+    64 << 10
+)  # up to this size, a call that need not wait skips the hand-off to a thread
 _used_pipes: "weakref.WeakSet[Pipe]" = weakref.WeakSet()
 _used_pipes_lock = threading.RLock()
 
@@ -66,14 +68,13 @@ class Pipe:
         pieces = _frame.encode(message, self._max_bytes)
         size = sum(map(len, pieces))
         call = Call("write", lambda call: self._write(call, pieces), timeout)
-        return self._writes.submit(
-            call, instant=lambda: size <= _INSTANT_BYTES and size <= self._out.room()
-        )
+        return self._writes.submit(call, instant=lambda: _is_quick(self._out, size))
 
     def read_descriptor(self, *, timeout: float | None = None) -> Future[Descriptor]:
         """Learn what the next message holds. Nothing after it arrives until `read` is called."""
         self._claim()
-        return self._reads.submit(Call("read_descriptor", self._read_descriptor, timeout))
+        call = Call("read_descriptor", self._read_descriptor, timeout)
+        return self._reads.submit(call, instant=self._small_frame_is_here)
 
     def read(self, allocation: Allocation, *, timeout: float | None = None) -> Future[Message]:
         """Fill `allocation` with the message last described, and give it as a Message.
@@ -93,13 +94,16 @@ class Pipe:
             call = Call("read", fill, timeout)
             call.begin()  # a message cannot be skipped
             self._pending = None
-        return self._reads.submit(call, resume=True)
+        size = sum(item.length for item in descriptor.payloads)
+        size += sum(item.length for item in descriptor.tensors)
+        return self._reads.submit(call, resume=True, instant=lambda: _is_quick(self._in, size))
 
     def receive(self, *, timeout: float | None = None) -> Future[Message]:
         """Both steps in one. Payloads arrive as bytearrays, and tensors as ndarrays or, if they
         name a target device, as its buffers."""
         self._claim()
-        return self._reads.submit(Call("receive", self._receive, timeout))
+        call = Call("receive", self._receive, timeout)
+        return self._reads.submit(call, instant=self._small_frame_is_here)
 
     def fileno(self) -> int:
         """The descriptor to pass to a child process, which opens it with `Pipe(fd)`."""
@@ -137,7 +141,7 @@ class Pipe:
 
     def _write(self, call: Call, pieces: list[memoryview]) -> None:
         try:
-            while not (self._out.room() or self._out.writable()):
+            while not (self._out.ready() or self._out.writable()):
                 self._writes.wait(call, *self._out.awaited())
             call.begin()
             for piece in pieces:
@@ -146,6 +150,13 @@ class Pipe:
             raise _PeerClosed("the peer closed the pipe or died") from None
         finally:
             pieces.clear()
+
+    def _small_frame_is_here(self) -> bool:
+        if self._unclaimed is not None or self._prefix_filled:
+            return False
+        prefix = self._in.peek(_frame.PREFIX_BYTES)
+        whole = len(prefix) == _frame.PREFIX_BYTES
+        return whole and _is_quick(self._in, _frame.claimed_size(prefix))
 
     def _read_descriptor(self, call: Call) -> Descriptor:
         descriptor = self._next_descriptor(call)
@@ -250,6 +261,10 @@ def checked_limit(max_message_bytes: int) -> int:
     if not isinstance(max_message_bytes, int) or not 0 < max_message_bytes < 1 << 63:
         raise ValueError(f"max_message_bytes must be a positive int, not {max_message_bytes!r}")
     return max_message_bytes
+
+
+def _is_quick(stream: SocketStream, size: int) -> bool:
+    return size <= _INSTANT_BYTES and size <= stream.ready()
 
 
 def _allocate(descriptor: Descriptor) -> Allocation:

@@ -39,13 +39,16 @@ __all__ = [
 #: Called in each new worker, in order and with no arguments, before its factory is unpickled.
 STARTUP_HOOKS: list[Callable[[], object]] = []
 
+# Where dflow was imported from, which a relative entry of sys.path may no longer lead to.
+_HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
 # Uses built-in modules only, since nothing else can be trusted to import until sys.path is set.
 _BOOTSTRAP = """\
 import marshal, sys
 with open(int(sys.argv[1]), "rb", closefd=False) as file:
     file.seek(int(sys.argv[2]))
     start = marshal.load(file)
-sys.path[:] = start["path"]
+sys.path[:] = [*start["path"], start["home"]]
 from dflow.transport._child import main
 main(start)
 """
@@ -190,6 +193,7 @@ def _describe_start(factory: object, name: str, pickler: Pickler) -> dict[str, A
         "name": str(name),
         "parent": os.getpid(),
         "path": [str(entry) for entry in sys.path],
+        "home": _HOME,
         "argv": [str(arg) for arg in getattr(sys, "argv", [""])],
         "modules": _module_files(),
         "hooks": [cloudpickle.dumps(hook) for hook in STARTUP_HOOKS],

@@ -85,6 +85,16 @@ def test_calls_complete_once_each_and_in_order(ends):
     assert read == sorted(written) == list(range(200))
 
 
+def test_small_messages_that_have_arrived_are_read_in_order_by_either_kind_of_call(ends):
+    wait([ends[0].write(numbered(number)) for number in range(30)])
+    for number in range(0, 30, 3):
+        assert ends[1].receive().result() == numbered(number)
+        ends[1].read_descriptor().result()
+        behind = ends[1].receive()
+        assert ends[1].read(Allocation(tensors=[bytearray(8)])).result() == numbered(number + 1)
+        assert behind.result() == numbered(number + 2)
+
+
 def test_the_next_descriptor_waits_for_the_read(ends):
     ends[0].write(numbered(1)), ends[0].write(numbered(2))
     first, second = ends[1].read_descriptor(), ends[1].read_descriptor()

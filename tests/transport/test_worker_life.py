@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 import types
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -322,6 +323,18 @@ def test_a_forked_child_neither_uses_nor_harms_the_parents_workers():
         assert (twos == 2).all()
         assert echo(worker, np.full(1 << 16, 4)).ctypes.data == address
     """)
+
+
+def test_a_call_may_fork_and_start_workers_of_its_own(worker):
+    def busy():
+        with start() as inner:
+            nested = echo(inner, np.arange(9000)).sum()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            pid = os.fork()
+        return (nested, os.waitpid(pid, 0)[1]) if pid else "the copy's result"
+
+    assert apply(worker, busy) == (np.arange(9000).sum(), 0)
 
 
 def test_a_wrong_memory_limit_is_named():

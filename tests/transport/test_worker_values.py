@@ -57,11 +57,25 @@ def test_a_message_larger_than_the_mailbox_crosses_in_parts(worker):
     assert echo(worker, parts) == parts
 
 
+def test_shared_parts_and_cycles_keep_their_identity(worker):
+    array, cycle = np.arange(3), []
+    cycle.append(cycle)
+    twice, again = echo(worker, [array, {"same": array}]), echo(worker, cycle)
+    assert twice[0] is twice[1]["same"]
+    assert again[0] is again
+
+
+@given(npst.scalar_dtypes().flatmap(npst.from_dtype))
+def test_numpy_scalars_stay_scalars(worker, scalar):
+    back = echo(worker, {"score": [scalar]})["score"][0]
+    assert (type(back), back.tobytes()) == (type(scalar), scalar.tobytes())
+
+
 def test_deep_and_long_tuples_cross(worker):
     deep = ()
     for _ in range(100):
         deep = (deep,)
-    assert echo(worker, (deep, tuple(range(1000)))) == (deep, tuple(range(1000)))
+    assert echo(worker, (deep, tuple(range(2000)))) == (deep, tuple(range(2000)))
 
 
 @given(
@@ -94,7 +108,7 @@ def test_tensors_arrive_as_tensors_with_strings_and_encodings(worker, size):
     quantized = df.Tensor.wrap(np.ones(size, np.int8), encoding=ScaleOffset(0.5, 3))
     text, binary = df.Tensor(["é\0", ""] * (size // 100 + 1)), df.Tensor([b"\xff"])
     for tensor in quantized, text, binary:
-        for back in echo(worker, tensor), echo(worker, [tensor])[0]:
+        for back in echo(worker, tensor), echo(worker, collections.deque([tensor]))[0]:
             assert type(back) is df.Tensor
             assert (back.tolist(), back.dtype) == (tensor.tolist(), tensor.dtype)
             assert back.encoding == tensor.encoding

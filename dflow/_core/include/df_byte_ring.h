@@ -46,8 +46,8 @@ static inline int64_t df_byte_ring_ready(const df_byte_ring *r) {
 }
 
 /* Copies `size` bytes, no more than df_byte_ring_ready gave, from `buffer` (the writer) or to it
- * (the reader). Returns true if the caller must now ring the peer's bell. */
-static inline bool df_byte_ring_move(df_byte_ring *r, char *buffer, uint64_t size) {
+ * (the reader), and stays where it is. */
+static inline void df_byte_ring_copy(const df_byte_ring *r, char *buffer, uint64_t size) {
     uint64_t start = r->position % r->capacity;
     uint64_t first = size < r->capacity - start ? size : r->capacity - start;
     if (r->writes) {
@@ -57,6 +57,11 @@ static inline bool df_byte_ring_move(df_byte_ring *r, char *buffer, uint64_t siz
         memcpy(buffer, r->data + start, first);
         memcpy(buffer + first, r->data, size - first);
     }
+}
+
+/* Copies and moves on. Returns true if the caller must now ring the peer's bell. */
+static inline bool df_byte_ring_move(df_byte_ring *r, char *buffer, uint64_t size) {
+    df_byte_ring_copy(r, buffer, size);
     r->position += size;
     /* Pair MOVED. Pair ASKED: either this sees the request, or the peer sees this position. */
     atomic_store_explicit(&r->mine->position, r->position, memory_order_seq_cst);

@@ -20,6 +20,7 @@ enum {
 typedef struct {
     _Alignas(2 * DF_CACHE_LINE) _Atomic uint32_t sleeping; /* the reader is, or is about to be */
     _Alignas(2 * DF_CACHE_LINE) df_futex posts;
+    _Atomic int32_t poster_cpu; /* a hint: where the writer last ran */
     uint64_t total; /* bytes of the whole message, of which `data` holds the next part */
     char data[DF_MAILBOX_BYTES];
 } df_mailbox;
@@ -36,7 +37,16 @@ typedef struct {
     bool may_spin;
 } df_mailbox_reader;
 
+static inline int df_current_cpu(void) {
+#if defined(DF_LINUX) && defined(_GNU_SOURCE)
+    return sched_getcpu();
+#else
+    return 0;
+#endif
+}
+
 static inline void df_mailbox_post(df_mailbox *box) {
+    atomic_store_explicit(&box->poster_cpu, df_current_cpu(), memory_order_relaxed);
     /* Pair POSTED. Pair ASLEEP: either this sees the sleeper, or its futex sees this post. */
     atomic_fetch_add_explicit(&box->posts, DF_MAILBOX_POST, memory_order_seq_cst);
     if (atomic_load_explicit(&box->sleeping, memory_order_seq_cst))
@@ -69,8 +79,10 @@ static inline bool df_mailbox_spin(df_mailbox *box, df_mailbox_reader *reader) {
         reader->skips--;
         return df_mailbox_take(box, reader);
     }
+    /* A peer on this very core cannot answer until it is given the core. */
+    bool crowded = atomic_load_explicit(&box->poster_cpu, memory_order_relaxed) == df_current_cpu();
     for (int64_t start = df_now_ns(), spent = 0; spent < DF_SPIN_NS; spent = df_now_ns() - start) {
-        if (spent > DF_SPIN_ALONE_NS) sched_yield();
+        if (crowded || spent > DF_SPIN_ALONE_NS) sched_yield();
         for (int turn = 0; turn < 16; turn++) {
             if (df_mailbox_take(box, reader)) {
                 reader->penalty /= 2;
