@@ -58,6 +58,10 @@ def main(start: dict[str, Any]) -> None:
 
 
 def _load(start: dict[str, Any]) -> Callable[..., Any]:
+    if start["authkey"] is not None:
+        import multiprocessing
+
+        multiprocessing.current_process().authkey = start["authkey"]
     for hook in start["hooks"]:
         pickle.loads(hook)()
     factory = pickle.loads(start.pop("factory"))

@@ -196,10 +196,17 @@ def _describe_start(factory: object, name: str, pickler: Pickler) -> dict[str, A
         "home": _HOME,
         "argv": [str(arg) for arg in getattr(sys, "argv", [""])],
         "modules": _module_files(),
+        "authkey": _multiprocessing_key(),
         "hooks": [cloudpickle.dumps(hook) for hook in STARTUP_HOOKS],
         "factory": pickled,
         "codecs": codecs,
     }
+
+
+def _multiprocessing_key() -> bytes | None:
+    """What a child of multiprocessing inherits, and needs to unpickle a pipe's end or a proxy."""
+    module = sys.modules.get("multiprocessing.process")
+    return None if module is None else bytes(module.current_process().authkey)
 
 
 def _module_files() -> dict[str, str]:

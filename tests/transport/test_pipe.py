@@ -8,10 +8,12 @@ from concurrent.futures import wait
 import ml_dtypes
 import numpy as np
 import pytest
+from hypothesis import given
 from support.workers import open_descriptors, run_script, spawn_script
 
 import dflow as df
 from dflow.errors import LayoutError, TransportError
+from dflow.testing import transport_messages
 from dflow.transport import (
     Allocation,
     Message,
@@ -58,6 +60,12 @@ def test_a_message_arrives_whole_in_either_direction(ends):
         sender.write(message), sender.write(Message())
         assert receiver.receive().result() == message
         assert receiver.receive().result() == Message() != message
+
+
+@given(transport_messages())
+def test_any_message_arrives_as_it_was_sent(ends, message):
+    ends[0].write(message)
+    assert ends[1].receive().result() == message
 
 
 def test_the_reader_chooses_the_memory_after_seeing_the_descriptor(ends):
@@ -259,6 +267,16 @@ def test_an_unused_end_can_be_handed_to_a_child(method, tmp_path):
         child.join()
     """
     run_script(source, cwd=tmp_path)
+
+
+def test_a_workers_factory_can_capture_an_unused_end():
+    run_script("""
+        from dflow.transport import Message, pair
+        ours, theirs = pair()
+        with Worker(lambda: theirs.write(Message(b"hello")).result(), name="w"):
+            theirs.close()
+            assert ours.receive().result() == Message(b"hello")
+    """)
 
 
 def test_a_used_end_cannot_be_handed_on(ends):
