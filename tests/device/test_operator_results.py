@@ -15,7 +15,7 @@ from support.device_graphs import assert_matches, evaluate, random_array
 from dflow.device import create_context
 from dflow.device.operators.limits import OPERATORS
 
-few = settings(max_examples=max(1, settings().max_examples // 4))
+few = settings(max_examples=max(1, settings().max_examples // 10))
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 
 

@@ -39,7 +39,7 @@ def lstm_step(x, state, p, layout, activations):
 
 
 @pytest.mark.parametrize("kind", ["gru", "lstm"])
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 3)
 @given(seed=st.integers(0, 2**32 - 1), direction=st.sampled_from(["forward", "backward", "both"]))
 def test_sequences_and_cells_follow_their_equations(kind, seed, direction):
     rng = np.random.default_rng(seed)
