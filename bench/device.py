@@ -34,7 +34,7 @@ def both_sides(context, model, x):
     "Write, dispatch and read, a graph of a few ms", peer="ONNX Runtime", within=1.1, rounds=21
 )
 def round_trip():
-    model, x = perceptron(64, 512, 10)
+    model, x = perceptron(64, 512, 8)
     with create_context() as context:
         graph, (source, target), session = both_sides(context, model, x)
 

@@ -61,8 +61,9 @@ class CompiledGraph:
         try:
             fault = context._next_fault() if context._faults.armed else None
             ticket = program.run_session.ticket()
-            future = context._timeline.submit(lambda: program.run(arrays, fault, ticket), self)
-            results: list[Any] = context._timeline.wait(future)
+            results: list[Any] = context._timeline.call(
+                lambda: program.run(arrays, fault, ticket), owner=self
+            )
         finally:
             tensors.release()
         return results

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, overload
 
@@ -176,7 +176,7 @@ class Context:
             if borrower in storage.borrowers:
                 lend()
             else:
-                timeline.wait(timeline.submit(lend, owner=storage, uses=[storage]))
+                timeline.call(lend, owner=storage, uses=[storage])
         except BaseException:
             timeline.put((timeline.end_loan, storage, borrower))  # behind a `lend` under way
             raise
@@ -201,18 +201,13 @@ class Context:
 
         Raises OperationError if the dispatch that wrote the tensor failed.
         """
-        return self._timeline.wait(self.read_tensor_async(tensor, out))
+        storage, read = self._reader(tensor, out)
+        return self._timeline.call(read, owner=storage, uses=[storage])
 
     def read_tensor_async(self, tensor: DeviceTensor, out: object = None) -> "Future[Any]":
         """Queue `read_tensor`. The future's callbacks run on the device's thread."""
-        storage = self._storage_of(tensor, "readable", "create it with readable=True")
-        descriptor = tensor.descriptor
-        target = None if out is None else descriptor.view(out)
-        if target is not None and not target.flags.writeable:
-            raise TypeError("`out` is read-only; pass a bytearray or a writable array")
-        return self._timeline.submit(
-            lambda: self._read(storage, descriptor, target), owner=storage, uses=[storage]
-        )
+        storage, read = self._reader(tensor, out)
+        return self._timeline.submit(read, owner=storage, uses=[storage])
 
     def dispatch(
         self,
@@ -254,7 +249,7 @@ class Context:
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for the work queued so far. Raises TimeoutError after `timeout` seconds."""
         self._check_alive()
-        self._timeline.wait(self._timeline.submit(lambda: None), timeout)
+        self._timeline.call(lambda: None, timeout=timeout)
 
     def inject(self, fault: str, after: int = 0) -> None:
         """Make the device fail once, when `after` more operations have been let through.
@@ -396,17 +391,25 @@ class Context:
         storage.store(data)
         self._transferred("write", start, nbytes)
 
-    def _read(
-        self, storage: Storage, descriptor: Descriptor, out: NDArray[Any] | None
-    ) -> NDArray[Any] | None:
-        start = time.monotonic_ns()
-        result = None
-        if out is None:
-            result = storage.load().copy()
-        else:
-            descriptor.encode(storage.load(), out)
-        self._transferred("read", start, descriptor.nbytes)
-        return result
+    def _reader(self, tensor: DeviceTensor, out: object) -> tuple[Storage, Callable[[], Any]]:
+        """Check a read, and give the work that does it."""
+        storage = self._storage_of(tensor, "readable", "create it with readable=True")
+        descriptor = tensor.descriptor
+        target = None if out is None else descriptor.view(out)
+        if target is not None and not target.flags.writeable:
+            raise TypeError("`out` is read-only; pass a bytearray or a writable array")
+
+        def read() -> NDArray[Any] | None:
+            start = time.monotonic_ns()
+            result = None
+            if target is None:
+                result = storage.load().copy()
+            else:
+                descriptor.encode(storage.load(), target)
+            self._transferred("read", start, descriptor.nbytes)
+            return result
+
+        return storage, read
 
     def _transferred(self, kind: events.Kind, start_ns: int, nbytes: int) -> None:
         if self.pace or events.listeners:

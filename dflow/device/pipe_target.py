@@ -45,6 +45,5 @@ class PipeTarget:
         if buffer in self._fresh:  # allocated for this message, so no work can be queued on it
             self._fresh.discard(buffer)
             return storage.data
-        timeline = context._timeline
-        data: NDArray[Any] = timeline.wait(timeline.submit(storage.load, storage, [storage]))
+        data: NDArray[Any] = context._timeline.call(storage.load, storage, [storage])
         return data

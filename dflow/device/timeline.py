@@ -1,13 +1,14 @@
 """The one ordered queue of a context, and the thread that works through it."""
 
 import logging
+import math
 import queue
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent import futures
-from typing import Any
+from typing import Any, TypeAlias
 
 from dflow.device import events
 from dflow.device.errors import InvalidStateError, UnknownError
@@ -15,6 +16,42 @@ from dflow.device.memory import Storage
 from dflow.errors import DfException
 
 _WAIT_SLICE = 0.1  # seconds between a waiter's checks that its result can still come
+
+
+class _Reply:
+    """A future for one blocked caller. It wakes that caller much sooner than a `Future` does."""
+
+    __slots__ = ("_outcomes", "_ready")
+
+    def __init__(self) -> None:
+        self._outcomes: list[tuple[Any, BaseException | None]] = []  # the first one counts
+        self._ready: queue.SimpleQueue[bool] = queue.SimpleQueue()
+
+    def done(self) -> bool:
+        return bool(self._outcomes)
+
+    def set_result(self, result: object) -> None:
+        self._outcomes.append((result, None))
+        self._ready.put(True)
+
+    def set_exception(self, error: BaseException) -> None:
+        self._outcomes.append((None, error))
+        self._ready.put(True)
+
+    def wait(self, timeout: float) -> bool:
+        try:
+            return self._ready.get(timeout=timeout)
+        except queue.Empty:
+            return False
+
+    def result(self) -> Any:
+        result, error = self._outcomes[0]
+        if error is not None:
+            raise error
+        return result
+
+
+_Outcome: TypeAlias = "futures.Future[Any] | _Reply"
 
 
 class Timeline:
@@ -30,7 +67,7 @@ class Timeline:
         self._jobs: queue.SimpleQueue[tuple[Any, ...] | None] = queue.SimpleQueue()
         self.put = self._jobs.put
         self._changed = threading.Condition()  # guards the fields below; signals a return or stop
-        self._pending: dict[futures.Future[Any], object] = {}  # each with its owner
+        self._pending: dict[_Outcome, object] = {}  # each with its owner
         self._stalled_on: Storage | None = None
         self._thread = threading.Thread(target=self._work, name=f"dflow-{name}", daemon=True)
         self._thread.start()
@@ -40,29 +77,30 @@ class Timeline:
     ) -> "futures.Future[Any]":
         """Queue work that has a result. It is left out if it is cancelled or cut off first."""
         future: futures.Future[Any] = futures.Future()
-        with self._changed:
-            if self.stop_reason is not None:
-                raise InvalidStateError(self.stop_reason)
-            self._pending[future] = owner
-        self.put((self._settle, future, work, uses))
+        self._queue(future, work, owner, uses)
         return future
 
-    def wait(self, future: "futures.Future[Any]", timeout: float | None = None) -> Any:
-        """The result of `submit`. Raises instead of waiting for what only the caller can end."""
+    def call(
+        self,
+        work: Callable[[], Any],
+        owner: object = None,
+        uses: Iterable[Storage] = (),
+        timeout: float | None = None,
+    ) -> Any:
+        """As `submit`, and wait. Raises instead of waiting for what only the caller can end."""
         caller = threading.get_ident()
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        if caller == self._thread.ident:
+            raise InvalidStateError(
+                "a callback on the device's own thread cannot wait for the device; "
+                "use read_tensor_async"
+            )
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        reply = _Reply()
         try:
-            if caller == self._thread.ident:
-                raise InvalidStateError(
-                    "a callback on the device's own thread cannot wait for the device; "
-                    "use read_tensor_async"
-                )
-            while True:
-                try:
-                    return future.result(min(_WAIT_SLICE, max(0, deadline - time.monotonic())))
-                except futures.TimeoutError:
-                    if time.monotonic() >= deadline:
-                        raise TimeoutError(f"{self.name} is still busy after {timeout} s") from None
+            self._queue(reply, work, owner, uses)
+            while not reply.wait(min(_WAIT_SLICE, max(0, deadline - time.monotonic()))):
+                if time.monotonic() >= deadline:
+                    raise TimeoutError(f"{self.name} is still busy after {timeout} s")
                 stalled_on = self._stalled_on
                 if stalled_on is not None and caller in stalled_on.borrowers:
                     raise InvalidStateError(
@@ -70,8 +108,18 @@ class Timeline:
                         "leave the export's `with` block first"
                     )
         except BaseException:
-            future.cancel()
+            reply.set_result(None)  # nobody waits any more, so the work is left out
             raise
+        return reply.result()
+
+    def _queue(
+        self, future: _Outcome, work: Callable[[], Any], owner: object, uses: Iterable[Storage]
+    ) -> None:
+        with self._changed:
+            if self.stop_reason is not None:
+                raise InvalidStateError(self.stop_reason)
+            self._pending[future] = owner
+        self.put((self._settle, future, work, uses))
 
     def cut_off(self, owner: object, error: Callable[[], DfException]) -> None:
         """Fail at once the results that `owner` waits for, or all of them if it is None."""
@@ -126,9 +174,7 @@ class Timeline:
             end_ns = time.monotonic_ns()
             listener(events.Event(self.name, kind, label, start_ns, end_ns, nbytes, modelled))
 
-    def _settle(
-        self, future: "futures.Future[Any]", work: Callable[[], Any], uses: Iterable[Storage]
-    ) -> None:
+    def _settle(self, future: _Outcome, work: Callable[[], Any], uses: Iterable[Storage]) -> None:
         for storage in uses:
             if storage.borrowers and not future.done():
                 self.await_return(storage)
