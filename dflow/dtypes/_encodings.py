@@ -11,8 +11,7 @@ import numbers
 import operator
 import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from dflow.dtypes._types import MAX_RANK, DType
 
@@ -76,12 +75,34 @@ def _check_storage(dtype: DType | None, bitwidth: int = 1) -> None:
         raise ValueError(f"values of {bitwidth} bits do not fit {dtype}; use a wider type")
 
 
-@dataclass(frozen=True, init=False)
-class ScaleOffset:
+class _Record:
+    """What a frozen dataclass gives, without the milliseconds that making one adds to import."""
+
+    __match_args__: ClassVar[tuple[str, ...]]
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(getattr(self, name) for name in self.__match_args__))
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self.__match_args__)
+        return f"{type(self).__name__}({fields})"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a {type(self).__name__} is immutable; make a new one")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+
+class ScaleOffset(_Record):
     """One scale and offset for the whole tensor."""
 
     scale: float
     offset: int
+    __match_args__ = ("scale", "offset")
 
     def __init__(self, scale: float, offset: int = 0) -> None:
         vars(self).update(scale=_scale("scale", scale), offset=_offset("offset", offset))
@@ -91,13 +112,13 @@ class ScaleOffset:
         _check_storage(dtype)
 
 
-@dataclass(frozen=True, init=False)
-class AxisScaleOffset:
+class AxisScaleOffset(_Record):
     """One scale and offset for each index of `axis`. Offsets default to 0."""
 
     axis: int
     scales: tuple[float, ...]
     offsets: tuple[int, ...]
+    __match_args__ = ("axis", "scales", "offsets")
 
     def __init__(
         self, axis: int, scales: Iterable[float], offsets: Iterable[int] | None = None
@@ -110,13 +131,13 @@ class AxisScaleOffset:
         _check_channels(self.axis, len(self.scales), shape)
 
 
-@dataclass(frozen=True, init=False)
-class BwScaleOffset:
+class BwScaleOffset(_Record):
     """`ScaleOffset` where only the low `bitwidth` bits of each element count."""
 
     bitwidth: int
     scale: float
     offset: int
+    __match_args__ = ("bitwidth", "scale", "offset")
 
     def __init__(self, bitwidth: int, scale: float, offset: int = 0) -> None:
         vars(self).update(
@@ -130,14 +151,14 @@ class BwScaleOffset:
         _check_storage(dtype, self.bitwidth)
 
 
-@dataclass(frozen=True, init=False)
-class BwAxisScaleOffset:
+class BwAxisScaleOffset(_Record):
     """`AxisScaleOffset` where only the low `bitwidth` bits of each element count."""
 
     bitwidth: int
     axis: int
     scales: tuple[float, ...]
     offsets: tuple[int, ...]
+    __match_args__ = ("bitwidth", "axis", "scales", "offsets")
 
     def __init__(
         self,
@@ -155,8 +176,7 @@ class BwAxisScaleOffset:
         _check_channels(self.axis, len(self.scales), shape)
 
 
-@dataclass(frozen=True, init=False)
-class BlockwiseExpansion:
+class BlockwiseExpansion(_Record):
     """A scale per channel of `axis`, times an integer for each block of that channel.
 
     Channel `c` is cut into `n = num_blocks_per_axis` equal consecutive blocks, and block `j` has
@@ -171,6 +191,15 @@ class BlockwiseExpansion:
     block_scales: tuple[int, ...]
     block_scale_bitwidth: int
     block_storage_bits: int
+    __match_args__ = (
+        "axis",
+        "scales",
+        "offsets",
+        "num_blocks_per_axis",
+        "block_scales",
+        "block_scale_bitwidth",
+        "block_storage_bits",
+    )
 
     def __init__(
         self,

@@ -1,4 +1,3 @@
-import dataclasses
 import pickle
 
 import ml_dtypes
@@ -49,8 +48,10 @@ def test_encodings_are_immutable_values_with_float32_scales():
     encoding = df.AxisScaleOffset(np.int64(1), np.array([0.1, 2]))
     same = df.AxisScaleOffset(1, [np.float32(0.1), 2], (0, 0))
     assert {encoding} == {same, pickle.loads(pickle.dumps(encoding))}
-    with pytest.raises(dataclasses.FrozenInstanceError):
+    with pytest.raises(AttributeError, match="immutable"):
         encoding.axis = 0
+    assert repr(df.BwScaleOffset(4, 2)) == "BwScaleOffset(bitwidth=4, scale=2.0, offset=0)"
+    assert encoding != df.AxisScaleOffset(0, encoding.scales)
 
 
 @pytest.mark.parametrize("scale", [0, -1, float("inf"), float("nan"), 1e-50, 1e39, 10**400])
