@@ -72,9 +72,11 @@ def test_a_16_bit_sigmoid_has_the_encoding_that_qnn_requires():
     assert compile_on(None, model, "w8a16", ROWS).encodings["y"] == ScaleOffset(2**-16, 0)
 
 
-def test_float16_overflows_between_operators():
+@pytest.mark.parametrize("process", [False, True])
+def test_float16_overflows_between_operators(process):
     model = from_text("m (float[2] x) => (float[2] y) { square = Mul(x, x)  y = Div(square, x) }")
-    assert create_context().compile(model).run([300, 200])[0].tolist() == [np.inf, 200]
+    with create_context(compiler_process=process) as context:
+        assert context.compile(model).run([300, 200])[0].tolist() == [np.inf, 200]
 
 
 def test_a_compiled_model_can_be_dispatched_and_counts_against_memory():
@@ -95,6 +97,8 @@ def test_a_compiled_model_can_be_dispatched_and_counts_against_memory():
         ("edge-npu", "[it] y = Exp(x)", "the profile has no exp"),
         (DeviceProfile(data_types=["float16"]), "[it] y = Exp(x)", "the profile has no int8"),
         (None, "d = Cast<to=11>(x)  [it] e = Sqrt(d)  y = Cast<to=1>(e)", "no float64"),
+        (None, "i = Constant<value_float=inf>()  [it] y = Min(x, i)", "'i' holds NaN or an inf"),
+        (None, "zero = Sub(x, x)  [it] i = Log(zero)  y = Exp(i)", "'i' holds NaN or an inf"),
         (None, "[it] y = MaxPool<kernel_shape=[1, 1, 1]>(x)", "3 spatial axes"),
         (
             None,
@@ -263,6 +267,19 @@ def test_results_whose_size_depends_on_the_precision_can_still_be_reported():
     assert report.outputs[0].equal == 0
 
 
+def test_a_size_that_is_counted_in_floats_is_not_rounded():
+    model = from_text(
+        """m (float[2] x) => (float[k] y) {
+            a = Abs(x)  [whole] b = Ceil(a)  total = ReduceSum<keepdims=0>(b)
+            y = Range(zero, total, one)
+        }""",
+        zero=np.array(0, np.float32),
+        one=np.array(1, np.float32),
+    )
+    compiled = compile_on(None, model, "int8", [{"x": [0, 30.5]}])
+    assert compiled.run([30.4, 30.4])[0].shape == (62,)
+
+
 def test_external_data_is_read_and_may_then_go(tmp_path):
     path = tmp_path / "model.onnx"
     onnx.save(
@@ -333,6 +350,22 @@ def test_a_quantized_model_runs_as_it_is_but_is_not_quantized_again():
         compile_on(None, model, "int8", ROWS)
 
 
+def test_the_integer_sums_of_a_dynamically_quantized_model_do_not_overflow_float16():
+    model = from_text(
+        """m (float[n, 16] x) => (float[n, 16] y) {
+            q, scale, zero = DynamicQuantizeLinear(x)
+            sums = MatMulInteger(q, w, zero)
+            wide = Cast<to=1>(sums)
+            real = Mul(wide, scale)
+            y = Abs(real)
+        }""",
+        w=np.full((16, 16), 127, np.int8),
+    )
+    compiled = compile_on(None, model, "float16")
+    assert compiled.dynamically_quantized
+    assert snr_db(model, compiled, ROWS) > 60
+
+
 @pytest.mark.parametrize(
     ("calibration", "error", "text"),
     [
@@ -345,7 +378,7 @@ def test_a_quantized_model_runs_as_it_is_but_is_not_quantized_again():
         ([{"x": normal(16)}], ValueError, "add the batch axis"),
         ([{"x": np.ones((2, 16), int)}], ValueError, "takes float32 but got int64"),
         ([{"x": normal(2, 16) * np.nan}], ValueError, "'x' holds NaN"),
-        ([{"x": normal(2, 16) * np.inf}], ValueError, "tensor 'x' .* integers cannot hold"),
+        ([{"x": normal(2, 16) * np.inf}], ValueError, "'x' holds an infinity"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:All-NaN")
@@ -380,9 +413,8 @@ def test_other_bad_arguments_are_named(tmp_path):
         context.compile(tmp_path / "absent.onnx")
     with pytest.raises(OperationError, match="Mystery"):
         context.compile(from_text("m (float[1] x) => (float[1] y) { y = Mystery(x) }"))
-    with pytest.raises(OperationError, match=r"'w' .* holds NaN"):
-        text = "m (float[n, 16] x) => (float[n, 16] y) { y = Min(x, w) }"
-        context.compile(from_text(text, w=np.float32([np.inf] + [1] * 15)), "int8", ROWS)
+    with pytest.raises(OperationError, match="port 'y' of type bfloat16"):
+        context.compile(from_text("m (float[1] x) => (bfloat16[1] y) { y = Cast<to=16>(x) }"))
     compiled = context.compile(perceptron())
     context.destroy()
     for call in (lambda: context.compile(perceptron()), lambda: compiled.report(ROWS)):

@@ -4,7 +4,7 @@ import importlib
 import itertools
 import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -35,6 +35,11 @@ def choose_encodings(plan: Plan, seen: Mapping[str, Range]) -> dict[str, ScaleOf
     """An encoding for each tensor that the plan rounds, from its lowest and highest value."""
     network, precision = plan.network, plan.precision
     ranges = {**seen, **mask_ranges(network, plan.masks, seen)}
+    for port in network.inputs:
+        if not all(map(math.isfinite, ranges.get(port.name, ()))):
+            raise ValueError(
+                f"calibration: input {port.name!r} holds an infinity; mend or drop that sample"
+            )
     wanted = plan.entering | plan.produced | plan.masks
     tools = quantization_tools()
     outline = empty_like(network.model)
@@ -45,12 +50,7 @@ def choose_encodings(plan: Plan, seen: Mapping[str, Range]) -> dict[str, ScaleOf
         activation_type=tools.QuantType[f"QUInt{precision.activation_bits}"],
     )
     encodings = {}
-    for name in filter(wanted.__contains__, ranges):  # in order, so an error names the source
-        if not all(map(math.isfinite, ranges[name])):
-            raise ValueError(
-                f"on the calibration data, tensor {name!r} of {network.name} spans "
-                f"{ranges[name]}, which integers cannot hold; check the data, or use float16"
-            )
+    for name in filter(wanted.__contains__, ranges):
         fixed = config.extra_options["TensorQuantOverrides"].get(name, [{}])[0]
         if "scale" in fixed:
             encodings[name] = ScaleOffset(fixed["scale"], -int(fixed["zero_point"]))
@@ -70,6 +70,14 @@ def encode_range(span: Range, bits: int, least: float | None = None) -> ScaleOff
     return ScaleOffset(min(scale, np.finfo(np.float32).max / 2**bits), -int(zero_point))
 
 
+def _without_nan(samples: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for index, sample in enumerate(samples):
+        for name, value in sample.items():
+            if isinstance(value, np.ndarray) and value.dtype.kind == "f" and np.isnan(value).any():
+                raise ValueError(f"calibration[{index}]: input {name!r} holds NaN; mend or drop it")
+        yield sample
+
+
 def _interleave(network: Network, added: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
     """Put each added node right after the maker of its input, so that no tensor is kept for it."""
     position = {name: index for index, node in enumerate(network.nodes) for name in node.output}
@@ -82,7 +90,7 @@ def observe_ranges(network: Network, calibration: Samples) -> dict[str, Range]:
     """The lowest and highest value of each float tensor, in the model's order."""
     names = [*(port.name for port in network.inputs), *writes(network.nodes)]
     tensors = list(filter(network.is_float, names))
-    samples = feeds(network, calibration, "calibration")
+    samples = _without_nan(feeds(network, calibration, "calibration"))
     if not tensors:
         for _ in samples:  # wrong data is still an error
             pass

@@ -5,7 +5,8 @@ debugging of `onnxruntime.quantization` keeps every tensor of every sample.)
 """
 
 import math
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -14,19 +15,16 @@ import onnx
 from numpy.typing import NDArray
 
 from dflow.device.whole_model import operators
-from dflow.device.whole_model.calibration import quantization_tools
 from dflow.device.whole_model.masks import HIDDEN_BELOW
-from dflow.device.whole_model.network import Network, last_uses, reads
-from dflow.device.whole_model.numerics import Rewriter, on_npu, rounded_weight, unrounded
+from dflow.device.whole_model.network import last_uses
+from dflow.device.whole_model.numerics import Rewriter, on_npu, stored_as, unrounded
 from dflow.device.whole_model.partition import Layer
+from dflow.device.whole_model.pieces import Piece, Values
 from dflow.device.whole_model.plan import Plan
 from dflow.device.whole_model.report import DB_LIMIT, LayerAccuracy, OutputAccuracy
 from dflow.dtypes import ScaleOffset
-from dflow.models import open_session, session_options
 
 _ROUNDS_TO_INFINITY: Final = 65520.0  # in float16
-
-Values = dict[str, Any]
 
 
 @dataclass
@@ -56,10 +54,7 @@ class _Energy:
 
 
 def _energy(values: NDArray[Any]) -> float:
-    total = float(np.einsum("i,i", values, values))
-    if not 1e-20 < total < 1e30:  # the squares may have left float32's range
-        total = float(np.einsum("i,i", values, values, dtype=np.float64))
-    return total
+    return float(np.einsum("i,i", values, values, dtype=np.float64))
 
 
 @dataclass
@@ -88,40 +83,9 @@ class _OutputTally:
         if expected.dtype.kind == "f":
             expected, actual = expected.astype(np.float64), actual.astype(np.float64)
             self.energy.add(expected, actual)
-            errors = np.nan_to_num(np.abs(actual - expected)[np.isfinite(expected)], nan=np.inf)
+            errors = np.abs(actual - expected)[np.isfinite(expected)]
+            errors = np.nan_to_num(errors, nan=sys.float_info.max)  # as it does for infinities
             self.largest_error = max(self.largest_error, float(errors.max(initial=0)))
-
-
-class _Piece:
-    """A few nodes that can be run by themselves."""
-
-    def __init__(
-        self,
-        network: Network,
-        nodes: Iterable[onnx.NodeProto],
-        outputs: Iterable[str],
-        constants: Mapping[str, onnx.TensorProto],
-    ) -> None:
-        nodes = list(nodes)
-        inputs = []
-        for name in reads(nodes):
-            if name not in constants and name not in network.constants:
-                known = network.values[name if name in network.values else name.rpartition("@")[0]]
-                inputs.append(onnx.ValueInfoProto(name=name, type=known.type))
-                if network.types[known.name].element:
-                    inputs[-1].type.tensor_type.ClearField("shape")
-        # Hundreds of pieces are open at once, so none keeps threads or spare memory.
-        options = session_options(1, optimize=False)
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        model = network.assemble(nodes, outputs, constants.values(), inputs)
-        self._session = open_session(model.SerializeToString(), options=options, name=network.name)
-
-    def inputs(self, values: Values) -> Values:
-        return {name: values[name] for name in self._session.input_names}
-
-    def run(self, values: Values) -> Values:
-        results = self._session.run(self.inputs(values))
-        return dict(zip(self._session.output_names, results, strict=True))
 
 
 class Comparison:
@@ -130,6 +94,7 @@ class Comparison:
     def __init__(self, plan: Plan, encodings: Mapping[str, ScaleOffset]) -> None:
         self._plan = plan
         self._encodings = encodings
+        self._rewriter = Rewriter(plan, encodings)
         self._tallies: list[_Tally] = []
         self._outputs = {name: _OutputTally() for name in plan.network.output_names}
         self._ends = last_uses([layer.inputs + layer.outputs for layer in plan.layers])
@@ -140,45 +105,39 @@ class Comparison:
         }
         self._steps = [self._open_layer(layer) for layer in plan.layers]
 
-    def _open_entry(self, name: str) -> tuple[_Piece, _Tally]:
-        rewriter = Rewriter(self._plan, self._encodings)
-        rewriter.add_entry(name)
+    def _open_entry(self, name: str) -> tuple[Piece, _Tally]:
         self._tallies.append(_Tally(name, "transfer" if name in self._plan.places else "input"))
-        piece = _Piece(self._plan.network, rewriter.nodes, [on_npu(name)], rewriter.constants)
-        return piece, self._tallies[-1]
+        return self._piece(self._rewriter.entry(name), [on_npu(name)]), self._tallies[-1]
 
-    def _open_layer(self, layer: Layer) -> tuple[_Piece, _Piece | None, _Tally | None]:
-        plan, network = self._plan, self._plan.network
-        exact = _Piece(network, layer.nodes, layer.outputs, {})
-        if layer.place != "npu":
-            return exact, None, None
-        produced = [name for name in layer.outputs if name in plan.produced]
-        tally = None
-        if produced or plan.weights(layer):
-            tally = _Tally(layer.name, layer.kind, self._weights_snr_db(layer))
-            self._tallies.append(tally)
-        if not plan.rounds:
-            return exact, None, tally
-        rewriter = Rewriter(plan, self._encodings)
-        rewriter.add_layer(layer)
-        outputs = [*layer.outputs, *map(unrounded, produced)]
-        return exact, _Piece(network, rewriter.nodes, outputs, rewriter.constants), tally
+    def _open_layer(self, layer: Layer) -> tuple[Piece, Piece | None, _Tally | None]:
+        """The layer in float32, the layer with rounding, and the sums of their differences."""
+        plan = self._plan
+        exact, rounding, tally = self._piece(layer.nodes, layer.outputs), None, None
+        if layer.place == "npu":
+            produced = [name for name in layer.outputs if name in plan.produced]
+            if plan.rounds:
+                outputs = [*layer.outputs, *map(unrounded, produced)]
+                rounding = self._piece(self._rewriter.layer(layer), outputs)
+            if produced or plan.weights(layer):
+                tally = _Tally(layer.name, layer.kind, self._weights_snr_db(layer))
+                self._tallies.append(tally)
+        return exact, rounding, tally
+
+    def _piece(self, nodes: Sequence[onnx.NodeProto], outputs: list[str]) -> Piece:
+        return Piece(self._plan.network, nodes, outputs, self._rewriter.constants)
 
     def _weights_snr_db(self, layer: Layer) -> float | None:
         """That of the worst among the layer's rounded constants."""
-        plan = self._plan
-        ratio = quantization_tools("qdq_loss_debug").compute_signal_to_quantization_noice_ratio
+        plan, arrays = self._plan, self._rewriter.constants
         found = []
         for weight in plan.weights(layer).values():
             if weight.bits < 32 and weight.name not in plan.masks:
-                exact = plan.network.array(weight.name)
-                rounded = rounded_weight(plan, self._encodings, weight)
-                if np.array_equal(exact, rounded, equal_nan=True):
-                    found.append(DB_LIMIT)
-                else:
-                    finite = np.isfinite(exact)
-                    found.append(ratio(exact[finite].astype(np.float64), rounded[finite]))
-        return min(*found, DB_LIMIT) if found else None
+                name, energy = weight.name, _Energy()
+                exact = arrays[name] if name in arrays else plan.network.array(name)
+                with np.errstate(all="ignore"):
+                    energy.add(exact, arrays[stored_as(weight)])
+                found.append(energy.decibels)
+        return min(found, default=None)
 
     def add(self, feed: Values) -> dict[str, tuple[int, ...]]:
         """Run one sample, and give the shape that each tensor had."""

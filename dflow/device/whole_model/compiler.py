@@ -1,6 +1,7 @@
 """Takes an ONNX model to a graph on the device: load, place, calibrate, round."""
 
 import functools
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from dflow.device.whole_model.calibration import choose_encodings, observe_range
 from dflow.device.whole_model.compiled import CompiledModel
 from dflow.device.whole_model.costs import CostModel
 from dflow.device.whole_model.loading import load
-from dflow.device.whole_model.masks import find_masks
+from dflow.device.whole_model.masks import Range
 from dflow.device.whole_model.network import Network
 from dflow.device.whole_model.numerics import device_model
 from dflow.device.whole_model.plan import Plan
@@ -32,14 +33,16 @@ def compile_model(
     if not isinstance(precision, str) or precision not in PRECISIONS:
         raise ValueError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}")
     network = load(source)
-    plan = Plan(network, context.device_profile, PRECISIONS[precision])
-    costs = CostModel(plan)
-    if strict:
-        _refuse_fallback(plan)
-    _check_memory(costs)
 
-    encodings = {}
-    if plan.precision.is_integer:
+    def checked(seen: Mapping[str, Range]) -> CostModel:
+        costs = CostModel(Plan(network, context.device_profile, PRECISIONS[precision], seen))
+        if strict:
+            _refuse_fallback(costs.plan)
+        _check_memory(costs)
+        return costs
+
+    costs, encodings = checked({}), {}
+    if costs.plan.precision.is_integer:
         _refuse_quantized(network)
         if calibration is None:
             raise ValueError(
@@ -47,9 +50,10 @@ def compile_model(
                 f"pass calibration={example(network)}"
             )
         seen = observe_ranges(network, calibration)
-        plan.masks = find_masks(network, seen)
-        encodings = choose_encodings(plan, seen)
+        costs = checked(seen)  # the data can show that more must run on the CPU
+        encodings = choose_encodings(costs.plan, seen)
 
+    plan = costs.plan
     compiled = context._load(
         device_model(plan, encodings).SerializeToString(),
         {port.name: port for port in network.inputs},

@@ -40,12 +40,22 @@ def load(source: Source) -> Network:
             f"{name} holds {description.nbytes:,} bytes, and at most 2 GiB can be compiled; "
             "split it with onnx.utils.extract_model"
         )
+    for port in (*description.inputs, *description.outputs):
+        if port.dtype.isbuiltin == 2:  # one of ml_dtypes'
+            raise OperationError(
+                f"{name} has the port {port.name!r} of type {port.dtype}, which the device cannot "
+                "exchange; export it with float32 or float16 inputs and outputs"
+            )
     model = _upgrade(read_onnx(source, external_data=True), name)
+    if model.graph.sparse_initializer:
+        raise OperationError(f"{name} has sparse weights; export it with dense ones")
     _freeze_weights(model)
     _name_nodes(model.graph.node)
     originals = [(n.name, n.op_type, list(n.output)) for n in model.graph.node]
     _widen_float16(model.graph)
     model = _simplify(model, name)
+    if _has_constant_work(model.graph):  # functions are inlined only after the folding
+        model = _simplify(model, name)
     _freeze_weights(model)
     _restore_names(model.graph, {out: node for node, _, outputs in originals for out in outputs})
     _infer_types(model, name)
@@ -75,6 +85,11 @@ def _freeze_weights(model: onnx.ModelProto) -> None:
         if graph.input[index].name in weights:
             del graph.input[index]
     model.ir_version = max(model.ir_version, 4)
+
+
+def _has_constant_work(graph: onnx.GraphProto) -> bool:
+    constants = {tensor.name for tensor in graph.initializer}
+    return any(n.op_type == "Cast" and n.input[0] in constants for n in graph.node)
 
 
 def _name_nodes(nodes: Iterable[onnx.NodeProto]) -> None:

@@ -70,7 +70,8 @@ def mask_ranges(network: Network, masks: set[str], seen: Mapping[str, Range]) ->
     for node in network.nodes:
         if masks.intersection(node.output):
             low = sum(lowest.get(name, 0) for name in node.input)
-            low += sum(min(seen[name][0], 0) for name in _scores(network, node, masks))
+            lows = (seen[name][0] for name in _scores(network, node, masks))
+            low += sum(value for value in lows if MASK_VALUE < value < 0)
             lowest.update(dict.fromkeys(node.output, low))
     ranges = {
         name: (0.0, max(seen[name][1] if name in seen else float(network.array(name).max()), 0))

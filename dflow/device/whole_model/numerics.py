@@ -12,7 +12,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from dflow.device.errors import OperationError
+from dflow._core import kernels
 from dflow.device.quantization import dequantize, quantize
 from dflow.device.whole_model.calibration import encode_range
 from dflow.device.whole_model.masks import MASK_VALUE
@@ -34,23 +34,26 @@ def unrounded(name: str) -> str:
     return f"{name}@unrounded"
 
 
+def stored_as(weight: Weight) -> str:
+    """The name of a constant once it is rounded."""
+    return f"{weight.name}@{weight.bits}bits,{weight.axis}"
+
+
 class Rewriter:
-    """Collects the nodes and the new constants of a model that behaves like the device."""
+    """Gives nodes that behave like the device, and collects the new constants that they read."""
 
     def __init__(self, plan: Plan, encodings: Mapping[str, ScaleOffset]) -> None:
         self.plan = plan
         self.encodings = encodings
-        self.nodes: list[NodeProto] = []
-        self.constants: dict[str, TensorProto] = {}
+        self.constants: dict[str, NDArray[Any]] = {}
 
-    def add_entry(self, name: str) -> None:
-        self._round(name, name, on_npu(name))
+    def entry(self, name: str) -> list[NodeProto]:
+        return self._round(name, name, on_npu(name))
 
-    def add_layer(self, layer: Layer) -> None:
+    def layer(self, layer: Layer) -> list[NodeProto]:
         plan = self.plan
         if layer.place != "npu" or not plan.rounds:
-            self.nodes += layer.nodes
-            return
+            return list(layer.nodes)
         inputs = {
             (node.name, index): on_npu(name)
             for node, index, name in plan.operands(layer)
@@ -58,24 +61,26 @@ class Rewriter:
         }
         for place, weight in plan.weights(layer).items():
             if weight.bits < 32:
-                inputs[place] = name = f"{weight.name}@{weight.bits}bits,{weight.axis}"
+                inputs[place] = name = stored_as(weight)
                 if name not in self.constants:
                     self._add_constant(name, rounded_weight(plan, self.encodings, weight))
+        nodes = []
         for node in layer.nodes:
             copy = NodeProto()
             copy.CopyFrom(node)
             copy.input[:] = [inputs.get((node.name, i), name) for i, name in enumerate(node.input)]
             copy.output[:] = [unrounded(n) if n in plan.produced else n for n in node.output]
-            self.nodes.append(copy)
+            nodes.append(copy)
         for name in layer.outputs:
             if name in plan.produced:
-                self._round(name, unrounded(name), name)
+                nodes += self._round(name, unrounded(name), name)
+        return nodes
 
     def _add_constant(self, name: str, values: NDArray[Any]) -> str:
-        self.constants[name] = numpy_helper.from_array(values, name)
+        self.constants[name] = values
         return name
 
-    def _round(self, tensor: str, source: str, target: str) -> None:
+    def _round(self, tensor: str, source: str, target: str) -> list[NodeProto]:
         stored, precision = f"{tensor}@stored", self.plan.precision
         if precision.is_integer:
             encoding = self.encodings[tensor]
@@ -84,29 +89,33 @@ class Rewriter:
                 self._add_constant(f"{tensor}@scale", np.array(encoding.scale, np.float32)),
                 self._add_constant(f"{tensor}@zero", zero),
             ]
-            self.nodes += [
+            return [
                 helper.make_node("QuantizeLinear", [source, *grid], [stored], domain=_MICROSOFT),
                 helper.make_node("DequantizeLinear", [stored, *grid], [target], domain=_MICROSOFT),
             ]
-        else:
-            self.nodes += [
-                helper.make_node("Cast", [source], [stored], to=TensorProto.FLOAT16),
-                helper.make_node("Cast", [stored], [target], to=TensorProto.FLOAT),
-            ]
+        return [
+            helper.make_node("Cast", [source], [stored], to=TensorProto.FLOAT16),
+            helper.make_node("Cast", [stored], [target], to=TensorProto.FLOAT),
+        ]
 
 
 def device_model(plan: Plan, encodings: Mapping[str, ScaleOffset]) -> onnx.ModelProto:
     """The whole model, with the original ports. It must be run without optimization."""
     rewriter = Rewriter(plan, encodings)
+    nodes: list[NodeProto] = []
     waiting = set(plan.entering) if plan.rounds else set()
     for layer in plan.layers:
         for name in layer.inputs:
             if name in waiting:
                 waiting.remove(name)
-                rewriter.add_entry(name)
-        rewriter.add_layer(layer)
+                nodes += rewriter.entry(name)
+        nodes += rewriter.layer(layer)
     network = plan.network
-    return network.assemble(rewriter.nodes, network.model.graph.output, rewriter.constants.values())
+    constants = (
+        numpy_helper.from_array(rewriter.constants.pop(name), name)
+        for name in list(rewriter.constants)
+    )
+    return network.assemble(nodes, network.model.graph.output, constants)
 
 
 def rounded_weight(
@@ -119,18 +128,17 @@ def rounded_weight(
     is_mask = weight.name in plan.masks
     if not plan.precision.is_integer:
         # Converters clip a constant that is too large; they do not make it infinite.
-        clipped = np.clip(values, MASK_VALUE if is_mask else -FLOAT16_MAX, FLOAT16_MAX)
-        kept = np.where(np.isinf(values) & (not is_mask), values, clipped)
-        return kept.astype(np.float16).astype(np.float32)
+        clipped = np.array(np.clip(values, MASK_VALUE if is_mask else -FLOAT16_MAX, FLOAT16_MAX))
+        if not is_mask:
+            np.copyto(clipped, values, where=np.isinf(values))
+        halves = np.empty(values.shape, np.float16)
+        kernels.cast(clipped, halves)
+        kernels.cast(halves, clipped)
+        return clipped
     encoding: Encoding
     dtype = f"uint{weight.bits}"
     if is_mask:
         encoding = encodings[weight.name]
-    elif not np.isfinite(values).all():
-        raise OperationError(
-            f"the constant {weight.name!r} of {plan.network.name} holds NaN or an infinity, "
-            "which integers cannot; make it finite, or use float16"
-        )
     elif weight.axis is None:
         encoding = encode_range((values.min(), values.max()), weight.bits)
     else:

@@ -74,10 +74,10 @@ MOVES: Final = {
     *("DepthToSpace", "Expand", "GlobalMaxPool", "MaxPool", "SpaceToDepth", "Split", "Tile"),
     "Transpose",
 }
-#: Their inputs after the first set the shape of the result.
-SHAPED: Final = {"Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Tile", "Upsample"}
+# Their inputs after the first set the shape of the result.
+_SHAPED: Final = {"Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Tile", "Upsample"}
 #: The shapes of their results can depend on the values of their inputs.
-SIZED_BY_DATA: Final = {"Compress", "NonMaxSuppression", "NonZero", "Range", "Unique"}
+SIZED_BY_DATA: Final = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
 RANDOM: Final = {
     *("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"),
     "RandomUniformLike",
@@ -86,7 +86,7 @@ RANDOM: Final = {
 QUANTIZED: Final = re.compile(r"Quantize|Dequantize|QLinear|Integer|NBits|QGemm|QAttention")
 #: Their inputs after the first are settings, not tensors on the device.
 _CONFIGURED: Final = {
-    *SHAPED,
+    *_SHAPED,
     *("Clip", "DequantizeLinear", "Dropout", "QuantizeLinear"),
 }
 
@@ -142,6 +142,15 @@ def operands(node: NodeProto, constants: Container[str]) -> dict[int, str]:
     )
     inputs = node.input[:1] if first_only else node.input
     return {index: name for index, name in enumerate(inputs) if name}
+
+
+def size_operands(node: NodeProto) -> list[str]:
+    """The inputs whose values set the shape of the result."""
+    if node.op_type in ("ConstantOfShape", "Range"):
+        return list(node.input)
+    if node.op_type == "Pad":
+        return list(node.input[1:2])
+    return list(node.input[1:]) if node.op_type in _SHAPED else []
 
 
 def channel_axis(node: NodeProto, index: int, rank: int) -> int | None:

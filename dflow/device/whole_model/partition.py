@@ -23,6 +23,7 @@ _HELD_AS: dict[int, tuple[str, ...]] = {
     TensorProto.UINT16: ("uint8",),
 }
 _TAKES_ACTIVATION = {"Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul"}
+_COUNTS = {*operators.VIEWS, *operators.LOOKUPS, "Cast", "Clip", "Concat", "ReduceMax", "ReduceSum"}
 _LARGEST_SHAPE_CONSTANT = 64  # values; a larger table of floats is a weight
 
 
@@ -51,9 +52,11 @@ class Layer(NamedTuple):
         return writes(self.nodes[-1:])
 
 
-def partition(network: Network, profile: DeviceProfile, precision: Precision) -> list[Layer]:
-    """The layers, in an order in which they can run."""
-    placer = _Placer(network, profile, precision)
+def partition(
+    network: Network, profile: DeviceProfile, precision: Precision, unbounded: set[str]
+) -> list[Layer]:
+    """The layers, in an order in which they can run. The NPU cannot hold `unbounded` tensors."""
+    placer = _Placer(network, profile, precision, unbounded)
     alone = {node.name: placer.place(node) for node in network.nodes}
     layers: list[Layer] = []
     taken: set[str] = set()
@@ -69,10 +72,15 @@ def partition(network: Network, profile: DeviceProfile, precision: Precision) ->
 
 
 class _Placer:
-    def __init__(self, network: Network, profile: DeviceProfile, precision: Precision) -> None:
+    def __init__(
+        self, network: Network, profile: DeviceProfile, precision: Precision, unbounded: set[str]
+    ) -> None:
         self.network = network
         self.profile = profile
         self.precision = precision
+        self.unbounded = unbounded
+        self.sizes = _sizes(network) if precision.activation_bits < 32 else set()
+        self.unscaled: set[str] = set()  # sums of integer products, and the scales meant for them
         self.from_shapes: set[str] = set()  # tensors known once the inputs' shapes are
         self.sized_by_data: set[str] = set()
 
@@ -89,10 +97,16 @@ class _Placer:
         missing = [name for name in names if not self.profile.supports(name)]
         if any(bodies(node)):
             obstacle: str | None = "control flow runs on the CPU, with all that is in its body"
+        elif self._rescales(node):
+            obstacle = "it rescales the result of an integer operator on the CPU"
+        elif node.op_type in ("Shape", "Size", "ConstantOfShape"):
+            obstacle = "it works on a shape that depends on the data"
         elif not names:
             obstacle = f"the device has no operator for {_full_name(node)}"
         elif missing:
             obstacle = f"the profile has no {missing[0]}"
+        elif node.output[0] in self.sizes and self.network.is_float(node.output[0]):
+            obstacle = "its result sets the size of a tensor, so it must not be rounded"
         elif own_size:
             obstacle = "the shape of its result depends on the data"
         else:
@@ -131,11 +145,21 @@ class _Placer:
             )
         )
 
+    def _rescales(self, node: NodeProto) -> bool:
+        """Such values lie far outside float16's range until the last Mul."""
+        if node.op_type in ("ConvInteger", "MatMulInteger"):
+            self.unscaled.add(node.output[0])
+        elif node.op_type == "DynamicQuantizeLinear":
+            self.unscaled.add(node.output[1])
+        elif node.op_type in ("Cast", "Mul") and self.unscaled.intersection(node.input):
+            if node.op_type == "Cast":
+                self.unscaled.add(node.output[0])
+            return True
+        return False
+
     def _sizes_itself(self, node: NodeProto) -> bool:
-        if node.op_type in operators.SHAPED:
-            settings = node.input[1:2] if node.op_type == "Pad" else node.input[1:]
-            return not all(map(self._is_known, settings))
-        return node.op_type in operators.SIZED_BY_DATA
+        known = all(map(self._is_known, operators.size_operands(node)))
+        return not known or node.op_type in operators.SIZED_BY_DATA
 
     def _bad_tensor(self, nodes: Sequence[NodeProto]) -> str | None:
         constants = self.network.constants
@@ -144,6 +168,8 @@ class _Placer:
             element, shape = self.network.types[name]
             if not element:
                 return f"{name!r} is not a tensor"
+            if name in self.unbounded:
+                return f"{name!r} holds NaN or an infinity, which integers cannot"
             if len(shape or ()) > MAX_RANK:
                 return f"{name!r} has more than the device's {MAX_RANK} axes"
             if element == TensorProto.FLOAT:
@@ -156,6 +182,16 @@ class _Placer:
             if missing:
                 return f"the profile has no {missing[0].replace('double', 'float64')}"
         return None
+
+
+def _sizes(network: Network) -> set[str]:
+    """The tensors that are used as sizes, and the whole numbers that those are counted from."""
+    found: set[str] = set()
+    for node in reversed(network.nodes):
+        found.update(operators.size_operands(node))
+        if node.op_type in _COUNTS and found.intersection(node.output):
+            found.update(node.input if node.op_type == "Concat" else node.input[:1])
+    return found
 
 
 def _full_name(node: NodeProto) -> str:

@@ -1,14 +1,15 @@
 """Where each layer runs, and how each of its tensors is stored there."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from dflow.device.profile import DeviceProfile
 from dflow.device.whole_model import operators
-from dflow.device.whole_model.masks import find_masks
+from dflow.device.whole_model.masks import Range, find_masks
 from dflow.device.whole_model.network import Network
 from dflow.device.whole_model.partition import Layer, partition
 from dflow.device.whole_model.precision import Precision
@@ -23,20 +24,27 @@ class Weight(NamedTuple):
 
 
 class Plan:
-    """All that follows from a model, a profile and a precision, before any data is seen.
+    """All that follows from a model, a profile, a precision and the ranges `seen` in calibration.
 
     `entering` are the float tensors that are rounded as they come to the NPU, and `produced` those
     that are rounded as the NPU makes them.
     """
 
-    def __init__(self, network: Network, profile: DeviceProfile, precision: Precision) -> None:
+    def __init__(
+        self,
+        network: Network,
+        profile: DeviceProfile,
+        precision: Precision,
+        seen: Mapping[str, Range],
+    ) -> None:
         self.network = network
         self.profile = profile
         self.precision = precision
-        self.layers = partition(network, profile, precision)
-        self.places = {name: layer.place for layer in self.layers for name in layer.outputs}
         self.rounds = precision.activation_bits < 32
-        self.masks = find_masks(network, {}) if self.rounds else set()
+        self.masks = find_masks(network, seen) if self.rounds else set()
+        unbounded = _unbounded(network, seen) - self.masks if precision.is_integer else set()
+        self.layers = partition(network, profile, precision, unbounded)
+        self.places = {name: layer.place for layer in self.layers for name in layer.outputs}
         self.entering: set[str] = set()
         self.produced: set[str] = set()
         for layer in self.on("npu"):
@@ -106,3 +114,10 @@ class Plan:
         else:
             bits = 8 * helper.tensor_dtype_to_np_dtype(element).itemsize if element else 0
         return math.ceil(math.prod(shape) * bits / 8)
+
+
+def _unbounded(network: Network, seen: Mapping[str, Range]) -> set[str]:
+    """The tensors that hold NaN or an infinity."""
+    constants = filter(network.is_float, network.constants)
+    found = {name for name in constants if not np.isfinite(network.array(name)).all()}
+    return found | {name for name, span in seen.items() if not np.isfinite(span).all()}

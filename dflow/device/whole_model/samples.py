@@ -41,9 +41,6 @@ def feeds(network: Network, samples: Samples, what: str) -> Iterator[dict[str, A
             values = as_inputs(where, network.inputs, [sample[name] for name in names])
         except GraphError as error:
             raise ValueError(str(error)) from None
-        for name, value in zip(names, values, strict=True):
-            if isinstance(value, np.ndarray) and value.dtype.kind == "f" and np.isnan(value).any():
-                raise ValueError(f"{where}: input {name!r} holds NaN; mend or drop that sample")
         yield dict(zip(names, values, strict=True))
     if index < 0:
         raise ValueError(
