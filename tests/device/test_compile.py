@@ -129,6 +129,13 @@ def test_what_falls_back_to_the_cpu_stays_float32():
     assert snr_db(perceptron(), compiled, ROWS) > 110
 
 
+def test_an_operator_that_onnx_defines_by_others_keeps_its_name():
+    model = from_text("m (float[n, 16] x) => (float[n, 16] y) { [swish] y = HardSwish(x) }")
+    report = compile_on("micro-npu", model, "int8", ROWS, strict=True).report(ROWS)
+    assert places(report) == {"swish/HardSigmoid": "npu", "swish": "npu"}
+    assert {layer.name: layer.kind for layer in report.layers}["swish"] == "hard_swish"
+
+
 def convolutional():
     return from_text(
         """cnn (float[n, 3, h, w] x) => (float[n, 5] y) {

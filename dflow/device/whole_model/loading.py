@@ -104,14 +104,16 @@ def _name_nodes(nodes: Iterable[onnx.NodeProto]) -> None:
 
 
 def _restore_names(graph: onnx.GraphProto, writers: dict[str, str]) -> None:
-    """Give an operator that ONNX Runtime rewrote the name of the one that it stands for."""
+    """Name the operators that ONNX Runtime wrote after the user's that they stand for."""
     free = set(writers.values()) - {node.name for node in graph.node}
     originals = set(writers.values())
-    for node in graph.node:
-        original = writers.get(node.output[0])
-        if node.name not in originals and original in free:
-            node.name = original
-            free.remove(original)
+    parts: dict[str, str] = {}  # new tensors, and the operator that each lies within
+    for node in reversed(graph.node):
+        original = writers.get(node.output[0]) or parts.get(node.output[0])
+        if node.name not in originals and original:
+            node.name = original if original in free else f"{original}/{node.op_type}"
+            free.discard(original)
+            parts.update(dict.fromkeys(node.input, original))
     _name_nodes(graph.node)
 
 
