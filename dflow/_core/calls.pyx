@@ -1,0 +1,164 @@
+"""One transaction with one result: waited for, or left to a listener."""
+
+cimport cython
+from cpython.ref cimport Py_INCREF, PyObject
+
+from dflow._core.dispatch cimport (
+    Wait, begin_wait, deadline_after, end_wait, keep_waiting, leave, lock, run_all,
+)
+from dflow._core.entrance cimport Entrance
+from dflow._core.ledger cimport abandon_stream, cancel_stream, open_stream
+from dflow._core.stage cimport purge_stages
+from dflow._core.stages.source cimport ADMITTED, WAITING, Admission, Request
+from dflow._core.state cimport ON_ADMISSION, ON_RESULT, ONE_CALL, Core, Item, Stream
+
+__all__ = ["Ticket", "call"]
+
+
+cdef inline Stream* open_call(Core* core) noexcept nogil:
+    cdef Stream* stream = open_stream(core, ONE_CALL)
+    stream.keeps_markers = True
+    return stream
+
+
+cdef inline bint is_pending(Request* request, Stream* stream) noexcept nogil:
+    if stream.cancelled:
+        return False
+    return request.state == WAITING or (request.state == ADMITTED and stream.top.live)
+
+
+cdef inline void cancel(Core* core, Stream* stream) noexcept nogil:
+    cancel_stream(core, stream)
+    purge_stages(core)
+
+
+cdef object outcome(Entrance entrance, Request* request, Stream* stream, bint* is_error):
+    """End a call that is no longer pending. Called with the lock, which it releases."""
+    cdef Item* item = stream.top.first
+    if item == NULL or item.live or item.cut:
+        abandon_stream(entrance.core, stream)
+        leave(entrance.core, False)
+        is_error[0] = True
+        return entrance.refusal(request.state)
+    stream.abandoned = True  # the item now holds the last reference
+    stream.refs -= 1
+    return entrance.collect(item, is_error)
+
+
+def call(Entrance entrance not None, tuple values not None, timeout):
+    """Run one transaction and return its result. Without a timeout, this thread helps."""
+    cdef Core* core = entrance.core
+    cdef Request request
+    cdef Wait wait
+    cdef bint is_error, in_time = True
+    entrance.scheduler.check_caller()
+    values = entrance.prepare(values)
+    begin_wait(core, &wait, NULL, ON_RESULT | ON_ADMISSION, deadline_after(timeout))
+    lock(core)
+    wait.stream = open_call(core)
+    entrance.offer(&request, wait.stream, values)
+    while in_time and is_pending(&request, wait.stream):
+        in_time = keep_waiting(core, &wait)
+    if in_time:
+        run_all(core, &wait)
+    if in_time and wait.interrupt == NULL:
+        result = outcome(entrance, &request, wait.stream, &is_error)
+    else:
+        result = give_up(entrance, &wait, timeout)
+        is_error = True
+    if not is_error:
+        return result
+    try:
+        raise result
+    finally:
+        result = None
+
+
+cdef object give_up(Entrance entrance, Wait* wait, object timeout):
+    """Cancel a call that was interrupted or timed out. Releases the lock; returns the error."""
+    cdef Core* core = entrance.core
+    leave(core, True)
+    try:
+        end_wait(wait)
+        return entrance.timeout_error(timeout)  # explained while it is still in the graph
+    finally:
+        lock(core)
+        cancel(core, wait.stream)
+        abandon_stream(core, wait.stream)
+        leave(core, True)
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Ticket:
+    """A transaction whose end calls a listener, once, on whichever thread ends it."""
+
+    cdef Entrance entrance
+    cdef Stream* stream  # NULL before start and after the outcome is taken
+    cdef Request request
+
+    def __init__(self, Entrance entrance not None):
+        self.entrance = entrance
+
+    def __dealloc__(self):
+        if self.stream != NULL and not self.entrance.scheduler.is_forked():
+            lock(self.entrance.core)
+            if is_pending(&self.request, self.stream):
+                cancel(self.entrance.core, self.stream)
+            abandon_stream(self.entrance.core, self.stream)
+            leave(self.entrance.core, True)
+
+    def start(self, tuple values not None, listener, timeout, bint blocks):
+        """With `blocks`, wait until the graph has room; otherwise queue for it and return."""
+        cdef Entrance entrance = self.entrance
+        cdef Core* core = entrance.core
+        cdef Wait wait
+        cdef bint in_time = True
+        entrance.scheduler.check_caller()
+        values = entrance.prepare(values)
+        begin_wait(core, &wait, NULL, ON_ADMISSION, deadline_after(timeout))
+        lock(core)
+        wait.stream = open_call(core)
+        entrance.offer(&self.request, wait.stream, values)
+        while in_time and blocks and self.request.state == WAITING:
+            in_time = keep_waiting(core, &wait)
+        if in_time:
+            run_all(core, &wait)
+        if not in_time or wait.interrupt != NULL:
+            raise give_up(entrance, &wait, timeout)
+        if core.cap == 0 and is_pending(&self.request, wait.stream) and timeout is not None:
+            raise give_up(entrance, &wait, timeout)  # nobody is left to run it
+        cdef Admission state = self.request.state
+        if state != ADMITTED and state != WAITING:
+            abandon_stream(core, wait.stream)
+            leave(core, True)
+            raise entrance.refusal(state)
+        self.stream = wait.stream
+        cdef bint pending = is_pending(&self.request, self.stream)
+        if pending:
+            Py_INCREF(listener)
+            self.stream.listener = <PyObject*>listener
+        leave(core, True)
+        if not pending:
+            listener()
+
+    def cancel(self):
+        """Remove the work that has not started. The listener is called if it has not been."""
+        if self.entrance.scheduler.is_forked():
+            return
+        lock(self.entrance.core)
+        if self.stream != NULL and is_pending(&self.request, self.stream):
+            cancel(self.entrance.core, self.stream)
+        leave(self.entrance.core, True)
+
+    def outcome(self):
+        """After the listener's call, and once: (result, None) or (None, exception)."""
+        cdef bint is_error
+        lock(self.entrance.core)
+        cdef Stream* stream = self.stream
+        if stream == NULL or is_pending(&self.request, stream):
+            leave(self.entrance.core, False)
+            raise RuntimeError("the transaction has not ended, or its outcome was taken")
+        self.stream = NULL
+        result = outcome(self.entrance, &self.request, stream, &is_error)
+        return (None, result) if is_error else (result, None)

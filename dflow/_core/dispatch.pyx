@@ -1,0 +1,369 @@
+"""Runs jobs, wakes workers, and makes callers wait or help."""
+
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.ref cimport Py_DECREF, Py_INCREF
+
+from dflow._core.ledger cimport cancel_stream, free_payload
+from dflow._core.park cimport df_futex_wait, df_now_ns
+from dflow._core.runner cimport Runner, job_slot
+from dflow._core.stage cimport SHORT_SCORE, clock, fire_timers, purge_stages
+from dflow._core.state cimport (
+    FETCH, NEVER, ON_IDLE, ON_RESULT, Payload, Sleeper, delist, enlist, is_idle, wake,
+    wake_callers,
+)
+
+from dflow._core import outcomes
+from dflow.errors import OptionError
+
+__all__ = []
+
+
+cdef extern from *:
+    """
+    static _Thread_local void *df_pool_of_thread;
+    """
+    void* pool_of_thread "df_pool_of_thread"
+
+cdef enum:
+    SHORT_NS = 100000
+    TOP_SCORE = 2 * SHORT_SCORE  # one slow run, such as a garbage collection, is forgiven
+    TIMING_STRIDE = 17  # a settled short stage is timed once in so many runs
+    SWEEP_SIZE = 32
+    BREATH_STEPS = 256
+    SLICE_NS = 50000000  # a sleeping caller looks for signals this often
+
+cdef object breathe = outcomes.breathe
+
+
+cdef Core** pool_slot() noexcept nogil:
+    """The graph whose pool this thread belongs to."""
+    return <Core**>&pool_of_thread
+
+
+cdef void rouse(Core* core, bint summoned) noexcept nogil:
+    """Wake an idle worker, to run something or only to look at its timers."""
+    cdef Sleeper* worker = core.idle_workers
+    if not summoned and core.keeper != NULL:
+        worker = core.keeper
+    if worker == NULL:
+        return  # each looks around when it is next free
+    if worker == core.keeper:
+        core.keeper = NULL
+        core.keeper_until = NEVER
+    worker.summoned = summoned
+    core.summoned += 1
+    wake(&core.idle_workers, worker)
+
+
+cdef bint wake_owner(Core* core) noexcept nogil:
+    """Wake a caller that would run the first ready job itself."""
+    cdef Sleeper* caller = core.callers
+    while caller != NULL:
+        if core.cap == 0 or (caller.helps and caller.stream == (<Stage>core.ready_head).owner):
+            wake(&core.callers, caller)
+            return True
+        caller = caller.next
+    return False
+
+
+cdef void dispatch(Core* core, bint eager) noexcept nogil:
+    """See to it that every ready job gets run, and every timer fired. Keeps the lock."""
+    cdef int wanted = core.urgent
+    if core.cap == 0:
+        if core.ready_head != NULL:
+            wake_owner(core)
+        return
+    if core.ready_head != NULL:
+        if wanted == 0:
+            wanted = eager or (<Stage>core.ready_head).eager
+        if wanted == 0:
+            # The first job after a quiet spell must wake a worker anyway. Later ones need not.
+            wanted = not wake_owner(core) if core.callers != NULL else not core.watching
+            core.watching = core.watch_renewed = True
+        if core.summoned < wanted and core.working + core.summoned < core.cap:
+            rouse(core, True)
+    # A worker that is on its way does this itself before it runs or sleeps.
+    if core.summoned == 0:
+        if core.keeper == NULL and core.watching:
+            rouse(core, False)
+        elif core.next_timer < core.keeper_until and core.manual_clock < 0:
+            rouse(core, False)
+
+
+cdef void sweep(Core* core) noexcept:
+    """Drop the references in the trash and call its listeners, each outside the lock."""
+    cdef PyObject* objects[SWEEP_SIZE]
+    cdef bint listeners[SWEEP_SIZE]
+    cdef Payload* payload
+    cdef int count, i
+    cdef bint more = True
+    while more:
+        count = 0
+        while core.trash != NULL and count < SWEEP_SIZE:
+            payload = core.trash
+            core.trash = payload.next
+            objects[count] = payload.object
+            listeners[count] = payload.is_listener
+            core.listeners_due -= payload.is_listener
+            free_payload(core, payload)
+            count += 1
+        core.trash_count -= count
+        more = core.trash != NULL
+        unlock(core)
+        for i in range(count):
+            if listeners[i]:
+                call_listener(<object>objects[i])
+            Py_DECREF(<object>objects[i])
+        if more:
+            lock(core)
+
+
+cdef void call_listener(object listener) noexcept:
+    try:
+        listener()
+    except KeyboardInterrupt:
+        # It came between the listener's steps: finish them, and raise it again afterwards.
+        from _thread import interrupt_main
+        listener()
+        interrupt_main()
+
+
+cdef inline void record_time(Stage stage, int64_t elapsed) noexcept nogil:
+    if elapsed < SHORT_NS:
+        stage.busy_ns += elapsed * (stage.untimed + 1)
+        stage.score = min(stage.score + 1, TOP_SCORE)
+    else:
+        stage.busy_ns += elapsed
+        stage.score = max(stage.score - SHORT_SCORE, 0)
+    stage.untimed = 0
+
+
+cdef inline bint needs_spare(Core* core) noexcept nogil:
+    """Count a new pool thread, if nobody would be left to take the next job."""
+    if core.idle_workers != NULL or core.starting or core.summoned or core.threads >= core.cap:
+        return False
+    core.threads += 1
+    core.starting += 1
+    return True
+
+
+cdef void start_spare(Core* core) noexcept:
+    """Called without the lock."""
+    try:
+        (<object>core.spawn)()
+    except RuntimeError:  # the system has no thread to give: carry on with those there are
+        lock(core)
+        core.threads -= 1
+        core.starting -= 1
+        unlock(core)
+
+
+cdef inline void keep_interrupt(Wait* wait, object error) noexcept:
+    if wait != NULL and wait.interrupt == NULL:
+        Py_INCREF(error)
+        wait.interrupt = <PyObject*>error
+
+
+cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
+    """Run the stage's ready job on this thread. `wait` is the caller's, if it is one."""
+    cdef Job** slot = job_slot()
+    cdef bint is_long = stage.score < SHORT_SCORE
+    cdef bint timed = stage.score < TOP_SCORE or stage.untimed >= TIMING_STRIDE - 1
+    cdef Job* job = stage.begin()
+    cdef int64_t elapsed = 0
+    cdef bint spare = False
+    job.is_long = is_long
+    core.running += 1
+    core.steps += 1
+    cdef bint breathes = core.steps % BREATH_STEPS == 0
+    settle(core)
+    if role == POOL:
+        core.working += 1
+        spare = needs_spare(core)
+    if core.ready_head != NULL or role != CALLER:
+        dispatch(core, is_long or role == PINNED)
+    unlock(core)
+
+    if spare:
+        start_spare(core)
+    job.outer = slot[0]
+    slot[0] = job
+    if timed:
+        elapsed = -df_now_ns()
+    try:
+        (<Runner>job.runner).run(job)
+    except BaseException as error:
+        interrupt = (<Runner>job.runner).fail(job, error, role == CALLER)
+        if interrupt is not None:
+            keep_interrupt(wait, interrupt)
+            interrupt = None
+    if timed:
+        elapsed += df_now_ns()
+    slot[0] = job.outer
+    if breathes:
+        try:
+            breathe()
+        except BaseException as error:
+            keep_interrupt(wait, error)
+
+    lock(core)
+    if timed:
+        record_time(stage, elapsed)
+    else:
+        stage.untimed += 1
+    if wait != NULL and wait.interrupt != NULL:
+        if wait.stream != NULL and wait.stream.reader != FETCH:
+            cancel_stream(core, wait.stream)
+            purge_stages(core)
+    stage.finish(job)
+    core.running -= 1
+    core.working -= role == POOL
+    settle(core)
+    if core.callers != NULL and is_idle(core):
+        wake_callers(core, NULL, (ON_IDLE | ON_RESULT) if core.broken else ON_IDLE)
+    # Finalisers and listeners may call the graph, so they run only while no instance is claimed.
+    if core.trash != NULL and (is_long or core.listeners_due or core.trash_count >= SWEEP_SIZE):
+        if role != POOL or core.listeners_due:  # else this thread is back in a moment
+            dispatch(core, role == PINNED)
+        sweep(core)
+        lock(core)
+
+
+cdef void publish(Job* job) noexcept nogil:
+    """Send what a running job has emitted so far."""
+    lock(job.core)
+    (<Stage>job.stage).publish(job)
+    settle(job.core)
+    dispatch(job.core, True)
+    unlock(job.core)
+
+
+cdef void begin_wait(Core* core, Wait* wait, Stream* stream, int wants, int64_t deadline) noexcept:
+    wait.stream = stream
+    wait.wants = wants
+    wait.deadline = deadline
+    wait.helps = deadline == NEVER and wants != ON_IDLE
+    wait.has_run = False
+    wait.interrupt = NULL
+
+
+cdef bint run_own(Core* core, Wait* wait, bint patient_too) noexcept:
+    """Run one short job of the caller's own, or any job if there is no pool. False if none."""
+    cdef void* stage = core.ready_head
+    if core.cap and not wait.helps:
+        return False
+    while stage != NULL:
+        if patient_too or not (<Stage>stage).patient:
+            if core.cap == 0 or ((<Stage>stage).owner == wait.stream and not (<Stage>stage).urgent):
+                wait.has_run = True
+                execute(core, <Stage>stage, CALLER, wait)
+                return True
+        stage = (<Stage>stage).ready_next
+    return False
+
+
+cdef inline bint must_stop(Core* core, Wait* wait) noexcept:
+    if wait.interrupt != NULL:
+        return True
+    if wait.deadline == NEVER or (core.cap == 0 and core.ready and not wait.has_run):
+        return False  # without a pool, even a call that polls must get something done
+    return df_now_ns() >= wait.deadline
+
+
+cdef bint keep_waiting(Core* core, Wait* wait) noexcept:
+    """Do one thing that may bring the caller's condition nearer, or sleep for a while.
+
+    The caller then looks again. False means that it has timed out or been interrupted.
+    """
+    if core.next_timer != NEVER and clock(core) >= core.next_timer:
+        fire_timers(core)
+        return True
+    if must_stop(core, wait):
+        return False
+    if run_own(core, wait, True):
+        return True
+    dispatch(core, True)
+    if core.trash != NULL:
+        sweep(core)
+        lock(core)
+    else:
+        sleep(core, wait)
+    return True
+
+
+cdef void sleep(Core* core, Wait* wait) noexcept:
+    cdef Core* pool = pool_slot()[0]
+    cdef int64_t until = wait.deadline
+    cdef Sleeper sleeper
+    if core.cap == 0 and core.manual_clock < 0:
+        until = min(until, core.next_timer)
+    sleeper.stream = wait.stream
+    sleeper.wants = wait.wants
+    sleeper.helps = wait.helps
+    enlist(&core.callers, &sleeper)
+    if wait.stream != NULL:
+        wait.stream.sleepers += 1
+    unlock(core)
+
+    if pool != NULL:
+        lend_place(pool, 1)
+    with nogil:
+        df_futex_wait(&sleeper.woken, 0, max(0, min(<int64_t>SLICE_NS, until - df_now_ns())), False)
+    if pool != NULL:
+        lend_place(pool, -1)
+
+    lock(core)
+    if not sleeper.woken:
+        delist(&core.callers, &sleeper)
+    if wait.stream != NULL:
+        wait.stream.sleepers -= 1
+    unlock(core)
+    try:
+        PyErr_CheckSignals()
+    except BaseException as error:
+        keep_interrupt(wait, error)
+    lock(core)
+
+
+cdef void lend_place(Core* pool, int change) noexcept:
+    """A pool thread that waits for a graph lets another take its place. Called without a lock."""
+    lock(pool)
+    pool.cap += change
+    cdef bint spare = change > 0 and not pool.stopping and needs_spare(pool)
+    dispatch(pool, True)
+    unlock(pool)
+    if spare:
+        start_spare(pool)
+
+
+cdef void run_all(Core* core, Wait* wait) noexcept:
+    """Without a pool, a call leaves nothing ready behind unless its time is up."""
+    if core.cap == 0:
+        settle(core)
+        if core.next_timer != NEVER:
+            fire_timers(core)
+        while not must_stop(core, wait) and run_own(core, wait, True):
+            pass
+
+
+cdef int end_wait(Wait* wait) except -1:
+    """Raise what interrupted the wait, if anything did."""
+    if wait.interrupt == NULL:
+        return 0
+    error = <object>wait.interrupt
+    wait.interrupt = NULL
+    Py_DECREF(error)
+    raise error
+
+
+cdef int64_t deadline_after(object seconds) except -1:
+    cdef double span
+    if seconds is None:
+        return NEVER
+    try:
+        span = seconds
+    except TypeError:
+        raise OptionError(f"timeout must be a number of seconds or None, not {seconds!r}") from None
+    if not span >= 0:
+        raise ValueError(f"timeout must be 0 or more seconds, or None for no limit, not {seconds}")
+    return df_now_ns() + <int64_t>(min(span, 1e9) * 1e9)

@@ -1,0 +1,26 @@
+cimport cython
+
+from dflow._core.scheduler cimport Scheduler
+from dflow._core.stages.sink cimport Sink
+from dflow._core.stages.source cimport Admission, Request, Source
+from dflow._core.state cimport Core, Item, Stream, Token
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Entrance:
+    cdef Core* core
+    cdef Scheduler scheduler
+    cdef Source source
+    cdef Sink sink
+    cdef tuple input_names, checks
+    cdef object host
+    cdef bint exclusive
+
+    cdef tuple prepare(self, tuple values)
+    cdef void add_input(self, Request* request, int port, object value) noexcept
+    cdef void offer(self, Request* request, Stream* stream, tuple values) noexcept
+    cdef object refusal(self, Admission state)
+    cdef object timeout_error(self, object seconds)
+    cdef object error_of(self, Token* token)
+    cdef object collect(self, Item* item, bint* is_error)

@@ -1,0 +1,98 @@
+"""Runners for Python code: functions and generators of values, and UDFs of messages."""
+
+cimport cython
+
+from dflow._core.dispatch cimport publish
+from dflow._core.message cimport DF_FLAG_EOS, FlowMsg
+from dflow._core.runner cimport Runner, arguments, coded_input, emit_message, job_slot
+from dflow._core.state cimport ABORT, INPUT, NOTICE, Job, Token
+from dflow._core.values cimport read_value
+
+from dflow.errors import GraphError
+
+__all__ = ["FunctionRunner", "MessageRunner", "send_message"]
+
+
+cdef extern from "Python.h":
+    object PyObject_CallOneArg(object function, object argument)
+
+cdef object EXHAUSTED = object()
+
+
+@cython.final
+cdef class FunctionRunner(Runner):
+    """Calls `function` with values. With `yields`, each item of its result is a result.
+
+    With `passes_eos`, an empty end-of-stream message goes past it.
+    """
+
+    cdef object steps
+    cdef bint yields, passes_eos
+
+    def __init__(
+        self, name, outputs, identity, function, *, yields=False, choice=None, passes_eos=False
+    ):
+        super().__init__(name, outputs, identity, choice)
+        self.function = function
+        self.yields = yields
+        self.passes_eos = passes_eos
+
+    cdef int run(self, Job* job) except -1:
+        cdef Token* token = job.inputs
+        cdef Token* coded
+        if job.errand != INPUT:
+            return self.step(job)
+        coded = coded_input(token)
+        if coded != NULL:
+            return self.forward(job, coded, 0)
+        if self.passes_eos and token.header.flow_flags & DF_FLAG_EOS:
+            if read_value(job.core, token, &job.copied) is None:
+                return self.forward(job, token, 0)
+        if token.partner == NULL:
+            result = PyObject_CallOneArg(self.function, read_value(job.core, token, &job.copied))
+        else:
+            result = self.function(*arguments(job, token, False))
+        if not self.yields:
+            return self.emit_result(job, result, 0)
+        self.steps = iter(result)
+        return self.step(job)
+
+    cdef int step(self, Job* job) except -1:
+        steps, self.steps = self.steps, None
+        if job.errand == ABORT:
+            if hasattr(steps, "close"):
+                steps.close()
+            return 0
+        result = next(steps, EXHAUSTED)
+        if result is not EXHAUSTED:
+            self.emit_result(job, result, 0)
+            self.steps = steps
+            job.more = True
+        return 0
+
+
+@cython.final
+cdef class MessageRunner(Runner):
+    """Calls `function` with a list of messages, which is empty for a notice of an exception.
+
+    The function sends its results through `send_message`.
+    """
+
+    def __init__(self, name, outputs, identity, function):
+        super().__init__(name, outputs, identity)
+        self.function = function
+
+    cdef int run(self, Job* job) except -1:
+        self.function([] if job.errand == NOTICE else list(arguments(job, job.inputs, True)))
+        return 0
+
+
+def send_message(int port, FlowMsg msg not None):
+    """Send on a port of the MessageRunner that this thread is in. Never blocks."""
+    cdef Job* job = job_slot()[0]
+    if job == NULL or job.runner == NULL or type(<object>job.runner) is not MessageRunner:
+        raise GraphError("set_output works only during a call, on the thread that runs it")
+    emit_message(job, range((<Runner>job.runner).outputs)[port], msg, 0)
+    # A long call's results go at once. Not to a map, which lines up the ports of a whole call.
+    if job.is_long and job.is_fed:
+        publish(job)

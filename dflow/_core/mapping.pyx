@@ -1,0 +1,257 @@
+"""The iterator of `graph.map`: pulls inputs, runs short nodes, and yields results in order."""
+
+cimport cython
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdint cimport int64_t
+
+from dflow._core.dispatch cimport (
+    Wait, begin_wait, end_wait, keep_waiting, leave, lock, run_own, unlock,
+)
+from dflow._core.entrance cimport Entrance
+from dflow._core.ledger cimport (
+    abandon_stream, cancel_stream, first_in_order, open_stream, remove_item,
+)
+from dflow._core.stage cimport Stage, purge_stages, settle
+from dflow._core.stages.source cimport (
+    ADMITTED, CLOSED, SECOND_STREAM, WAITING, Admission, Request,
+)
+from dflow._core.state cimport (
+    FETCH, MAP, NEVER, ON_ADMISSION, ON_IDLE, ON_RESULT, Core, Item, Stream, is_idle,
+)
+
+from dflow._core.outcomes import logger
+from dflow.errors import GraphError, NoResult
+
+__all__ = ["MapIterator"]
+
+cdef object NOTHING = object()
+
+# What the iterator must do next, outside the lock.
+cdef enum Step:
+    COLLECT
+    PULL
+    FINISH
+    REFUSE
+    STALL
+    INTERRUPT
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class MapIterator:
+    """Results in the order of `inputs`, an iterator of tuples, or of values for one input.
+
+    `owner` is kept alive meanwhile. Closing or dropping the iterator cancels its work.
+    """
+
+    cdef Entrance entrance
+    cdef object inputs, owner
+    cdef object late_error  # from the inputs; raised after the results before it
+    cdef Stream* stream
+    cdef Request request
+    cdef int64_t read_ahead, pulled, unread
+    cdef bint single, returns_errors, skips_errors
+    cdef bint exhausted, closed, busy
+
+    def __init__(
+        self, Entrance entrance not None, inputs, *, str on_error, int64_t read_ahead, owner
+    ):
+        self.entrance, self.inputs, self.owner = entrance, inputs, owner
+        self.single = entrance.source.width == 1
+        self.returns_errors = on_error == "return"
+        self.skips_errors = on_error == "skip"
+        self.read_ahead = read_ahead
+        self.request.state = ADMITTED
+
+    def __dealloc__(self):
+        self.release()
+
+    def __iter__(self):
+        return self
+
+    @property
+    def finished(self):
+        """How many inputs have ended and been read, with or without a result."""
+        return self.pulled - self.unread
+
+    def close(self):
+        """Cancel the work in flight. The iterator then yields nothing more."""
+        if not self.entrance.scheduler.is_forked():
+            self.enter()
+            self.release()
+            self.busy = False
+
+    cdef void release(self) noexcept:
+        cdef Stream* stream = self.stream
+        self.closed = True
+        self.stream = NULL
+        if stream != NULL and not self.entrance.scheduler.is_forked():
+            lock(self.entrance.core)
+            cancel_stream(self.entrance.core, stream)
+            if stream.top.live or stream.refs > 1 + stream.transactions or (
+                self.request.state == WAITING
+            ):
+                purge_stages(self.entrance.core)
+            abandon_stream(self.entrance.core, stream)
+            leave(self.entrance.core, True)
+
+    cdef int enter(self) except -1:
+        with cython.critical_section(self):
+            was_busy, self.busy = self.busy, True
+        if was_busy:
+            raise ValueError("this map is already being advanced, by another thread or its input")
+        return 0
+
+    def __next__(self):
+        if self.closed:
+            raise StopIteration
+        self.entrance.scheduler.check_caller()
+        self.enter()
+        try:
+            return self.next_result()
+        except BaseException:
+            self.release()
+            self.inputs = self.owner = None
+            raise
+        finally:
+            self.busy = False
+
+    cdef object next_result(self):
+        cdef Core* core = self.entrance.core
+        cdef bint is_error
+        cdef Step step
+        cdef Wait wait
+        lock(core)
+        if self.stream == NULL:
+            self.open()
+        self.stream.thread = PyThread_get_thread_ident()
+        begin_wait(core, &wait, self.stream, ON_RESULT | ON_ADMISSION | ON_IDLE, NEVER)
+        while True:
+            step = self.next_step(&wait)
+            self.unread = self.stream.transactions
+            if step == COLLECT:
+                self.unread -= first_in_order(self.stream).parent == &self.stream.top
+                result = self.entrance.collect(first_in_order(self.stream), &is_error)
+                if not is_error or self.returns_errors:
+                    return result
+                if not self.skips_errors:
+                    raise result
+                logger().error("%s", result, exc_info=result.__cause__)
+                lock(core)
+                continue
+            leave(core, False)
+            if step != PULL:
+                end_wait(&wait)
+                raise self.last_word(step)
+            values = self.pull()
+            lock(core)
+            if values is not None:
+                self.entrance.offer(&self.request, self.stream, values)
+
+    cdef void open(self) noexcept:
+        cdef Core* core = self.entrance.core
+        cdef bint taken = self.entrance.exclusive and is_in_use(core)
+        self.stream = open_stream(core, MAP)
+        self.stream.keeps_markers = self.returns_errors
+        self.stream.limit = max(self.read_ahead, core.feed.limit)
+        if core.refusing:
+            self.request.state = CLOSED
+        elif taken:
+            self.request.state = SECOND_STREAM
+        elif self.entrance.exclusive:
+            core.solo = self.stream
+            core.epoch += 1
+
+    cdef Step next_step(self, Wait* wait) noexcept:
+        """Work or wait, with the lock, until there is something to do without it."""
+        cdef Core* core = self.entrance.core
+        cdef Stream* stream = self.stream
+        cdef Admission state
+        cdef Item* item
+        while wait.interrupt == NULL:
+            if core.cap == 0 and run_own(core, wait, False):
+                continue
+            item = first_in_order(stream)
+            if item != NULL and item.live == 0 and not item.cut:
+                if item.results != NULL:
+                    return COLLECT
+                remove_item(core, item)
+                settle(core)
+                continue
+            state = self.request.state
+            if stream.cancelled:
+                return FINISH if self.exhausted and item == NULL and state == ADMITTED else REFUSE
+            if run_own(core, wait, False):
+                continue
+            if state == ADMITTED and not self.exhausted:
+                if stream.transactions < self.read_ahead:
+                    return PULL
+            elif state != WAITING:  # no more input will come
+                if item == NULL and state != ADMITTED:
+                    return REFUSE
+                if is_idle(core) and flush_first(core, stream):
+                    continue
+                if item == NULL and not (core.solo == stream and is_holding(core)):
+                    return FINISH
+            if is_stalled(core, stream):
+                return STALL
+            keep_waiting(core, wait)
+        return INTERRUPT
+
+    cdef tuple pull(self):
+        try:
+            values = next(self.inputs, NOTHING)
+        except Exception as error:
+            self.late_error, values = error, NOTHING
+        if values is NOTHING:
+            self.exhausted = True
+            return None
+        self.pulled += 1
+        return self.entrance.prepare((values,) if self.single else values)
+
+    cdef object last_word(self, Step step):
+        if step == REFUSE:
+            return self.entrance.refusal(self.request.state)
+        if step == STALL:
+            return GraphError(f"this map can make no progress. {self.entrance.host.explain()}")
+        error, self.late_error = self.late_error, None
+        return StopIteration() if error is None else error
+
+
+cdef bint is_holding(Core* core) noexcept nogil:
+    cdef int i
+    for i in range(core.stage_count):
+        if (<Stage>core.stages[i]).is_holding():
+            return True
+    return False
+
+
+cdef bint is_in_use(Core* core) noexcept nogil:
+    return core.solo != NULL or core.in_flight or is_holding(core)
+
+
+cdef bint flush_first(Core* core, Stream* stream) noexcept nogil:
+    """Release what the furthest stage upstream is holding back. False if none is."""
+    cdef int i
+    for i in range(core.stage_count):
+        if (<Stage>core.stages[i]).flush(core.solo == stream):
+            settle(core)
+            return True
+    return False
+
+
+cdef bint is_stalled(Core* core, Stream* stream) noexcept nogil:
+    """Whether nothing is going to move, and no other reader is in a position to change that."""
+    cdef Stream* other = core.streams
+    cdef bint clogged = core.held != NULL
+    cdef int i
+    if not is_idle(core) or core.next_timer != NEVER or core.timed_waits:
+        return False
+    for i in range(core.stage_count):
+        clogged = clogged or (<Stage>core.stages[i]).was_full
+    while other != NULL and clogged:
+        if other != stream and other.top.live:
+            if other.reader == FETCH or (other.holds_up and other.thread != stream.thread):
+                return False
+        other = other.next
+    return True

@@ -1,0 +1,236 @@
+"""The base of all runners, and the job that each thread is in."""
+
+from cpython.ref cimport Py_XDECREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from libc.stdlib cimport free
+from libc.string cimport memcpy, memset
+
+from dflow._core.message cimport FlowInfo, make_info
+from dflow._core.state cimport DROPPED, ERROR, INSTANCE_LOST, NODE_LOST, SKIPPED, zeroed
+from dflow._core.values cimport read_message, read_value, snapshot, unwrap
+
+from dflow._core import outcomes
+from dflow._core.outcomes import Failure
+from dflow.errors import FLOW_FUNC_ERR_PARAM_INVALID, DfAbortException, DfException, GraphClosed
+
+__all__ = ["Runner", "call_as", "current_identity", "current_info", "current_is_fed"]
+
+
+cdef extern from *:
+    """
+    static _Thread_local void *df_current_job;
+    """
+    void* current_job "df_current_job"
+
+cdef object SKIP = outcomes.SKIP
+cdef object DROP = outcomes.DROP
+
+
+cdef Job** job_slot() noexcept nogil:
+    return <Job**>&current_job
+
+
+def current_info():
+    """Inside a node, a copy of the header of the message in hand. Elsewhere None."""
+    cdef Job* job = job_slot()[0]
+    return None if job == NULL or job.header == NULL else make_info(job.header)
+
+
+def current_identity():
+    """Inside a node, its (device id, instance id, instance count). Elsewhere None."""
+    cdef Job* job = job_slot()[0]
+    return None if job == NULL else <object>job.identity
+
+
+def current_is_fed():
+    """Whether the message in hand came through `feed`, rather than a call or a map."""
+    cdef Job* job = job_slot()[0]
+    return job != NULL and job.is_fed
+
+
+def call_as(tuple identity, FlowInfo info, function, *args):
+    """Call `function` as an instance would be: for constructors, and in other processes."""
+    cdef Job job
+    memset(&job, 0, sizeof(Job))
+    job.outer = job_slot()[0]
+    job.identity = <PyObject*>identity
+    if info is not None:
+        job.header = &info.header
+    job_slot()[0] = &job
+    try:
+        return function(*args)
+    finally:
+        job_slot()[0] = job.outer
+
+
+cdef void grow_emissions(Job* job) noexcept nogil:
+    cdef Emission* old = job.emitted
+    job.capacity = max(4, 2 * job.capacity)
+    job.emitted = <Emission*>zeroed(job.capacity * sizeof(Emission))
+    if old != NULL:
+        memcpy(job.emitted, old, job.count * sizeof(Emission))
+        free(old)
+
+
+cdef void retract(Job* job, int keep) noexcept:
+    """Take back all but the first `keep` emissions."""
+    while job.count > keep:
+        job.count -= 1
+        Py_XDECREF(job.emitted[job.count].object)
+
+
+cdef int emit_value(Job* job, int port, object value, int row) except -1:
+    if value is SKIP:
+        emit(job, port, SKIPPED, NULL, row)
+    elif value is DROP:
+        emit(job, port, DROPPED, NULL, row)
+    elif type(value) is FlowMsg:
+        emit_message(job, port, <FlowMsg>value, row)
+    else:
+        if job.core.by_value:
+            value = snapshot(value, &job.copied)
+        emit(job, port, VALUE, <PyObject*>value, row)
+    return 0
+
+
+cdef int emit_message(Job* job, int port, FlowMsg msg, int row) except -1:
+    value = unwrap(msg, job.core.by_value, &job.copied)
+    cdef Emission* emission = emit(job, port, VALUE, <PyObject*>value, row)
+    emission.wrapped = type(value) is FlowMsg
+    emission.has_header = True
+    emission.header = msg.header
+    return 0
+
+
+cdef tuple arguments(Job* job, Token* inputs, bint as_messages):
+    """A set's values or messages, in the order of the node's inputs."""
+    cdef Token* token = inputs
+    cdef int count = 0
+    while token != NULL:
+        count += 1
+        token = token.partner
+    cdef tuple values = PyTuple_New(count)
+    token = inputs
+    while token != NULL:
+        if as_messages:
+            value = read_message(job.core, token, &job.copied)
+        else:
+            value = read_value(job.core, token, &job.copied)
+        Py_INCREF(value)
+        PyTuple_SET_ITEM(values, token.port if count > 1 else 0, value)
+        token = token.partner
+    return values
+
+
+cdef class Runner:
+    """Runs the jobs of one function of one instance of the node called `name`."""
+
+    def __init__(self, str name not None, int outputs, tuple identity=None, choice=None):
+        self.name = name
+        self.outputs = outputs
+        self.identity = identity
+        self.choice = choice
+
+    def release(self):
+        """Let go of user code. No job is running, and none will."""
+        self.function = self.choice = None
+
+    cdef int run(self, Job* job) except -1:
+        """Emit the job's results. Unless the job expands, that is exactly one per port and row."""
+        raise NotImplementedError
+
+    cdef int emit_result(self, Job* job, object result, int row) except -1:
+        """Emit what a function returned or yielded: a value, or a tuple with one for each port."""
+        cdef int port, other, first = job.count
+        if self.outputs == 1:
+            if self.choice is None or result is SKIP or self.choice(result):
+                emit_value(job, 0, result, row)
+            return 0
+        if result is SKIP or result is DROP:
+            result = (result,) * self.outputs
+        elif not isinstance(result, tuple) or len(result) != self.outputs:
+            raise ValueError(
+                f"it has {self.outputs} outputs but gave "
+                + (f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__)
+                + f"; give a tuple of {self.outputs}, or change num_returns"
+            )
+        try:
+            for port in range(self.outputs):
+                value = result[port]
+                if self.choice is None or value is SKIP or self.choice(value):
+                    emit_value(job, port, value, row)
+        except BaseException:
+            retract(job, first)
+            raise
+        for port in range(first, job.count):  # one object on two ports has several consumers
+            for other in range(first, port):
+                if job.emitted[port].object == job.emitted[other].object:
+                    job.emitted[port].shared = job.emitted[other].shared = True
+        return 0
+
+    cdef int emit_failure(self, Job* job, object failure, int row) except -1:
+        cdef int port
+        job.failed += 1
+        for port in range(self.outputs):
+            emit(job, port, ERROR, NULL if failure is None else <PyObject*>failure, row)
+        return 0
+
+    cdef int forward(self, Job* job, Token* token, int row) except -1:
+        """Answer with an empty message under the token's header, without calling user code."""
+        cdef Emission* emission
+        cdef int port
+        for port in range(self.outputs):
+            emission = emit(job, port, VALUE, NULL, row)
+            emission.has_header = True
+            emission.header = token.header
+        return 0
+
+    cdef int reject(self, Job* job, Token* token, str reason) except -1:
+        """Log why a window or batch cannot use a message, and answer it with PARAM_INVALID."""
+        cdef int code = FLOW_FUNC_ERR_PARAM_INVALID
+        cause = DfException(reason, code)
+        failure = Failure.of_node(self.name, token.header.transaction_id, cause, code)
+        failure.log()
+        job.failed += 1
+        # As in CANN, a UDF downstream is called with a fed message and its code.
+        cdef PyObject* payload = NULL if job.is_fed else <PyObject*>failure
+        cdef Emission* emission = emit(job, 0, VALUE if job.is_fed else ERROR, payload, 0)
+        emission.has_header = True
+        emission.header = token.header
+        emission.header.ret_code = code
+        return 0
+
+    cdef object failure(self, Job* job, object error, Token* token):
+        failure = Failure.of_node(self.name, token.header.transaction_id, error)
+        if isinstance(error, GraphClosed):  # closing has interrupted it
+            failure.collect()
+        elif job.is_fed:
+            failure.log()
+        return failure
+
+    cdef object fail(self, Job* job, object error, bint in_caller):
+        """Answer every row of a job that raised. Never raises: returns an interrupt, or None."""
+        cdef Token* token = job.inputs
+        cdef int row, port
+        interrupt = None
+        job.more = False
+        if not job.expands:
+            retract(job, 0)
+        if isinstance(error, outcomes.InstanceLost):
+            job.lost = NODE_LOST if error.whole_node else INSTANCE_LOST
+            error = error.__cause__
+        for row in range(job.rows):
+            if isinstance(error, DfAbortException):
+                for port in range(0 if job.expands else self.outputs):
+                    emit(job, port, SKIPPED, NULL, row)
+                continue
+            try:
+                failure = self.failure(job, error, token)
+                if in_caller and outcomes.is_interrupt(error):
+                    interrupt = error
+                    failure.collect()
+            except BaseException as late:
+                interrupt, failure = late, None
+            self.emit_failure(job, failure, row)
+            token = token.next
+        return interrupt

@@ -1,0 +1,15 @@
+cimport cython
+
+from dflow._core.state cimport Core
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Scheduler:
+    cdef Core core
+    cdef tuple stages
+    cdef object spawn
+    cdef unsigned long forks
+
+    cdef bint is_forked(self) noexcept
+    cdef int check_caller(self) except -1

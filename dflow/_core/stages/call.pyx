@@ -1,0 +1,329 @@
+"""Runs a function on one input at a time, and sends its instances' results in order."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport free
+
+from dflow._core.ledger cimport (
+    blank_token, clone, derive, discard, discard_all, discard_doomed, is_doomed, may_grow,
+    open_item,
+)
+from dflow._core.stage cimport (
+    Outlet, can_send, clock, made_room, number, send, send_everywhere, set_ready, set_timer,
+    set_unready, touch, wait_for_reader,
+)
+from dflow._core.stages.node cimport NodeStage
+from dflow._core.state cimport (
+    ABORT, END, FLUSH, INPUT, NEVER, NOTICE, RESUME, SKIPPED, TIMER, VALUE, Errand, Item, Job,
+    Token, append, pop, scramble, zeroed,
+)
+
+__all__ = ["CallStage"]
+
+
+# How a function's results relate to its inputs.
+cdef enum Rate:
+    SAME  # one on each port
+    LOOSE  # any number on each port, but usually one: a UDF, or choice_output
+    YIELDS  # a generator
+    ABSORBS  # a window or a batch, which keeps data from one input to the next
+
+
+@cython.final
+cdef class CallStage(NodeStage):
+    """`rate` is "same", "loose", "yields" or "absorbs". With `timed`, runners read the clock."""
+
+    cdef Rate rate
+    cdef bint timed
+    cdef Job* first  # the outstanding jobs, in the order of their inputs
+    cdef Job* last
+    cdef int paused
+    cdef Errand errand  # of the job that is ready
+    cdef Job* resumable
+
+    cdef bint holds, timer_due, flush_due
+    cdef uint64_t epoch  # Core.epoch when the runner last ran
+    cdef int* notices  # by instance
+    cdef int notice_count
+
+    cdef int* remaining  # scratch space of commit, by port
+    cdef Item** children
+
+    def __init__(
+        self, name, outputs, crew, runners, *, depth, on_full, routing, rate, bint timed=False
+    ):
+        super().__init__(name, outputs, crew, runners, depth, on_full, routing)
+        self.rate = {"same": SAME, "loose": LOOSE, "yields": YIELDS, "absorbs": ABSORBS}[rate]
+        self.timed = timed
+        self.notices = <int*>zeroed(self.crew.size * sizeof(int))
+        self.remaining = <int*>zeroed(self.outputs * sizeof(int))
+        self.children = <Item**>zeroed(self.outputs * sizeof(Item*))
+
+    def __dealloc__(self):
+        free(self.notices)
+        free(self.remaining)
+        free(self.children)
+
+    # Choosing the next job
+
+    cdef void review(self) noexcept nogil:
+        cdef Token* head = self.queue.head
+        cdef int instance
+        if self.paused and self.offer_resumption():
+            return
+        if self.free_jobs != NULL:
+            if (self.notice_count or self.timer_due or self.flush_due) and self.offer_errand():
+                return
+            if head != NULL and head.kind == VALUE:
+                instance = self.choose_instance(head)
+                if instance >= 0 and (self.rate == SAME or self.reader_has_room(head)):
+                    self.errand = INPUT
+                    set_ready(self, instance, head.stream)
+                    return
+        if self.ready:
+            set_unready(self)
+
+    cdef bint reader_has_room(self, Token* token) noexcept nogil:
+        if may_grow(self.core, token, self.reaches):
+            return True
+        wait_for_reader(self, token.stream)
+        return False
+
+    cdef bint offer_resumption(self) noexcept nogil:
+        cdef Job* job = self.first
+        cdef int64_t ahead = 1 if self.crew.size == 1 else self.depth
+        while job != NULL:
+            if not job.running and job.more and not self.crew.instances[job.instance].busy:
+                self.resumable = job
+                if is_doomed(self.core, job.inputs):
+                    self.errand = ABORT
+                    set_ready(self, job.instance, NULL)
+                    return True
+                if job.outbox.count < ahead and self.reader_has_room(job.inputs):
+                    self.errand = RESUME
+                    set_ready(self, job.instance, job.inputs.stream)
+                    return True
+            job = job.next
+        return False
+
+    cdef bint offer_errand(self) noexcept nogil:
+        """A job that no input starts."""
+        cdef int i
+        if self.core.feed.cancelled or (self.epoch != self.core.epoch and self.rate == ABSORBS):
+            self.timer_due = self.flush_due = False
+        for i in range(self.crew.size):
+            if self.crew.instances[i].busy or self.crew.instances[i].lost or self.taken[i]:
+                continue
+            if self.notices[i] and not self.core.feed.cancelled:
+                self.errand = NOTICE
+            elif self.timer_due or self.flush_due:
+                self.errand = FLUSH if self.flush_due else TIMER
+            else:
+                continue
+            set_ready(self, i, NULL)
+            return True
+        return False
+
+    cdef Job* begin(self) noexcept nogil:
+        cdef Job* job
+        cdef Token* inputs
+        cdef int port
+        if self.errand == RESUME or self.errand == ABORT:
+            job = self.resumable
+            job.errand = self.errand
+            self.paused -= 1
+            self.claim(job)
+        else:
+            if self.errand == INPUT:
+                inputs = pop(&self.queue)
+                self.queued -= 1
+                made_room(self)
+            else:
+                inputs = self.start_errand()
+            job = self.new_job(inputs, self.next_instance, self.errand)
+            if self.first == NULL:
+                self.first = job
+            else:
+                self.last.next = job
+            self.last = job
+            job.expands = self.rate != SAME
+            if job.expands:
+                for port in range(self.outputs):
+                    job.credit[port] = inputs.credit
+                job.fresh = self.epoch != self.core.epoch
+                job.now = clock(self.core) if self.timed else 0
+                self.epoch = self.core.epoch
+        set_unready(self)  # so that it goes to the back of the ready list
+        if self.free_jobs != NULL or self.paused:
+            self.review()
+        return job
+
+    cdef Token* start_errand(self) noexcept nogil:
+        if self.errand == NOTICE:
+            self.notices[self.next_instance] -= 1
+            self.notice_count -= 1
+        else:
+            self.timer_due = self.flush_due = False
+        return blank_token(self.core)
+
+    # Sending results
+
+    cdef void publish(self, Job* job) noexcept nogil:
+        self.commit(job, False)
+        touch(self)
+
+    cdef void finish(self, Job* job) noexcept nogil:
+        cdef int i
+        self.release(job)
+        if job.expands:
+            self.commit(job, not job.more)
+        else:
+            for i in range(job.count):
+                append(&job.outbox, self.realise(&job.emitted[i], job.inputs))
+            job.count = 0
+        if self.rate == ABSORBS:
+            self.holds = job.holds
+            if self.timed:
+                set_timer(self, job.wake_at)
+        if job.more:
+            self.paused += 1
+        else:
+            discard(self.core, job.inputs)
+            job.inputs = NULL
+        self.advance()
+
+    cdef void commit(self, Job* job, bint final) noexcept nogil:
+        """Give each of an expanding job's emissions its own item and its share of the credit.
+
+        The nth results of all ports share an item. The last of each port stays on the input's.
+        """
+        cdef Item* parent = job.inputs.item
+        cdef Item* before = parent.last if parent != NULL else NULL
+        cdef Token* token
+        cdef int i, port
+        for port in range(self.outputs):
+            self.remaining[port] = 0
+            self.children[port] = before
+        for i in range(job.count):
+            self.remaining[job.emitted[i].port] += 1
+        for port in range(self.outputs):
+            if final and self.remaining[port] == 0:
+                self.close_port(job, port)
+        for i in range(job.count):
+            token = self.realise(&job.emitted[i], job.inputs)
+            port = token.port
+            self.remaining[port] -= 1
+            if final and self.remaining[port] == 0:
+                token.credit = job.credit[port]
+            else:
+                self.core.serial += 1
+                token.credit = scramble(self.core.serial) if job.inputs.credit else 0
+                job.credit[port] -= token.credit
+                if parent != NULL:
+                    token.item = self.next_child(parent, port)
+                    token.item.live += 1
+                    parent.live -= 1
+            token.key = 1  # numbered as it is sent
+            append(&job.outbox, token)
+        job.count = 0
+
+    cdef Item* next_child(self, Item* parent, int port) noexcept nogil:
+        cdef Item* child = parent.first if self.children[port] == NULL else self.children[port].next
+        if child == NULL:
+            child = open_item(self.core, parent)
+        self.children[port] = child
+        return child
+
+    cdef void close_port(self, Job* job, int port) noexcept nogil:
+        """Say that nothing more comes of the input on a port that has no last result to say so."""
+        cdef bint silent = job.credit[port] == job.inputs.credit
+        cdef bint asked = job.errand == INPUT or job.errand == RESUME
+        cdef bint skipped = silent and asked and self.rate != ABSORBS
+        cdef Token* token
+        if skipped or (self.outlets[port].gathered and (asked or not silent)):
+            token = derive(self.core, job.inputs)
+            token.kind = SKIPPED if skipped else END
+            token.origin = self.index
+            token.port = port
+            token.key = 0
+            token.credit = job.credit[port]
+            append(&job.outbox, token)
+
+    cdef void advance(self) noexcept nogil:
+        cdef Job* job = self.first
+        cdef Token* token
+        cdef Outlet* outlet
+        while job != NULL:
+            while job.outbox.head != NULL:
+                outlet = &self.outlets[job.outbox.head.port]
+                if job.outbox.head.kind == VALUE and not can_send(outlet):
+                    self.review()
+                    return
+                token = pop(&job.outbox)
+                if self.rate != SAME and token.key and not is_doomed(self.core, token):
+                    number(outlet, token)
+                send(self.core, outlet, token)
+            if job.inputs != NULL:
+                break
+            self.first = job.next
+            job.next = self.free_jobs
+            self.free_jobs = job
+            job = self.first
+        while self.queue.head != NULL and self.first == NULL and self.pass_first():
+            pass
+        self.review()
+
+    cdef void pass_marker(self, Token* marker) noexcept nogil:
+        cdef Token* token
+        cdef int port
+        if self.rate == LOOSE and self.in_order and marker.key:
+            # It stands for the result that its value would have had, so that a join stays in step.
+            for port in range(self.outputs):
+                token = clone(self.core, marker)
+                number(&self.outlets[port], token)
+                send(self.core, &self.outlets[port], token)
+            discard(self.core, marker)
+            return
+        if self.rate != SAME:
+            marker.key = 0
+        send_everywhere(self, marker)
+
+    # Events from outside
+
+    cdef void purge(self) noexcept nogil:
+        cdef Job* job = self.first
+        while job != NULL:
+            discard_doomed(self.core, &job.outbox)
+            job = job.next
+        NodeStage.purge(self)
+
+    cdef void clear(self) noexcept nogil:
+        while self.first != NULL:
+            discard(self.core, self.first.inputs)
+            self.first = self.first.next
+
+    cdef void expire(self, int64_t now) noexcept nogil:
+        self.timer_due = True
+        touch(self)
+
+    cdef bint flush(self, bint ending) noexcept nogil:
+        if not (ending and self.is_holding()) or self.first != NULL or self.queue.head != NULL:
+            return False
+        self.flush_due = True
+        touch(self)
+        return True
+
+    cdef bint is_holding(self) noexcept nogil:
+        return self.holds and self.epoch == self.core.epoch
+
+    cdef void notify(self) noexcept nogil:
+        cdef int i
+        for i in range(self.crew.size):
+            self.notices[i] += 1
+        self.notice_count += self.crew.size
+        touch(self)
+
+    cdef int blocked_port(self) noexcept nogil:
+        if self.first == NULL or self.first.outbox.head == NULL:
+            return -1
+        return self.first.outbox.head.port

@@ -1,0 +1,48 @@
+from libc.stdint cimport uint64_t
+
+from dflow._core.stage cimport Stage
+from dflow._core.state cimport Emission, Errand, Job, Stream, Token, Tokens
+
+
+cdef enum OnFull:
+    BLOCK
+    DROP_OLDEST
+    DROP_NEWEST
+
+# Which instance gets a message.
+cdef enum Routing:
+    ANY_FREE
+    BY_ID
+    STICKY  # any free one, and then the same for that id
+
+
+cdef struct Route:
+    uint64_t transaction_id
+    int base
+
+
+cdef class QueueStage(Stage):
+    cdef OnFull on_full
+
+    cdef void enqueue(self, Tokens* queue, Token* token) noexcept nogil
+
+
+cdef class NodeStage(QueueStage):
+    cdef Tokens queue
+    cdef tuple runners
+    cdef void** runner_of
+    cdef Job* jobs
+    cdef Job* free_jobs
+    cdef int job_count
+    cdef bint* taken  # by instance: it has a job here, running or paused
+    cdef Routing routing
+    cdef Route* routes
+
+    cdef void review(self) noexcept nogil
+    cdef void pass_marker(self, Token* marker) noexcept nogil
+    cdef bint pass_first(self) noexcept nogil
+    cdef int choose_instance(self, Token* token) noexcept nogil
+    cdef Job* new_job(self, Token* inputs, int instance, Errand errand) noexcept nogil
+    cdef void claim(self, Job* job) noexcept nogil
+    cdef void release(self, Job* job) noexcept nogil
+    cdef Token* realise(self, Emission* emission, Token* inputs) noexcept nogil

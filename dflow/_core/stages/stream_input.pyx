@@ -1,0 +1,323 @@
+"""The stage of a function that pulls messages from queues by itself, on a thread of its own.
+
+What it sends is counted towards the message that it took last, which stays in flight until the
+function asks for the next.
+"""
+
+cimport cython
+from cpython.ref cimport Py_INCREF, PyObject
+from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport free
+
+from dflow._core.dispatch cimport deadline_after, dispatch, leave, lock, sweep, unlock
+from dflow._core.ledger cimport (
+    blank_token, derive, discard, discard_doomed, is_doomed, may_grow, new_payload, open_item,
+    release_item, strip,
+)
+from dflow._core.message cimport FlowMsg
+from dflow._core.park cimport df_futex_wait, df_now_ns
+from dflow._core.runner cimport job_slot
+from dflow._core.stage cimport (
+    Crew, can_send, made_room, number, send, send_everywhere, settle, touch, wait_for_reader,
+)
+from dflow._core.stages.node cimport BLOCK, QueueStage
+from dflow._core.state cimport (
+    ERROR, NEVER, ON_IDLE, VALUE, Item, Job, Sleeper, Token, Tokens, delist, enlist, is_idle, pop,
+    pop_after, wake, wake_callers, zeroed,
+)
+from dflow._core.values cimport read_message, unwrap
+
+from dflow.errors import FLOW_FUNC_FAILED, FLOW_FUNC_STATUS_EXIT, DfAbortException
+
+__all__ = ["StreamStage"]
+
+
+cdef struct Puller:
+    Job job  # only so that the thread knows which node it is in
+    Token* current
+    int64_t since  # when it last became active
+    bint active  # counted as running
+    int blocked  # 1 + the output that has no room
+
+
+@cython.final
+cdef class StreamStage(QueueStage):
+    """The methods that take `instance` are for that instance's thread, inside `serve`."""
+
+    cdef Tokens* queues
+    cdef Puller* pullers
+    cdef uint64_t* last_ids
+
+    def __init__(self, name, inputs, outputs, *, int instances, depth, on_full):
+        super().__init__(name, inputs, outputs, depth, on_full)
+        self.crew = Crew(instances, 0, True)
+        self.queues = <Tokens*>zeroed(self.inputs * sizeof(Tokens))
+        self.pullers = <Puller*>zeroed(instances * sizeof(Puller))
+        self.last_ids = <uint64_t*>zeroed(self.outputs * sizeof(uint64_t))
+
+    def __dealloc__(self):
+        free(self.queues)
+        free(self.pullers)
+        free(self.last_ids)
+
+    # The scheduler's side
+
+    cdef bint has_room(self, int port) noexcept nogil:
+        return self.queues[port].count < self.depth or self.on_full != BLOCK
+
+    cdef void accept(self, int port, Token* token) noexcept nogil:
+        cdef int instance = self.instance_for(token)
+        self.enqueue(&self.queues[port], token)
+        if self.crew.alive:
+            self.rouse(instance)
+        else:
+            touch(self)
+
+    cdef void mark(self, int port, Token* token) noexcept nogil:
+        token.key = 0
+        send_everywhere(self, token)
+
+    cdef void advance(self) noexcept nogil:
+        cdef int i
+        for i in range(self.crew.size):
+            if self.pullers[i].blocked and self.crew.alive:
+                self.rouse(i)
+        for i in range(0 if self.crew.alive else self.inputs):
+            while self.queues[i].head != NULL:
+                self.queued -= 1
+                made_room(self)
+                self.fail_token(pop(&self.queues[i]), NULL, -1)
+
+    cdef void purge(self) noexcept nogil:
+        cdef int i
+        for i in range(self.inputs):
+            self.queued -= discard_doomed(self.core, &self.queues[i])
+        made_room(self)
+        for i in range(self.crew.size):
+            if self.crew.instances[i].sleeper != NULL:
+                self.rouse(i)
+
+    cdef int64_t waiting(self, int port) noexcept nogil:
+        return self.queues[port].count
+
+    cdef int blocked_port(self) noexcept nogil:
+        cdef int i
+        for i in range(self.crew.size):
+            if self.pullers[i].blocked:
+                return self.pullers[i].blocked - 1
+        return -1
+
+    cdef inline int instance_for(self, Token* token) noexcept nogil:
+        return (token.header.transaction_id + token.header.route_label) % self.crew.size
+
+    cdef void rouse(self, int instance) noexcept nogil:
+        """It counts as running from now, so that the graph never looks idle before it has run."""
+        cdef Sleeper** sleeper = &self.crew.instances[instance].sleeper
+        if not self.pullers[instance].active:
+            self.pullers[instance].active = True
+            self.pullers[instance].since = df_now_ns()
+            self.core.running += 1
+            self.running += 1
+        if sleeper[0] != NULL:
+            wake(sleeper, sleeper[0])
+
+    cdef void fail_token(self, Token* token, PyObject* owned, int code) noexcept nogil:
+        strip(self.core, token)
+        token.kind = ERROR
+        token.origin = self.index
+        token.header.ret_code = code
+        token.payload = NULL if owned == NULL else new_payload(self.core, owned)
+        self.failed += 1
+        self.mark(0, token)
+
+    # The threads' side
+
+    cdef void rest(self, int instance) noexcept nogil:
+        cdef Puller* puller = &self.pullers[instance]
+        if puller.active:
+            puller.active = False
+            self.busy_ns += df_now_ns() - puller.since
+            self.core.running -= 1
+            self.running -= 1
+        settle(self.core)
+        if is_idle(self.core):
+            wake_callers(self.core, NULL, ON_IDLE)
+
+    cdef void sleep(self, int instance, int64_t deadline) noexcept:
+        """Return, with the lock, when something may have changed."""
+        cdef Sleeper** slot = &self.crew.instances[instance].sleeper
+        cdef Sleeper me
+        if self.core.trash != NULL:
+            leave(self.core, True)
+            lock(self.core)
+            return
+        enlist(slot, &me)
+        self.core.timed_waits += deadline != NEVER
+        self.rest(instance)
+        dispatch(self.core, True)
+        unlock(self.core)
+        cdef int64_t limit = -1 if deadline == NEVER else max(0, deadline - df_now_ns())
+        with nogil:
+            df_futex_wait(&me.woken, 0, limit, False)
+        lock(self.core)
+        if not me.woken:
+            delist(slot, &me)
+        self.core.timed_waits -= deadline != NEVER
+        self.rouse(instance)
+
+    cdef inline bint is_closed(self) noexcept nogil:
+        return self.core.feed.cancelled or self.core.stopping or self.crew.alive == 0
+
+    cdef void let_go(self, Puller* puller) noexcept nogil:
+        discard(self.core, puller.current)
+        puller.current = NULL
+        puller.job.header = NULL
+        settle(self.core)
+
+    cdef int64_t count_for(self, int instance, int port) noexcept nogil:
+        cdef Token* token = self.queues[port].head
+        cdef int64_t count = 0
+        while token != NULL:
+            count += self.instance_for(token) == instance
+            token = token.next
+        return count
+
+    cdef Token* pop_for(self, int instance, int port) noexcept nogil:
+        cdef Token* before = NULL
+        cdef Token* token = self.queues[port].head
+        while token != NULL and self.instance_for(token) != instance:
+            before, token = token, token.next
+        if token == NULL:
+            return NULL
+        self.queued -= 1
+        made_room(self)
+        return pop_after(&self.queues[port], before)
+
+    def serve(self, int instance, tuple identity, function):
+        """Call `function` over and over, until the graph closes or the node is lost."""
+        cdef Puller* puller = &self.pullers[range(self.crew.size)[instance]]
+        puller.job.core = self.core
+        puller.job.stage = <void*>self
+        puller.job.identity = <PyObject*>identity
+        job_slot()[0] = &puller.job
+        try:
+            while self.next_call(instance):
+                function()
+        finally:
+            job_slot()[0] = NULL
+            lock(self.core)
+            self.let_go(puller)
+            self.rest(instance)
+            leave(self.core, True)
+
+    cdef bint next_call(self, int instance) noexcept:
+        lock(self.core)
+        self.let_go(&self.pullers[instance])
+        self.rouse(instance)
+        cdef bint is_open = not self.is_closed()
+        self.calls += is_open
+        leave(self.core, True)
+        return is_open
+
+    def take(self, int instance, int port, timeout):
+        """The next message of an input, or None after `timeout` seconds."""
+        cdef Puller* puller = &self.pullers[instance]
+        cdef int64_t deadline = deadline_after(timeout), copied = 0
+        lock(self.core)
+        self.let_go(puller)
+        while not self.is_closed():
+            puller.current = self.pop_for(instance, port)
+            if puller.current != NULL or df_now_ns() >= deadline:
+                break
+            self.sleep(instance, deadline)
+        cdef bint is_closed = self.is_closed()
+        leave(self.core, True)
+        if is_closed:
+            raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
+        if puller.current == NULL:
+            return None
+        puller.job.header = &puller.current.header
+        return read_message(self.core, puller.current, &copied)
+
+    def size(self, int instance, int port):
+        """How many messages wait. A function that finds none is done with the one it took."""
+        lock(self.core)
+        cdef int64_t count = self.count_for(instance, port)
+        cdef bint is_closed = self.is_closed()
+        if self.queued == 0:
+            self.let_go(&self.pullers[instance])
+        leave(self.core, True)
+        if is_closed:
+            raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
+        return count
+
+    def put(self, int instance, int port, FlowMsg msg not None):
+        """Send on an output. Blocks while its consumers, or the graph's reader, have no room."""
+        cdef Puller* puller = &self.pullers[instance]
+        cdef int64_t copied = 0
+        value = unwrap(msg, self.core.by_value, &copied)
+        port = range(self.outputs)[port]
+        lock(self.core)
+        cdef Token* token = self.place_for(puller)
+        while not (self.is_closed() or is_doomed(self.core, token) or self.can_put(port, token)):
+            puller.blocked = port + 1
+            self.sleep(instance, NEVER)
+        puller.blocked = 0
+        cdef bint is_closed = self.is_closed()
+        Py_INCREF(value)
+        token.payload = new_payload(self.core, <PyObject*>value)
+        token.payload.wrapped = type(value) is FlowMsg
+        token.header = msg.header
+        if token.header.transaction_id == 0:
+            self.last_ids[port] += 1
+            token.header.transaction_id = self.last_ids[port]
+        self.copied += copied
+        if is_closed:
+            discard(self.core, token)
+        else:
+            number(&self.outlets[port], token)
+            send(self.core, &self.outlets[port], token)
+        leave(self.core, True)
+        if is_closed:
+            raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
+
+    cdef Token* place_for(self, Puller* puller) noexcept nogil:
+        cdef Token* token
+        cdef Item* parent
+        if puller.current == NULL:
+            token = blank_token(self.core)
+        else:
+            token = derive(self.core, puller.current)
+            parent = token.item
+            if parent != NULL:
+                token.item = open_item(self.core, parent)
+                token.item.live = 1
+                release_item(self.core, parent)
+        token.origin = self.index
+        return token
+
+    cdef bint can_put(self, int port, Token* token) noexcept nogil:
+        if not may_grow(self.core, token, self.reaches):
+            wait_for_reader(self, token.stream)
+            return False
+        return can_send(&self.outlets[port])
+
+    def fail(self, int instance, failure, bint fatal):
+        """Fail the message in hand. With `fatal`, or if there is none, the node is lost."""
+        cdef Puller* puller = &self.pullers[instance]
+        cdef int code = FLOW_FUNC_FAILED
+        lock(self.core)
+        cdef Token* token = puller.current
+        puller.current = NULL
+        puller.job.header = NULL
+        fatal = fatal or token == NULL
+        if token != NULL:
+            Py_INCREF(failure)
+            self.fail_token(token, <PyObject*>failure, -1 if fatal else code)
+        if fatal:
+            self.crew.alive = 0
+            self.core.broken |= self.reaches != 0
+            self.purge()
+            touch(self)
+        leave(self.core, True)
+        return fatal

@@ -1,0 +1,26 @@
+from libc.stdint cimport int64_t
+
+from dflow._core.message cimport FlowMsg
+from dflow._core.state cimport Core, Token
+
+
+# These need the GIL, and not the lock. Each adds the bytes that it copies to `copied`.
+
+cdef object snapshot(object value, int64_t* copied)
+cdef object read_guarded(Core* core, Token* token, int64_t* copied)
+cdef FlowMsg read_message(Core* core, Token* token, int64_t* copied)
+cdef object unwrap(FlowMsg msg, bint by_value, int64_t* copied)
+
+
+cdef inline bint is_plain(Token* token) noexcept nogil:
+    """Whether a consumer gets the payload's very object."""
+    return token.payload != NULL and not (
+        token.payload.shared or token.payload.wrapped or token.payload.is_list
+    )
+
+
+cdef inline object read_value(Core* core, Token* token, int64_t* copied):
+    """The token's value as a consumer may see it."""
+    if is_plain(token):
+        return <object>token.payload.object
+    return read_guarded(core, token, copied)
