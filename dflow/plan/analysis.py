@@ -1,0 +1,95 @@
+"""Works out what each step must know about the rest of the graph."""
+
+from dflow.plan.batches import DynamicBatch
+from dflow.plan.nodes import Plan
+from dflow.plan.steps import Layout, Step
+
+QUEUES = ("call", "batch", "stream", "absorb")
+
+
+def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
+    for step in steps:
+        step.consumers = [[] for _ in range(step.outputs)]
+        for port, outlet in enumerate(step.inputs):
+            outlet.step.consumers[outlet.port].append((step, port))
+    _trace_outputs(steps)
+    if plan.alignment is None:
+        _keep_markers_in_order(steps)
+    for step in steps:
+        if step.kind in QUEUES and step.on_full is None:
+            # Work behind `latest` must never hold up a transaction, so it sheds load instead.
+            step.on_full = "drop_oldest" if _enters_aside(step) else "block"
+    exclusive = any(step.kind in ("absorb", "stream") for step in steps)
+    return Layout(
+        steps,
+        capacity=1 + sum(_capacity(plan, step) for step in steps),
+        several=_why_several(steps),
+        exclusive=exclusive,
+        n_mapping=plan.n_mapping or plan.catches or exclusive,
+        warnings=warnings,
+    )
+
+
+def _trace_outputs(steps: list[Step]) -> None:
+    for output, outlet in enumerate(steps[-1].inputs):
+        outlet.step.reaches.add(output)
+    for step in reversed(steps[:-1]):
+        step.aside = step.aside and not step.reaches
+        for port, outlet in enumerate(step.inputs):
+            if port in step.latest or step.aside:
+                outlet.step.aside = True
+            else:
+                outlet.step.reaches |= step.reaches
+            if port not in step.latest and (step.gathered or step.kind == "gather"):
+                outlet.step.gathered = True
+    for step in steps[:-1]:  # a function whose outputs go nowhere follows its inputs
+        paired = [outlet for port, outlet in enumerate(step.inputs) if port not in step.latest]
+        step.aside = step.aside or any(outlet.step.aside for outlet in paired)
+
+
+def _keep_markers_in_order(steps: list[Step]) -> None:
+    """A loose step that feeds a join by arrival numbers its results as they leave.
+
+    A marker can only take the number of the result that it replaces if it comes in its turn.
+    """
+    before_arrival_join: set[Step] = set()
+    for step in reversed(steps):
+        if step.rate == "loose" and step in before_arrival_join:
+            step.in_order = True
+        for port, outlet in enumerate(step.inputs):
+            if port not in step.latest and step.kind != "stream":
+                if step.by_arrival or step in before_arrival_join:
+                    before_arrival_join.add(outlet.step)
+                if step.in_order and outlet.step.kind != "stream":
+                    outlet.step.in_order = True
+
+
+def _enters_aside(step: Step) -> bool:
+    feeder = step.inputs[0].step
+    entry = feeder if feeder.kind == "join" else step
+    paired = [outlet for port, outlet in enumerate(entry.inputs) if port not in entry.latest]
+    return step.aside and any(not outlet.step.aside for outlet in paired)
+
+
+def _capacity(plan: Plan, step: Step) -> int:
+    if step.kind == "join":
+        held = plan.alignment.cache if plan.alignment else step.depth
+        return held * (len(step.inputs) - len(step.latest) - 1)
+    if step.kind not in QUEUES or step.node is None:
+        return 0
+    instances = 1 if step.kind == "absorb" else step.node.instances
+    jobs = 1 if instances == 1 else 2 * instances
+    batch = step.node.options.batch
+    if isinstance(batch, DynamicBatch):
+        return step.depth + batch.sort_window + jobs * batch.max_size
+    return step.depth * len(step.inputs) + jobs
+
+
+def _why_several(steps: list[Step]) -> str | None:
+    for outlet in steps[-1].inputs:
+        if outlet.several is not None:
+            return f"node {outlet.several!r} may give any number of results for one input"
+    for step in steps:
+        if step.by_arrival and not step.aside:
+            return f"node {step.name!r} pairs its inputs by arrival"
+    return None

@@ -1,0 +1,111 @@
+"""The three ways to batch a node's inputs."""
+
+import math
+import numbers
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from dflow.errors import DfException, GraphError, OptionError
+
+
+def check_count(name: str, value: object, least: int, most: int = 2**31 - 1) -> int:
+    """`value` as an int, or an error that names the setting."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise OptionError(f"{name} must be an int, not {value!r}")
+    if not least <= int(value) <= most:
+        bound = f"at least {least}" if int(value) < least else f"at most {most}"
+        raise GraphError(f"{name} must be {bound}, not {value}")
+    return int(value)
+
+
+@dataclass(frozen=True)
+class DynamicBatch:
+    """Runs the messages that are waiting in one call. The rest of the graph never sees a batch.
+
+    Arrays are stacked on a new axis 0 and other values come as a list. Each result (an array, a
+    list, or a dict of those) is split back along axis 0.
+
+    max_wait_ms: how long the oldest message may wait for a full batch.
+    pad: extends the arrays' axis 0 to the longest. Without it, each shape is batched apart.
+    trim: cuts results back to each item's length: all that have the padded length, or the
+        outputs with these numbers.
+    fill: adds rows of zeros up to `max_size`, for models with a fixed batch size.
+    sort_window: groups similar lengths among so many waiting items.
+    isolate_errors: runs a batch that raised again item by item, so that only the bad ones fail.
+    """
+
+    max_size: int
+    max_wait_ms: float = 0
+    _: KW_ONLY
+    pad: Any = None
+    trim: bool | int | tuple[int, ...] | list[int] = False
+    fill: bool = False
+    sort_window: int = 0
+    isolate_errors: bool = False
+
+    def __post_init__(self) -> None:
+        check_count("DynamicBatch's max_size", self.max_size, 1)
+        check_count("DynamicBatch's sort_window", self.sort_window, 0)
+        if not isinstance(self.max_wait_ms, numbers.Real):
+            raise OptionError(f"max_wait_ms must be a number, not {self.max_wait_ms!r}")
+        if not 0 <= self.max_wait_ms <= 2**32 or math.isnan(self.max_wait_ms):
+            raise GraphError(f"max_wait_ms must be from 0 to 2**32, not {self.max_wait_ms}")
+        if not isinstance(self.trim, bool):
+            outputs = self.trim if isinstance(self.trim, tuple | list | set) else [self.trim]
+            named = tuple(check_count("an output in trim", output, 0) for output in outputs)
+            object.__setattr__(self, "trim", named)
+        if self.trim and self.pad is None:
+            raise GraphError("trim undoes padding, but pad is not set; give pad a value, such as 0")
+
+
+def _check_types(batch: object, **types: type) -> None:
+    for field, wanted in types.items():
+        value = getattr(batch, field)
+        if not isinstance(value, numbers.Integral if wanted is int else wanted):
+            kind = type(batch).__name__
+            raise DfException(f"{kind}'s {field} must be {wanted.__name__}, not {value!r}")
+
+
+@dataclass
+class CountBatch:
+    """Stacks every `batch_size` tensors on a new axis 0, and sends them as one message.
+
+    After a batch the oldest `slide_stride` are dropped, or all if it is 0. After `timeout`
+    milliseconds (0: never) a short batch is sent, filled with zeros if `padding` is set.
+    """
+
+    batch_size: int = 0
+    slide_stride: int = 0
+    timeout: int = 0
+    padding: bool = False
+
+    def __post_init__(self) -> None:
+        _check_types(self, batch_size=int, slide_stride=int, timeout=int, padding=bool)
+
+    def check(self) -> None:
+        """Raise GraphError if a setting is out of range."""
+        size = check_count("CountBatch's batch_size", self.batch_size, 1)
+        check_count("CountBatch's slide_stride", self.slide_stride, 0, size)
+        check_count("CountBatch's timeout", self.timeout, 0, 2**32 - 2)
+
+
+@dataclass
+class TimeBatch:
+    """Joins tensors until their header times span `time_window`, or until EOS or SEG.
+
+    With a window of -1 only a flag closes a batch. `batch_dim` is the axis to concatenate along,
+    or -1 to stack on a new axis 0. `drop_remainder` discards a batch that closes short.
+    """
+
+    time_window: int = 0
+    batch_dim: int = -1
+    drop_remainder: bool = False
+
+    def __post_init__(self) -> None:
+        _check_types(self, time_window=int, batch_dim=int, drop_remainder=bool)
+
+    def check(self) -> None:
+        """Raise GraphError if a setting is out of range."""
+        if self.time_window != -1:
+            check_count("TimeBatch's time_window, unless it is -1,", self.time_window, 1, 2**63 - 1)
+        check_count("TimeBatch's batch_dim", self.batch_dim, -1)

@@ -1,0 +1,78 @@
+"""Refuses the combinations of options that cannot work."""
+
+from dflow.errors import GraphError
+from dflow.plan.batches import DynamicBatch
+from dflow.plan.bodies import GatherBody, GraphBody, UdfBody, WindowBody
+from dflow.plan.nodes import GRAPH_INPUT, Node, Plan, StartError
+
+MAX_NODES = 10_000
+
+
+def check_plan(plan: Plan) -> None:
+    if len(plan.nodes) > MAX_NODES:
+        raise GraphError(f"the graph has {len(plan.nodes)} nodes; the limit is {MAX_NODES}")
+    for node in plan.nodes:
+        for problem in (_option_problem(node), _thread_problem(plan, node)):
+            if problem:
+                raise GraphError(f"node {node.name!r}: {problem}")
+    for node in plan.nodes:
+        problem = _cann_problem(plan, node)
+        if problem:
+            raise StartError(f"node {node.name!r}: {problem}")
+    if plan.catches and plan.alignment is None:
+        raise StartError("exception catch needs input alignment; call set_inputs_align_attrs too")
+
+
+def _option_problem(node: Node) -> str | None:
+    options, body = node.options, node.body
+    streams = any(function.stream_input for function in node.functions)
+    is_plain = node.instances == 1 and not options.batch and options.run_on == "pool"
+    if isinstance(body, WindowBody | GatherBody) and not is_plain:
+        return "a window or gather takes no replicas, batch or run_on; give them to a function"
+    if isinstance(body, GraphBody) and options.run_on in ("process", "ray"):
+        return f"a graph cannot have run_on={options.run_on!r}; give that to its nodes"
+    for function in node.functions:
+        wires = [node.inputs[port] for port in function.inputs]
+        if all(wire.latest for wire in wires):
+            return "nothing would ever start it; give it an input that is not `latest`"
+        if function.stream_input and any(wire.latest for wire in wires):
+            return "a stream input cannot be `latest`; read its queue without blocking instead"
+    if isinstance(options.batch, DynamicBatch):
+        loose = any(function.yields or function.choice for function in node.functions)
+        if loose or streams or isinstance(body, UdfBody):
+            return (
+                "batch=DynamicBatch needs one result for each input, which generators, stream "
+                "inputs, choice_output and flow_func classes do not promise; use CountBatch"
+            )
+        trim = options.batch.trim
+        most = max(len(function.outputs) for function in node.functions)
+        if isinstance(trim, tuple) and trim and max(trim) >= most:
+            return f"trim names output {max(trim)}, but the outputs are 0 to {most - 1}"
+    return None
+
+
+def _thread_problem(plan: Plan, node: Node) -> str | None:
+    if plan.workers != 0:
+        return None
+    if node.options.run_on != "pool":
+        return f"run_on={node.options.run_on!r} needs threads, but workers=0; drop one of the two"
+    if any(function.stream_input for function in node.functions):
+        return "a stream input needs a thread, but workers=0; drop one of the two"
+    return None
+
+
+def _cann_problem(plan: Plan, node: Node) -> str | None:
+    for port, wire in enumerate(node.inputs):
+        if wire.batch is not None:
+            try:
+                wire.batch.check()
+            except GraphError as error:
+                return f"input {port}: {error.message}"
+            if plan.catches:
+                return f"{type(wire.batch).__name__} cannot be used with exception catch"
+    producers = [plan.nodes[w.source.node] for w in node.inputs if w.source.node != GRAPH_INPUT]
+    balanced = [isinstance(p.body, UdfBody) and p.body.balance is not None for p in producers]
+    if any(balanced) and not all(balanced):
+        other = producers[balanced.index(False)].name
+        return f"one of its producers is a balance node, so all must be, but {other!r} is not"
+    return None

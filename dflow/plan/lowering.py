@@ -1,0 +1,178 @@
+"""Lowers a plan to steps: inserts the joins, batches and merges that its nodes need."""
+
+import heapq
+from collections import defaultdict
+
+from dflow.errors import GraphError
+from dflow.plan.analysis import analyse
+from dflow.plan.batches import CountBatch, DynamicBatch, TimeBatch
+from dflow.plan.bodies import GatherBody, UdfBody, WindowBody
+from dflow.plan.checks import check_plan
+from dflow.plan.nodes import GRAPH_INPUT, Function, Node, Plan, Port, QueueAttributes, Wire
+from dflow.plan.steps import Layout, Outlet, Step
+
+
+def lower(plan: Plan) -> Layout:
+    """Raises GraphError, naming the node, for a plan that cannot run."""
+    check_plan(plan)
+    return _Lowering(plan).layout()
+
+
+class _Lowering:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.source = Step("source", [], 2 * len(plan.inputs))
+        self.steps = [self.source]
+        self.warnings: list[str] = []
+        self.outlets = {
+            Port(GRAPH_INPUT, i): Outlet(self.source, i, root=i) for i in range(len(plan.inputs))
+        }
+        self.written: dict[Port, list[Outlet]] = defaultdict(list)
+
+    def layout(self) -> Layout:
+        for index, function in _in_order(self.plan):
+            outlets = self.lower_function(self.plan.nodes[index], function)
+            for port, outlet in zip(function.outputs, outlets, strict=True):
+                self.written[Port(index, port)].append(outlet)
+        outputs = [self.outlet(port) for port in self.plan.outputs]
+        self.add(Step("sink", outputs, 0))
+        return analyse(self.plan, self.steps, self.warnings)
+
+    def add(self, step: Step) -> Step:
+        self.steps.append(step)
+        return step
+
+    def outlet(self, port: Port) -> Outlet:
+        if port not in self.outlets:
+            node, writers = self.plan.nodes[port.node], self.written[port]
+            if len(writers) == 1:
+                self.outlets[port] = writers[0]
+            else:
+                merge = self.add(Step("merge", writers, 1, node))
+                self.outlets[port] = Outlet(merge, 0, None, merge, several=node.name)
+        return self.outlets[port]
+
+    def queue(self, node: Node, wires: list[Wire]) -> tuple[int, str | None]:
+        """A queue's depth and policy: the node's options, else CANN's attributes at either end."""
+        sources = [self.plan.nodes[w.source.node] for w in wires if w.source.node != GRAPH_INPUT]
+        ends = [end.queues for end in (node, *sources) if end.queues != QueueAttributes()]
+        attributes = ends[0] if ends else QueueAttributes()
+        options, batch = node.options, node.options.batch
+        depth = options.depth or attributes.size
+        if isinstance(batch, DynamicBatch):
+            depth = max(depth, batch.sort_window, 0 if options.depth else batch.max_size)
+        return depth, options.on_full or ("drop_oldest" if attributes.overwrite else None)
+
+    def lower_function(self, node: Node, function: Function) -> list[Outlet]:
+        wires = [node.inputs[port] for port in function.inputs]
+        inputs = [self.lower_wire(node, wire) for wire in wires]
+        if isinstance(node.body, GatherBody):
+            return [self.gather(node, inputs[0])]
+        if isinstance(node.body, WindowBody):
+            return [self.absorb(node, wires[0], inputs[0], node.body)]
+        step = Step("call", inputs, len(function.outputs), node, function)
+        step.depth, step.on_full = self.queue(node, wires)
+        if function.stream_input:
+            step.kind = "stream"
+            self.add(step)
+            return [Outlet(step, p, None, (step, p), (), node.name) for p in range(step.outputs)]
+        if len(inputs) > 1:
+            step.inputs = [self.join(step, wires, inputs)]
+        self.add(step)
+        if isinstance(node.options.batch, DynamicBatch):
+            step.kind = "batch"
+        elif function.yields:
+            step.rate = "yields"
+        elif function.choice or isinstance(node.body, UdfBody):
+            step.rate = "loose"
+        return [_output(step, function, port) for port in range(step.outputs)]
+
+    def lower_wire(self, node: Node, wire: Wire) -> Outlet:
+        outlet = self.outlet(wire.source)
+        return outlet if wire.batch is None else self.absorb(node, wire, outlet, wire.batch)
+
+    def absorb(
+        self, node: Node, wire: Wire, outlet: Outlet, how: WindowBody | CountBatch | TimeBatch
+    ) -> Outlet:
+        step = self.add(Step("absorb", [outlet], 1, node, absorber=how, rate="absorbs"))
+        step.depth, step.on_full = self.queue(node, [wire])
+        if not isinstance(how, WindowBody) and node.options.on_full:
+            step.on_full = "block"  # the option is about the batches that wait for the node
+        return Outlet(step, 0, outlet.root, step, (*outlet.rate, repr(how)), node.name)
+
+    def gather(self, node: Node, outlet: Outlet) -> Outlet:
+        if outlet.root is None:
+            raise GraphError(
+                f"node {node.name!r} cannot tell when a transaction is complete, since stream "
+                f"inputs or functions that share an output lie before it, in {outlet.several!r}"
+            )
+        announcements = Outlet(self.source, len(self.plan.inputs) + outlet.root, outlet.root)
+        return Outlet(self.add(Step("gather", [outlet, announcements], 1, node)), 0, outlet.root)
+
+    def join(self, consumer: Step, wires: list[Wire], inputs: list[Outlet]) -> Outlet:
+        join = self.add(Step("join", inputs, 1, consumer.node, depth=consumer.depth))
+        join.latest = {i: wire.latest.default for i, wire in enumerate(wires) if wire.latest}
+        paired = [outlet for i, outlet in enumerate(inputs) if i not in join.latest]
+        lead = paired[0]
+        join.by_arrival = any(outlet.scope != lead.scope for outlet in paired)
+        other = next((outlet for outlet in paired if outlet.rate != lead.rate), None)
+        if other is not None and self.plan.alignment is None:
+            self.warnings.append(
+                f"node {consumer.name!r} joins inputs that come at unequal rates "
+                f"({_describe(lead)}, and {_describe(other)}), so it pairs them by arrival and "
+                "can stall; collect the faster with df.gather, or take one with df.latest"
+            )
+        return lead._replace(step=join, port=0)
+
+
+def _describe(outlet: Outlet) -> str:
+    return "after " + " and ".join(outlet.rate) if outlet.rate else "one for each transaction"
+
+
+def _output(step: Step, function: Function, port: int) -> Outlet:
+    outlet = step.inputs[0]._replace(step=step, port=port)
+    if function.choice:
+        cause = f"choice_output {port} of {step.name!r}"
+        outlet = outlet._replace(scope=(step, port), rate=(*outlet.rate, cause))
+    elif function.yields:
+        outlet = outlet._replace(scope=step, rate=(*outlet.rate, f"the generator {step.name!r}"))
+    elif step.rate == "loose":
+        outlet = outlet._replace(scope=(step, port))
+    is_single = step.rate == "same" or (function.choice and not function.yields)
+    return outlet if is_single else outlet._replace(several=step.name)
+
+
+def _in_order(plan: Plan) -> list[tuple[int, Function]]:
+    """Every function after those that feed it, and otherwise in the order of the plan."""
+    units = [(i, function) for i, node in enumerate(plan.nodes) for function in node.functions]
+    writers: dict[Port, list[int]] = defaultdict(list)
+    for unit, (index, function) in enumerate(units):
+        for port in function.outputs:
+            writers[Port(index, port)].append(unit)
+    needs = [
+        {w for port in function.inputs for w in writers[plan.nodes[index].inputs[port].source]}
+        for index, function in units
+    ]
+    feeds: list[list[int]] = [[] for _ in units]
+    for unit, needed in enumerate(needs):
+        for writer in needed:
+            feeds[writer].append(unit)
+    free = [unit for unit, needed in enumerate(needs) if not needed]
+    order = []
+    while free:
+        unit = heapq.heappop(free)
+        order.append(units[unit])
+        for consumer in feeds[unit]:
+            needs[consumer].remove(unit)
+            if not needs[consumer]:
+                heapq.heappush(free, consumer)
+    if len(order) < len(units):
+        path = [next(unit for unit, needed in enumerate(needs) if needed)]
+        while path.count(path[-1]) == 1:
+            path.append(min(needs[path[-1]]))
+        cycle = reversed(path[path.index(path[-1]) :])
+        names = " -> ".join(repr(plan.nodes[units[unit][0]].name) for unit in cycle)
+        raise GraphError(
+            f"the graph has a cycle, {names}; keep what must be fed back in a class's state"
+        )
+    return order

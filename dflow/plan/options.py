@@ -1,0 +1,95 @@
+"""The options that every kind of node takes."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypedDict
+
+from dflow.errors import GraphError, OptionError
+from dflow.plan.batches import CountBatch, DynamicBatch, TimeBatch, check_count
+
+DEFAULT_DEPTH = 128
+MAX_INSTANCES = 1024
+CHOICES = {
+    "on_full": ("block", "drop_oldest", "drop_newest"),
+    "run_on": ("pool", "thread", "process", "ray"),
+}
+
+
+class OptionKeywords(TypedDict, total=False):
+    """The options as keyword arguments, for type checkers."""
+
+    name: str
+    depth: int
+    on_full: str
+    batch: DynamicBatch | CountBatch | TimeBatch | None
+    replicas: int
+    run_on: str
+    max_restarts: int
+    resources: Mapping[str, float] | None
+
+
+class NodeOptions(NamedTuple):
+    """None stands for a default that depends on the node's place in the graph."""
+
+    name: str | None = None
+    depth: int | None = None
+    on_full: str | None = None
+    batch: DynamicBatch | CountBatch | TimeBatch | None = None
+    replicas: int = 1
+    run_on: str = "pool"
+    max_restarts: int = 3
+    resources: Mapping[str, float] | None = None
+
+    def updated(
+        self, node: str | None, options: Mapping[str, object], others: Iterable[str] = ()
+    ) -> "NodeOptions":
+        """A copy with `options` applied. `others` are further keywords that the caller takes."""
+        label = options.get("name") or self.name or node
+        try:
+            for option, value in options.items():
+                if option not in self._fields:
+                    known = [*self._fields, *others]
+                    raise OptionError(f"unknown option {option!r}; {suggestion(option, known)}")
+                _check(option, value)
+        except GraphError as error:
+            place = "" if label is None else f"node {label!r}: "
+            raise type(error)(place + error.message) from None
+        return self._replace(**options)  # type: ignore[arg-type]
+
+
+def suggestion(given: object, known: Iterable[str]) -> str:
+    """What to say about a name that is not one of `known`."""
+    from difflib import get_close_matches
+
+    names = list(known)
+    nearest = get_close_matches(str(given), names, 1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(names)}"
+
+
+def _check(option: str, value: object) -> None:
+    if option in CHOICES:
+        if value not in CHOICES[option]:
+            raise GraphError(f"{option} cannot be {value!r}; {suggestion(value, CHOICES[option])}")
+    elif option == "depth":
+        check_count(option, value, 1)
+    elif option == "replicas":
+        check_count(option, value, 1, MAX_INSTANCES)
+    elif option == "max_restarts":
+        check_count(option, value, 0)
+    elif value is None:
+        return
+    elif option == "name" and not (isinstance(value, str) and value):
+        raise OptionError(f"name must be a str that is not empty, not {value!r}")
+    elif option == "resources":
+        if not isinstance(value, Mapping) or not all(
+            isinstance(key, str) and isinstance(amount, int | float) and amount >= 0
+            for key, amount in value.items()
+        ):
+            raise OptionError(f"resources must map names to amounts of 0 or more, not {value!r}")
+    elif option == "batch":
+        if isinstance(value, CountBatch | TimeBatch):
+            value.check()
+        elif not isinstance(value, DynamicBatch):
+            raise OptionError(
+                f"batch must be a DynamicBatch, CountBatch or TimeBatch, not {value!r}; "
+                "for batches of up to 32, give DynamicBatch(32)"
+            )

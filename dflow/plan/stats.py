@@ -1,0 +1,30 @@
+"""What `graph.stats()` gives."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class NodeStats:
+    """A batch counts as one call. The busy time of a short node is estimated from samples."""
+
+    calls: int
+    busy_seconds: float
+    queued: int
+    max_queued: int
+    dropped: int
+    failed: int
+    copied_bytes: int
+
+
+@dataclass(frozen=True)
+class GraphStats:
+    """Transactions, at one instant. Each that was fed counts in exactly one of the other six."""
+
+    fed: int
+    delivered: int
+    skipped: int
+    dropped: int
+    failed: int
+    cancelled: int
+    in_flight: int
+    nodes: dict[str, NodeStats]

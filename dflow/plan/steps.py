@@ -1,0 +1,59 @@
+"""The stages that a plan is lowered to, as plain data."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from dflow.plan.batches import CountBatch, TimeBatch
+from dflow.plan.bodies import WindowBody
+from dflow.plan.nodes import Function, Node
+
+Kind = Literal["source", "join", "call", "batch", "stream", "absorb", "gather", "merge", "sink"]
+
+
+class Outlet(NamedTuple):
+    """One output of a step, and what is known of the messages on it."""
+
+    step: "Step"
+    port: int
+    root: int | None  # the graph input whose transactions it carries, if gather could follow them
+    scope: Hashable = None  # outlets of one scope carry the same items, in step
+    rate: tuple[str, ...] = ()  # what upstream is known to change the number of messages
+    several: str | None = None  # the node because of which a transaction may have several results
+
+
+@dataclass(eq=False)
+class Step:
+    kind: Kind
+    inputs: list[Outlet]
+    outputs: int
+    node: Node | None = None
+    function: Function | None = None
+    absorber: WindowBody | CountBatch | TimeBatch | None = None
+    rate: Literal["same", "loose", "yields", "absorbs"] = "same"
+    depth: int = 0
+    on_full: str | None = None
+    latest: dict[int, object] = field(default_factory=dict)  # a join's inputs, with their defaults
+    by_arrival: bool = False  # a join of inputs that are not in step
+
+    # What `lower` works out from the whole graph.
+    consumers: list[list[tuple["Step", int]]] = field(default_factory=list)  # by output
+    reaches: set[int] = field(default_factory=set)  # the graph's outputs that it holds up
+    aside: bool = False  # only `latest` needs it
+    in_order: bool = False  # markers must not overtake values
+    gathered: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.node.name if self.node else ""
+
+
+class Layout(NamedTuple):
+    """The steps in topological order, from the source to the sink."""
+
+    steps: list[Step]
+    capacity: int  # how many transactions fill all the queues
+    several: str | None  # why a transaction might not have exactly one outcome per output
+    exclusive: bool  # it keeps data between transactions
+    n_mapping: bool
+    warnings: list[str]
