@@ -1,0 +1,1 @@
+"""A running plan: its instances, the stages that run them, and the calls that use it."""

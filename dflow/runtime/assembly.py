@@ -1,0 +1,204 @@
+"""Turns a layout's steps into connected stages of the core."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from dflow._core.function import FunctionRunner, MessageRunner
+from dflow._core.runner import Runner
+from dflow._core.stage import Crew, Stage
+from dflow._core.stages.call import CallStage
+from dflow._core.stages.sink import Sink
+from dflow._core.stages.source import Source
+from dflow.plan.batches import CountBatch, DynamicBatch
+from dflow.plan.bodies import ModelBody, UdfBody, WindowBody
+from dflow.plan.nodes import Node, Plan
+from dflow.plan.steps import Layout, Step
+from dflow.runtime.hosts import HOSTS
+from dflow.runtime.instances import Instance, Seat
+
+Loaded = Mapping[str, Sequence[tuple[Seat, Instance]]]  # by node
+
+
+class Assembly:
+    """The stages of a graph, one for each step. A kind of stage is imported when it is needed."""
+
+    def __init__(self, plan: Plan, layout: Layout, loaded: Loaded) -> None:
+        self._plan, self._layout, self._loaded = plan, layout, loaded
+        self.crews: dict[str, Crew] = {}
+        self.runners: list[Runner] = []
+        self.stages: dict[Step, Stage] = {
+            step: getattr(self, f"_{step.kind}")(step) for step in layout.steps
+        }
+        self.counters = 0
+        for step, stage in self.stages.items():
+            stage.place(step.reaches, step.in_order)
+            numbers = step.kind in ("source", "merge", "stream") or step.rate != "same"
+            for port, consumers in enumerate(step.consumers):
+                edges = [
+                    (self.stages[c], inlet, c.aside and not step.aside) for c, inlet in consumers
+                ]
+                stage.connect(port, edges, self.counters, step.gathered)
+                self.counters += numbers
+
+    def _source(self, step: Step) -> Stage:
+        return Source(len(self._plan.inputs), self._layout.n_mapping)
+
+    def _sink(self, step: Step) -> Stage:
+        keeps = []
+        for port in self._plan.outputs:
+            queues = self._plan.nodes[port.node].queues
+            keeps.append(queues.size if queues.overwrite else 0)
+        return Sink(keeps)
+
+    def _merge(self, step: Step) -> Stage:
+        from dflow._core.stages.merge import Merge
+
+        return Merge(step.name, len(step.inputs))
+
+    def _gather(self, step: Step) -> Stage:
+        from dflow._core.stages.gather import Gather
+
+        return Gather(step.name, self._layout.capacity)
+
+    def _join(self, step: Step) -> Stage:
+        from dflow._core.stages.join import Join
+
+        is_lossy = step.consumers[0][0][0].on_full != "block"
+        return Join(
+            step.name,
+            len(step.inputs),
+            depth=step.depth,
+            limit=self._layout.capacity if is_lossy else None,
+            latest=step.latest,
+            same_rate=not step.by_arrival,
+            align=self._plan.alignment,
+        )
+
+    def _stream(self, step: Step) -> Stage:
+        from dflow._core.stages.stream_input import StreamStage
+
+        instances = len(self._loaded[step.name])
+        return StreamStage(
+            step.name, len(step.inputs), step.outputs, instances=instances, **_queue(step)
+        )
+
+    def _absorb(self, step: Step) -> Stage:
+        how = step.absorber
+        runner: Runner
+        if isinstance(how, WindowBody):
+            from dflow._core.stages.window import Windower
+
+            runner = Windower(step.name, size=how.size, hop=how.hop, tail=how.tail)
+        elif isinstance(how, CountBatch):
+            from dflow._core.stages.count_batch import CountBatcher
+
+            runner = CountBatcher(
+                step.name,
+                size=how.batch_size,
+                stride=how.slide_stride,
+                timeout=how.timeout,
+                padding=how.padding,
+            )
+        else:
+            from dflow._core.stages.time_batch import TimeBatcher
+
+            assert how is not None
+            runner = TimeBatcher(
+                step.name,
+                window=how.time_window,
+                axis=how.batch_dim,
+                drop_remainder=how.drop_remainder,
+            )
+        return CallStage(
+            step.name,
+            1,
+            Crew(1, 1, False),
+            (runner,),
+            routing="any",
+            rate="absorbs",
+            timed=isinstance(how, CountBatch) and how.timeout > 0,
+            **_queue(step),
+        )
+
+    def _call(self, step: Step) -> Stage:
+        node, function = step.node, step.function
+        assert node is not None and function is not None
+
+        def runner(seat: Seat, target: Callable[..., Any]) -> Runner:
+            if isinstance(node.body, UdfBody):
+                return MessageRunner(node.name, step.outputs, seat.identity, target)
+            return FunctionRunner(
+                node.name,
+                step.outputs,
+                seat.identity,
+                target,
+                yields=function.yields,
+                choice=function.choice,
+                passes_eos=isinstance(node.body, ModelBody),
+            )
+
+        routing = "by_id" if node.devices or isinstance(node.body, UdfBody) else "any"
+        return CallStage(
+            node.name,
+            step.outputs,
+            self._crew(node),
+            self._runners(step, runner),
+            routing="sticky" if self._plan.dynamic_schedule else routing,
+            rate=step.rate,
+            **_queue(step),
+        )
+
+    def _batch(self, step: Step) -> Stage:
+        from dflow._core.batching import BatchRunner
+        from dflow._core.stages.dynamic_batch import BatchStage
+
+        node = step.node
+        assert node is not None and isinstance(node.options.batch, DynamicBatch)
+        batch = node.options.batch
+        converters = node.body.converters if isinstance(node.body, ModelBody) else None
+
+        def runner(seat: Seat, target: Callable[..., Any]) -> Runner:
+            return BatchRunner(
+                node.name,
+                step.outputs,
+                seat.identity,
+                target,
+                pad=batch.pad,
+                trim=batch.trim,
+                rows=batch.max_size if batch.fill else 0,
+                isolate_errors=batch.isolate_errors,
+                converters=converters,
+            )
+
+        return BatchStage(
+            node.name,
+            step.outputs,
+            self._crew(node),
+            self._runners(step, runner),
+            size=batch.max_size,
+            window=batch.sort_window,
+            # Without a pool no other call can add to a batch while this one waits.
+            seconds=0 if self._plan.workers == 0 else batch.max_wait_ms / 1000,
+            padded=batch.pad is not None,
+            converts=converters is not None,
+            **_queue(step),
+        )
+
+    def _crew(self, node: Node) -> Crew:
+        if node.name not in self.crews:
+            pinned = HOSTS[node.options.run_on].pinned
+            self.crews[node.name] = Crew(node.instances, len(node.functions), pinned)
+        return self.crews[node.name]
+
+    def _runners(
+        self, step: Step, runner: Callable[[Seat, Callable[..., Any]], Runner]
+    ) -> tuple[Runner, ...]:
+        assert step.node is not None and step.function is not None
+        position = step.node.functions.index(step.function)
+        runners = [runner(seat, each.functions[position]) for seat, each in self._loaded[step.name]]
+        self.runners += runners
+        return tuple(runners)
+
+
+def _queue(step: Step) -> dict[str, Any]:
+    return {"depth": step.depth, "on_full": step.on_full}

@@ -1,0 +1,18 @@
+"""Where instances live: one host for each value of `run_on`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dflow.runtime.instances import Instance, Seat, load_here
+
+
+class Host(NamedTuple):
+    load: Callable[[Seat], Instance]  # blocks until the instance is ready
+    pinned: bool = False  # it is loaded, and then run, on a thread of its own
+    remote: bool = False  # its calls only wait, so it loads beside others and is outside `workers`
+
+
+HOSTS = {
+    "pool": Host(load_here),
+    "thread": Host(load_here, pinned=True),
+}

@@ -1,0 +1,94 @@
+"""Graphs inside graphs: as a node, and as a UDF's closure."""
+
+import threading
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from dflow._core import calls
+from dflow._core.mapping import MapIterator
+from dflow._core.message import FlowMsg
+from dflow._core.outcomes import DROP, SKIP
+from dflow._core.runner import current_info
+from dflow._core.values import copy_message
+from dflow.errors import FLOW_FUNC_FAILED, DfException, NodeError, NoResult
+from dflow.plan.bodies import Arguments
+from dflow.runtime.instances import Instance
+
+if TYPE_CHECKING:
+    from dflow.runtime.engine import Runtime
+
+
+class GraphInstance(Instance):
+    """One place in a nested graph. All the instances of its node share the one graph."""
+
+    def __init__(self, runtime: "Runtime", arguments: Arguments, *, yields: bool) -> None:
+        self._entrance = runtime.entrance
+        super().__init__([arguments.bind(self._results if yields else self._result)])
+
+    def _result(self, *values: object) -> Any:
+        try:
+            return calls.call(self._entrance, _with_header(values), None)
+        except NoResult as absence:
+            return _marker(absence)
+
+    def _results(self, *values: object) -> Iterator[Any]:
+        messages = _with_header(values)
+        inputs = iter([messages if len(messages) > 1 else messages[0]])
+        results = MapIterator(self._entrance, inputs, on_error="return", read_ahead=1, owner=None)
+        try:
+            for result in results:
+                if isinstance(result, NodeError):
+                    raise result
+                yield _marker(result) if isinstance(result, NoResult) else result
+        finally:
+            results.close()
+
+
+def _with_header(values: tuple[object, ...]) -> tuple[FlowMsg, ...]:
+    info = current_info()
+    return tuple(FlowMsg(value, info) for value in values)
+
+
+def _marker(absence: NoResult) -> object:
+    return DROP if absence.reason == "dropped" else SKIP
+
+
+class Closure:
+    """Feeds a graph one message for each input, and waits for one from each output."""
+
+    def __init__(self, runtime: "Runtime") -> None:
+        self._feeding = runtime.feeding
+        self._inputs, self._outputs = len(runtime.plan.inputs), len(runtime.plan.outputs)
+        self._lock = threading.Lock()  # a stream-input function may share it with another
+
+    def invoke(self, inputs: list[FlowMsg], timeout_ms: int) -> list[FlowMsg]:
+        """Raises DfException, which says why, if the closure gives no outputs."""
+        if len(inputs) != self._inputs:
+            raise DfException(f"it takes {self._inputs} input(s), not {len(inputs)}")
+        deadline = time.monotonic() + timeout_ms / 1000
+
+        def left() -> int:
+            return -1 if timeout_ms < 0 else max(0, round((deadline - time.monotonic()) * 1000))
+
+        with self._lock:
+            lane = self._feeding.lane
+            messages = {port: _renumbered(msg, 0) for port, msg in enumerate(inputs)}
+            code = lane.feed(messages, None, left(), False, False, False)
+            outputs = []
+            for port in range(0 if code else self._outputs):
+                _, msg, code = lane.take((port,), left())
+                if msg is None or msg.get_ret_code() in (FLOW_FUNC_FAILED, -1):
+                    code = code or FLOW_FUNC_FAILED
+                    break
+                outputs.append(_renumbered(msg, inputs[0].get_transaction_id()))
+            if len(outputs) == self._outputs:
+                return outputs
+            self._feeding.forget()  # or the next call would get this one's late results
+        raise DfException(f"it gave no result (code {code})")
+
+
+def _renumbered(msg: FlowMsg, transaction_id: int) -> FlowMsg:
+    twin = copy_message(msg)
+    twin.set_transaction_id(transaction_id)
+    return twin

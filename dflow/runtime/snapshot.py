@@ -1,0 +1,64 @@
+"""The scheduler's counters at one instant, and the statistics that come of them."""
+
+from typing import NamedTuple
+
+from dflow._core.scheduler import Scheduler
+from dflow.plan.bodies import WindowBody
+from dflow.plan.stats import GraphStats, NodeStats
+from dflow.plan.steps import Layout, Step
+
+
+class StepState(NamedTuple):
+    calls: int = 0
+    busy_ns: int = 0
+    queued: int = 0
+    max_queued: int = 0
+    dropped: int = 0
+    failed: int = 0
+    copied: int = 0
+    running: int = 0
+    blocked_port: int = -1  # the output whose consumers have no room
+    waits_for_reader: bool = False
+    holding: bool = False  # data that a later message, or a flush, would release
+    is_short: bool = False
+    waiting: tuple[int, ...] = ()  # by input
+
+
+class Snapshot(NamedTuple):
+    totals: tuple[int, ...]  # as in GraphStats
+    steps: dict[Step, StepState]
+    unread: tuple[int, ...]  # by output
+
+    @classmethod
+    def of(cls, layout: Layout, scheduler: Scheduler | None) -> "Snapshot":
+        if scheduler is None:
+            return cls((0,) * 7, dict.fromkeys(layout.steps, StepState()), ())
+        totals, stages, unread = scheduler.snapshot()
+        states = [StepState(*stage) for stage in stages]
+        return cls(tuple(totals), dict(zip(layout.steps, states, strict=True)), tuple(unread))
+
+    def running_nodes(self) -> list[str]:
+        return list(dict.fromkeys(step.name for step, state in self.steps.items() if state.running))
+
+    def stats(self) -> GraphStats:
+        by_node: dict[str, list[tuple[Step, StepState]]] = {}
+        for step, state in self.steps.items():
+            if step.node is not None:
+                by_node.setdefault(step.name, []).append((step, state))
+        nodes = {name: _node_stats(parts) for name, parts in by_node.items()}
+        return GraphStats(*self.totals, nodes=nodes)  # type: ignore[misc, arg-type]
+
+
+def _node_stats(parts: list[tuple[Step, StepState]]) -> NodeStats:
+    """A node's joins and batches count with it, but only its own functions' calls are calls."""
+    states = [state for _, state in parts]
+    own = [s for step, s in parts if step.kind != "absorb" or isinstance(step.absorber, WindowBody)]
+    return NodeStats(
+        calls=sum(state.calls for state in own),
+        busy_seconds=sum(state.busy_ns for state in own) / 1e9,
+        queued=sum(max(state.waiting, default=0) for state in states),
+        max_queued=max(state.max_queued for state in states),
+        dropped=sum(state.dropped for state in states),
+        failed=sum(state.failed for state in states),
+        copied_bytes=sum(state.copied for state in states),
+    )

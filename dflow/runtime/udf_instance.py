@@ -1,0 +1,51 @@
+"""An instance of a class in the style of `dflow.flow_func`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException, DfException, GraphError
+from dflow.flow_func import FlowFuncRegister, MetaRunContext, PyMetaParams
+from dflow.plan.bodies import UdfBody
+from dflow.plan.nodes import Function
+from dflow.runtime.instances import Instance, Seat
+from dflow.runtime.links import GraphLink
+
+
+def load_udf(seat: Seat, body: UdfBody) -> Instance:
+    node, target = seat.node, body.construct()
+    initializer = FlowFuncRegister.initializer(type(target))
+    if initializer is not None:
+        ports = len(node.inputs), node.outputs
+        params = PyMetaParams(body.name, ports, body.work_path, seat.identity, body.params)
+        code = getattr(target, initializer)(params)
+        if code:
+            raise GraphError(f"{initializer} returned {code}, not 0")
+    return Instance(
+        [
+            _caller(getattr(target, function.name), function, link, body.balance)
+            for function, link in zip(node.functions, seat.links, strict=True)
+        ]
+    )
+
+
+def _caller(
+    method: Callable[..., Any], function: Function, link: GraphLink, balance: str | None
+) -> Callable[[list[Any]], None]:
+    context = MetaRunContext(link, function.outputs, balance)
+    takes_messages = not function.stream_input
+
+    def call(inputs: list[Any]) -> None:
+        if takes_messages:
+            context._begin(inputs)
+        try:
+            code = method(context, inputs)
+        except DfAbortException:
+            code = 0
+        except Exception as error:
+            raise link.lose(error) from error
+        if code and (takes_messages or code != FLOW_FUNC_STATUS_EXIT):
+            raise link.lose(DfException(f"{function.name} returned {code}, not 0"))
+        if link.reported is not None:
+            raise link.end_call()
+
+    return call
