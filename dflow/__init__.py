@@ -1,7 +1,9 @@
 """dflow: an embedded streaming runtime. Wire functions, native code and models into a graph."""
 
 from dflow._core.message import MAX_USER_DATA_SIZE, FlowFlag, FlowInfo, FlowMsg
+from dflow._core.outcomes import SKIP
 from dflow._core.ring import RingQueue
+from dflow._core.runner import current_info
 from dflow._core.tensor import Tensor, alloc_tensor
 from dflow.codecs import msg_type_register
 from dflow.dtypes import (
@@ -40,6 +42,26 @@ from dflow.errors import (
     QueueClosed,
     TransportError,
 )
+from dflow.graph.decorators import method, pyflow
+from dflow.graph.flow_graph import FlowGraph
+from dflow.graph.model_nodes import model
+from dflow.graph.nodes import FlowNode
+from dflow.graph.ports import FlowData, FlowOutput
+from dflow.graph.process_points import (
+    FlowGraphProcessPoint,
+    Framework,
+    FuncProcessPoint,
+    GraphProcessPoint,
+)
+from dflow.graph.session import (
+    finalize,
+    get_running_device_id,
+    get_running_instance_id,
+    get_running_instance_num,
+    init,
+)
+from dflow.graph.streams import gather, latest, window
+from dflow.plan.batches import CountBatch, DynamicBatch, TimeBatch
 
 __version__ = "0.1.0"
 
@@ -59,20 +81,31 @@ __all__ = [
     "DT_UINT32",
     "DT_UINT64",
     "MAX_USER_DATA_SIZE",
+    "SKIP",
     "AxisScaleOffset",
     "BlockwiseExpansion",
     "BwAxisScaleOffset",
     "BwScaleOffset",
+    "CountBatch",
     "DType",
     "DeviceError",
     "DfAbortException",
     "DfException",
+    "DynamicBatch",
     "Encoding",
+    "FlowData",
     "FlowFlag",
+    "FlowGraph",
+    "FlowGraphProcessPoint",
     "FlowInfo",
     "FlowMsg",
+    "FlowNode",
+    "FlowOutput",
+    "Framework",
+    "FuncProcessPoint",
     "GraphClosed",
     "GraphError",
+    "GraphProcessPoint",
     "LayoutError",
     "NoResult",
     "NodeError",
@@ -81,7 +114,20 @@ __all__ = [
     "ScaleOffset",
     "Tensor",
     "TensorDesc",
+    "TimeBatch",
     "TransportError",
     "alloc_tensor",
+    "current_info",
+    "finalize",
+    "gather",
+    "get_running_device_id",
+    "get_running_instance_id",
+    "get_running_instance_num",
+    "init",
+    "latest",
+    "method",
+    "model",
     "msg_type_register",
+    "pyflow",
+    "window",
 ]

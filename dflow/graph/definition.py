@@ -1,0 +1,117 @@
+"""The half of a FlowGraph that describes it: outputs and settings, which yield a plan."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+
+from dflow.errors import GraphError, OptionError
+from dflow.graph.nodes import FlowNode
+from dflow.graph.planning import find_parts, read_nodes
+from dflow.graph.ports import FlowData, FlowOutput, LatestPort
+from dflow.graph.session import checked_options, init_options, other_names
+from dflow.plan.batches import check_count
+from dflow.plan.nodes import Alignment, Input, Plan, StartError
+from dflow.plan.steps import Layout
+
+
+class GraphDefinition:
+    def __init__(
+        self,
+        outputs: Sequence[FlowOutput],
+        graph_options: Mapping[str, str] | None = None,
+        name: str | None = None,
+        graphpp_builder_async: bool = False,
+        *,
+        workers: int | None = None,
+        by_value: bool = False,
+    ) -> None:
+        self._outputs = _checked_outputs(outputs)
+        self._options = init_options() | checked_options(graph_options or {}, "graph_options")
+        if workers is not None:
+            check_count("workers", workers, 0)
+        if not isinstance(by_value, bool):
+            raise OptionError(f"by_value must be a bool, not {by_value!r}")
+        self.name = other_names.take(name, "FlowGraph")
+        self._settings = Plan(
+            self.name, (), (), (), workers, by_value, loads_in_parallel=bool(graphpp_builder_async)
+        )
+        self._is_fixed = False
+        self._warned: set[str] = set()
+        self._inputs: list[FlowData] = []
+        with contextlib.suppress(StartError):  # raised again at the start, unless mended by then
+            self._build()
+
+    def _build(self) -> tuple[Plan, Layout]:
+        """Read the graph as it now stands. Raises GraphError if it cannot run."""
+        from dflow.plan.lowering import lower
+
+        parts = find_parts(self._outputs)
+        self._inputs = parts.inputs
+        nodes, outputs = read_nodes(parts, self._outputs)
+        inputs = tuple(Input(each.name, each.schema) for each in parts.inputs)
+        plan = self._settings._replace(inputs=inputs, nodes=nodes, outputs=outputs)
+        layout = lower(plan)
+        for warning in layout.warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                warn(warning)
+        return plan, layout
+
+    def _check_open_to_change(self, setter: str) -> None:
+        if self._is_fixed:
+            raise GraphError(f"graph {self.name!r} has started; call {setter} before its first use")
+
+    def set_contains_n_mapping_node(self, contains_n_mapping_node: bool) -> None:
+        """Declare that some node is not one in, one out. Fed transaction ids are then honoured."""
+        self._check_open_to_change("set_contains_n_mapping_node")
+        self._settings = self._settings._replace(n_mapping=bool(contains_n_mapping_node))
+
+    def set_exception_catch(self, enable_exception_catch: bool = False) -> None:
+        """Let UDFs report exceptions without ending their instance. Needs input alignment."""
+        self._check_open_to_change("set_exception_catch")
+        self._settings = self._settings._replace(catches=bool(enable_exception_catch))
+
+    def set_inputs_align_attrs(
+        self, align_max_cache_num: int, align_timeout: int, dropout_when_not_align: bool = False
+    ) -> None:
+        """Pair the inputs of nodes, and fetched outputs, by transaction id and data label.
+
+        Up to `align_max_cache_num` incomplete groups (0: no alignment) wait for `align_timeout`
+        milliseconds (-1: for ever). Then a group is dropped, or goes on with an error code.
+        """
+        self._check_open_to_change("set_inputs_align_attrs")
+        cache = check_count("align_max_cache_num", align_max_cache_num, 0, 1024)
+        if align_timeout != -1:
+            check_count("align_timeout, unless it is -1,", align_timeout, 1, 600_000)
+        seconds = None if align_timeout == -1 else align_timeout / 1000
+        alignment = Alignment(cache, seconds, bool(dropout_when_not_align)) if cache else None
+        self._settings = self._settings._replace(alignment=alignment)
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's that led here."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("dflow."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def _checked_outputs(outputs: object) -> list[FlowOutput]:
+    if not isinstance(outputs, list | tuple) or not outputs:
+        raise GraphError(
+            f"a graph needs a list of its nodes' outputs, such as [y], not {outputs!r}"
+        )
+    for number, output in enumerate(outputs):
+        if isinstance(output, FlowOutput):
+            continue
+        if isinstance(output, FlowData | LatestPort):
+            mend = "pass it through a node"
+        elif isinstance(output, FlowNode):
+            mend = "call the node with its inputs, and list what that gives"
+        elif isinstance(output, tuple):
+            mend = "unpack a node's several outputs with *"
+        else:
+            mend = "call a pyflow function with a port, not with a value"
+        raise GraphError(f"graph output {number} is {output!r}, not a node's output; {mend}")
+    return list(outputs)

@@ -1,0 +1,123 @@
+"""Reads ports from a callable's signature, and from the arguments of a call."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from dflow.errors import GraphError
+from dflow.graph.ports import Port
+from dflow.plan.bodies import Arguments, Slot
+
+
+def name_of(function: object) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", None)
+    return name if isinstance(name, str) and name else type(function).__name__
+
+
+def _layers(function: Any) -> list[Any]:
+    """The function, and whatever its decorators, partials and `__call__` pass the call on to."""
+    layers = [function]
+    for _ in range(20):
+        if isinstance(function, functools.partial):
+            function = function.func
+        elif inspect.isroutine(function) or inspect.isclass(function):
+            function = getattr(function, "__wrapped__", None)
+        else:
+            function = getattr(function, "__wrapped__", None) or type(function).__call__
+        if function is None or not callable(function):
+            break
+        layers.append(function)
+    return layers
+
+
+def is_generator(function: Callable[..., Any]) -> bool:
+    """Raises TypeError for a coroutine function, which no node could await."""
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(
+            f"{name_of(function)} is async, but nodes run on threads; make it a plain function, "
+            "and give it replicas if it waits"
+        )
+    return any(map(inspect.isgeneratorfunction, _layers(function)))
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):  # some builtins have none
+        return None
+
+
+def count_outputs(function: Callable[..., Any], num_returns: object) -> int:
+    """`num_returns`, else the length of a fixed-length tuple annotation, else 1."""
+    if num_returns is not None and (type(num_returns) is not int or num_returns < 1):
+        raise AssertionError(f"num_returns must be an int from 1 up, not {num_returns!r}")
+    signature = signature_of(function)
+    annotated = _tuple_length(signature.return_annotation) if signature else None
+    if annotated is not None and num_returns not in (None, annotated):
+        raise AssertionError(
+            f"{name_of(function)} is annotated to return {annotated} values, but num_returns is "
+            f"{num_returns}; make the two agree"
+        )
+    return num_returns or annotated or 1
+
+
+def _tuple_length(annotation: object) -> int | None:
+    if not isinstance(annotation, str):
+        items = typing.get_args(annotation) if typing.get_origin(annotation) is tuple else ()
+        return len(items) if items and ... not in items and items != ((),) else None
+    import ast  # the text is parsed, not evaluated, since its names may not exist at run time
+
+    try:
+        tree = ast.parse(annotation.strip(), mode="eval").body
+    except SyntaxError:
+        return None
+    if isinstance(tree, ast.Constant) and isinstance(tree.value, str):
+        return _tuple_length(tree.value)
+    if not isinstance(tree, ast.Subscript):
+        return None
+    if ast.unparse(tree.value).rpartition(".")[2] not in ("tuple", "Tuple"):
+        return None
+    parts = tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
+    return None if "..." in map(ast.unparse, parts) else len(parts) or None
+
+
+def all_as_inputs(function: Callable[..., Any], *, is_method: bool) -> tuple[int, Arguments]:
+    """CANN's rule: every parameter is an input, defaulted ones included."""
+    signature = signature_of(function)
+    parameters = list(signature.parameters.values())[is_method:] if signature else []
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    if not parameters or any(parameter.kind in variadic for parameter in parameters):
+        raise GraphError(
+            f"{name_of(function)} needs a fixed number of parameters, one or more, to tell its "
+            "inputs from; name each, or wire a function by calling it with ports"
+        )
+    slots = {parameter: Slot(port) for port, parameter in enumerate(parameters)}
+    return len(slots), Arguments(
+        tuple(slot for p, slot in slots.items() if p.kind != p.KEYWORD_ONLY),
+        {p.name: slot for p, slot in slots.items() if p.kind == p.KEYWORD_ONLY},
+    )
+
+
+def find_ports(
+    name: str, args: Sequence[object], kwargs: Mapping[str, object]
+) -> tuple[list[Port], Arguments]:
+    """A call's ports, and its arguments with a slot in place of each."""
+    ports: list[Port] = []
+
+    def slot(value: object) -> object:
+        if isinstance(value, Port):
+            ports.append(value)
+            return Slot(len(ports) - 1)
+        items = value.values() if type(value) is dict else value
+        if type(value) in (list, tuple, dict) and isinstance(next(iter(items), None), Port):  # type: ignore[call-overload]
+            raise GraphError(
+                f"node {name!r} was given ports inside a {type(value).__name__}; pass each as an "
+                "argument of its own, unpacking a node's several outputs with *"
+            )
+        return value
+
+    return ports, Arguments(tuple(map(slot, args)), {k: slot(v) for k, v in kwargs.items()})
