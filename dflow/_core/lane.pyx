@@ -12,13 +12,12 @@ from dflow._core.entrance cimport Entrance
 from dflow._core.ledger cimport discard_all
 from dflow._core.message cimport DF_FLAG_EOS, FlowInfo, FlowMsg, make_info
 from dflow._core.park cimport df_now_ns
-from dflow._core.stage cimport purge_stages, settle
+from dflow._core.stage cimport purge_stages
 from dflow._core.stages.source cimport (
     ADMITTED, BAD_ID, SECOND_STREAM, WAITING, WITHDRAWN, Request,
 )
 from dflow._core.state cimport (
-    ERROR, NEVER, ON_ADMISSION, ON_IDLE, ON_RESULT, Core, Token, Tokens, append, is_idle,
-    wake_callers,
+    ERROR, NEVER, ON_ADMISSION, ON_RESULT, Core, Token, Tokens, append, is_idle, wake_callers,
 )
 from dflow._core.tensor cimport Tensor, as_tensor, tensor_from
 from dflow._core.values cimport read_message, read_value, snapshot, unwrap

@@ -4,9 +4,7 @@ cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int64_t
 
-from dflow._core.dispatch cimport (
-    Wait, begin_wait, end_wait, keep_waiting, leave, lock, run_own, unlock,
-)
+from dflow._core.dispatch cimport Wait, begin_wait, end_wait, keep_waiting, leave, lock, run_own
 from dflow._core.entrance cimport Entrance
 from dflow._core.ledger cimport (
     abandon_stream, cancel_stream, first_in_order, open_stream, remove_item,
@@ -20,7 +18,7 @@ from dflow._core.state cimport (
 )
 
 from dflow._core.outcomes import logger
-from dflow.errors import GraphError, NoResult
+from dflow.errors import GraphError
 
 __all__ = ["MapIterator"]
 

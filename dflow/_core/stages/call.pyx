@@ -5,8 +5,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
 
 from dflow._core.ledger cimport (
-    blank_token, clone, derive, discard, discard_all, discard_doomed, is_doomed, may_grow,
-    open_item,
+    blank_token, clone, derive, discard, discard_doomed, is_doomed, may_grow, open_item,
 )
 from dflow._core.stage cimport (
     Outlet, can_send, clock, made_room, number, send, send_everywhere, set_ready, set_timer,
@@ -14,8 +13,8 @@ from dflow._core.stage cimport (
 )
 from dflow._core.stages.node cimport NodeStage
 from dflow._core.state cimport (
-    ABORT, END, FLUSH, INPUT, NEVER, NOTICE, RESUME, SKIPPED, TIMER, VALUE, Errand, Item, Job,
-    Token, append, pop, scramble, zeroed,
+    ABORT, END, FLUSH, INPUT, NOTICE, RESUME, SKIPPED, TIMER, VALUE, Errand, Item, Job, Token,
+    append, pop, scramble, zeroed,
 )
 
 __all__ = ["CallStage"]

@@ -7,7 +7,7 @@ from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport free, qsort
 
 from dflow._core.arrays cimport df_tensor
-from dflow._core.ledger cimport discard, discard_all, discard_doomed, strip
+from dflow._core.ledger cimport discard, discard_doomed, strip
 from dflow._core.message cimport DF_FLAG_EOS, DF_FLAG_SEG
 from dflow._core.runner cimport coded_input
 from dflow._core.stage cimport (

@@ -7,7 +7,7 @@ rest, so the sum cannot come out right early except by a chance of 2**-64.
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport uint64_t
 from libc.stdlib cimport free
 
 from dflow._core.ledger cimport derive, discard, discard_all, is_doomed, new_payload, retire, strip

@@ -12,9 +12,7 @@ from libc.string cimport memset
 
 from dflow._core.ledger cimport derive, discard, is_doomed, release_payload, strip
 from dflow._core.stage cimport Stage, clock, made_room, send, set_timer
-from dflow._core.state cimport (
-    DROPPED, NEVER, SKIPPED, VALUE, Payload, Stream, Token, scramble, zeroed,
-)
+from dflow._core.state cimport DROPPED, NEVER, SKIPPED, VALUE, Payload, Token, scramble, zeroed
 
 from dflow.errors import FLOW_FUNC_ERR_DATA_ALIGN_FAILED
 

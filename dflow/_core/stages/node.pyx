@@ -4,12 +4,11 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
-from dflow._core.ledger cimport derive, discard, discard_doomed, new_payload, strip
+from dflow._core.ledger cimport derive, discard_doomed, new_payload, strip
 from dflow._core.runner cimport Runner, coded_input
 from dflow._core.stage cimport Crew, Instance, made_room, send_everywhere, touch
 from dflow._core.state cimport (
-    DROPPED, ERROR, FETCH, INPUT, NEVER, NO_LOSS, NODE_LOST, ON_IDLE, VALUE, append, pop,
-    pop_after, zeroed,
+    DROPPED, ERROR, FETCH, INPUT, NO_LOSS, NODE_LOST, VALUE, append, pop, pop_after, zeroed,
 )
 
 from dflow.errors import FLOW_FUNC_FAILED

@@ -14,8 +14,8 @@ from dflow._core.ledger cimport (
 )
 from dflow._core.stage cimport touch, wait_for_reader
 from dflow._core.state cimport (
-    DROPPED, END, ERROR, FETCH, ON_RESULT, SAW_DROP, SAW_ERROR, SAW_VALUE, VALUE, append,
-    output_bit, pop, pop_after, wake_callers, zeroed,
+    DROPPED, END, ERROR, FETCH, ON_RESULT, SAW_DROP, SAW_ERROR, SAW_VALUE, append, output_bit, pop,
+    pop_after, wake_callers, zeroed,
 )
 
 __all__ = ["Sink"]

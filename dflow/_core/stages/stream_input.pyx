@@ -9,7 +9,7 @@ from cpython.ref cimport Py_INCREF, PyObject
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
 
-from dflow._core.dispatch cimport deadline_after, dispatch, leave, lock, sweep, unlock
+from dflow._core.dispatch cimport deadline_after, dispatch, leave, lock, unlock
 from dflow._core.ledger cimport (
     blank_token, derive, discard, discard_doomed, is_doomed, may_grow, new_payload, open_item,
     release_item, strip,
@@ -22,7 +22,7 @@ from dflow._core.stage cimport (
 )
 from dflow._core.stages.node cimport BLOCK, QueueStage
 from dflow._core.state cimport (
-    ERROR, NEVER, ON_IDLE, VALUE, Item, Job, Sleeper, Token, Tokens, delist, enlist, is_idle, pop,
+    ERROR, NEVER, ON_IDLE, Item, Job, Sleeper, Token, Tokens, delist, enlist, is_idle, pop,
     pop_after, wake, wake_callers, zeroed,
 )
 from dflow._core.values cimport read_message, unwrap
