@@ -1,7 +1,6 @@
 """What a class of device can do and how fast, as a dataclass and as versioned JSON."""
 
 import dataclasses
-import difflib
 import json
 import math
 import os
@@ -11,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from dflow._json_files import JsonError, JsonObject, nearest, read_object
 from dflow.device.descriptor import DATA_TYPES, MAX_ELEMENTS
 from dflow.device.errors import ProfileError
 from dflow.device.operators.limits import MAX_RANK, OPERATORS
 
 _VERSION = 1
-_MAX_FILE_BYTES = 1 << 20
 _SHIPPED = Path(__file__).parent / "profiles"
 _PEAK_OPS = {"float32": 2e12, "float16": 8e12, "int8": 16e12, "int4": 32e12}
 
@@ -127,25 +126,15 @@ def support_limits(profile: DeviceProfile) -> dict[str, Any]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_FILE_BYTES + 1)
+        document = read_object(path)
     except OSError as error:
         shipped = ", ".join(DeviceProfile.shipped())
         raise ProfileError(f"{error.strerror}; name a JSON file or one of {shipped}") from None
-    if len(content) > _MAX_FILE_BYTES:
-        raise ProfileError("the file is over 1 MiB, too large for a profile; check the path")
-    try:
-        document = json.loads(content, object_pairs_hook=_without_repeats)  # finds the encoding
-    except json.JSONDecodeError as error:
-        raise ProfileError(
-            f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}"
-        ) from None
-    except UnicodeDecodeError:
-        raise ProfileError("not UTF-8 or UTF-16 text; save it as UTF-8") from None
-    except RecursionError:
-        raise ProfileError("nested too deeply for a profile; check the path") from None
-    if not isinstance(document, dict):
-        raise ProfileError('the file must hold one object, as in {"version": 1, ...}')
+    except JsonError as error:
+        raise ProfileError(str(error)) from None
+    for part in (document, *document.values()):
+        if isinstance(part, JsonObject) and part.repeated:
+            raise ProfileError(f"the key {part.repeated[0]!r} occurs twice; keep one")
     if "version" not in document:
         raise ProfileError(f"the key 'version' is missing; add \"version\": {_VERSION}")
     version = document.pop("version")
@@ -157,23 +146,14 @@ def _read(path: Path) -> dict[str, Any]:
     return document
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    document: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in document:
-            raise ProfileError(f"the key {key!r} occurs twice; keep one")
-        document[key] = value
-    return document
-
-
 def _names(key: str, names: object, known: Collection[str]) -> frozenset[str]:
     where = key if " " in key else repr(key)
     if isinstance(names, str) or not isinstance(names, Collection):
         raise ProfileError(f"{where} must be a list of names, not {names!r}")
     for name in names:
         if not isinstance(name, str) or name not in known:
-            near = difflib.get_close_matches(str(name).lower(), known, n=1)
-            mend = f"did you mean {near[0]!r}?" if near else f"use one of {', '.join(known)}"
+            near = nearest(name, known)
+            mend = f"did you mean {near!r}?" if near else f"use one of {', '.join(known)}"
             raise ProfileError(f"{where} has the unknown name {name!r}; {mend}")
     return frozenset(names)
 

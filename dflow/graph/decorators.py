@@ -135,7 +135,7 @@ class NestedGraph(FlowFunction):
     def __init__(self, graph: "FlowGraph", keywords: Mapping[str, Any]) -> None:
         self.__wrapped__, self._name = graph, graph.name
         self._settings = _settings(graph.name, keywords)
-        self._plan, layout = graph._build()
+        self._plan, layout = graph._build(nested=True)
         self._yields = layout.several is not None
         self._outputs = len(self._plan.outputs)
         if self._settings.shape not in (Shape(), Shape(self._outputs)):

@@ -9,7 +9,13 @@ from dflow.errors import GraphError, OptionError
 from dflow.graph.nodes import FlowNode
 from dflow.graph.planning import find_parts, read_nodes
 from dflow.graph.ports import FlowData, FlowOutput, LatestPort
-from dflow.graph.session import checked_options, init_options, other_names
+from dflow.graph.session import (
+    DEPLOY_OPTION,
+    DEVICE_OPTION,
+    checked_options,
+    init_options,
+    other_names,
+)
 from dflow.plan.batches import check_count
 from dflow.plan.nodes import Alignment, Input, Plan, StartError
 from dflow.plan.steps import Layout
@@ -27,7 +33,8 @@ class GraphDefinition:
         by_value: bool = False,
     ) -> None:
         self._outputs = _checked_outputs(outputs)
-        self._options = init_options() | checked_options(graph_options or {}, "graph_options")
+        self._own_options = checked_options(graph_options or {}, "graph_options")
+        self._options = init_options() | self._own_options
         if workers is not None:
             check_count("workers", workers, 0)
         if not isinstance(by_value, bool):
@@ -42,8 +49,11 @@ class GraphDefinition:
         with contextlib.suppress(StartError):  # raised again at the start, unless mended by then
             self._build()
 
-    def _build(self) -> tuple[Plan, Layout]:
-        """Read the graph as it now stands. Raises GraphError if it cannot run."""
+    def _build(self, *, nested: bool = False) -> tuple[Plan, Layout]:
+        """Read the graph as it now stands. Raises GraphError if it cannot run.
+
+        The deploy file of `init` is for outermost graphs, and does not reach a `nested` one.
+        """
         from dflow.plan.lowering import lower
 
         parts = find_parts(self._outputs)
@@ -51,6 +61,11 @@ class GraphDefinition:
         nodes, outputs = read_nodes(parts, self._outputs)
         inputs = tuple(Input(each.name, each.schema) for each in parts.inputs)
         plan = self._settings._replace(inputs=inputs, nodes=nodes, outputs=outputs)
+        options = self._own_options if nested else self._options
+        if DEPLOY_OPTION in options or DEVICE_OPTION in options:
+            from dflow.graph.deployment import deploy
+
+            plan = deploy(plan, parts.nodes, options, shared=DEPLOY_OPTION not in self._own_options)
         layout = lower(plan)
         for warning in layout.warnings:
             if warning not in self._warned:

@@ -4,7 +4,7 @@ import enum
 import os
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from dflow.errors import FLOW_FUNC_FAILED, DfException, GraphError
 from dflow.graph.definition import GraphDefinition
@@ -39,6 +39,7 @@ class GraphProcessPoint(ProcessPoint):
         self.load_params = {} if load_params is None else load_params
         self.compile_config_path = compile_config_path
         self.name = other_names.take(name, "GraphProcessPoint")
+        self._ports: tuple[object, list[str], int] | None = None  # as a closure, and of which file
 
     def fnode(self, input_num: int, output_num: int, name: str | None = None) -> FlowNode:
         """A node that holds this process point."""
@@ -46,50 +47,62 @@ class GraphProcessPoint(ProcessPoint):
         node.add_process_point(self)
         return node
 
-    def _body(self, inputs: int | None) -> ModelBody:
-        file = os.path.abspath(self.graph_file)
-        open_model = partial(_open_model, self.framework, file, dict(self.load_params), inputs)
-        weight = os.path.getsize(file) if os.path.isfile(file) else 0
-        return ModelBody(open_model, weight=weight or 1, gives_tensors=True)
+    def _source(self) -> "_ModelFile":
+        params, descriptions = dict(self.load_params), None
+        if self.compile_config_path:
+            from dflow.graph.config_files import read_graph_config
+
+            descriptions, shapes = read_graph_config(self.compile_config_path)
+            if shapes and not descriptions:
+                params.setdefault("input_shape", shapes)
+        return _ModelFile(self.framework, os.path.abspath(self.graph_file), params, descriptions)
 
     def _describe(self, node: FlowNode) -> tuple[Body, tuple[Function, ...]]:
         function = Function("run", tuple(range(node.input_num)), tuple(range(node.output_num)))
-        return self._body(node.input_num), (function,)
+        return self._source().body(node.input_num), (function,)
 
     def _closure(self) -> Plan:
         """A graph of this model alone. The model is opened to count its ports."""
-        body = self._body(None)
-        try:
-            model = body.open(1)
-        except GraphError as error:
-            raise StartError(error.message) from error
-        inputs, outputs = range(len(model.inputs)), range(len(model.outputs))
-        model.close()
+        source = self._source()
+        version = source, os.path.isfile(source.file) and os.stat(source.file).st_mtime_ns
+        if self._ports is None or self._ports[0] != version:
+            try:
+                model = source.open(None, 1)
+            except (GraphError, ImportError) as error:
+                raise StartError(f"closure {self.name!r}: {error}") from error
+            self._ports = version, [port.name for port in model.inputs], len(model.outputs)
+            model.close()
+        _, names, count = self._ports
+        inputs, outputs = range(len(names)), range(count)
         function = Function("run", tuple(inputs), tuple(outputs))
         wires = tuple(Wire(Port(GRAPH_INPUT, port)) for port in inputs)
         return Plan(
             self.name,
-            tuple(Input(port.name) for port in model.inputs),
-            (Node(self.name, body, (function,), wires, len(outputs), NodeOptions()),),
+            tuple(map(Input, names)),
+            (Node(self.name, source.body(None), (function,), wires, count, NodeOptions()),),
             tuple(Port(0, port) for port in outputs),
         )
 
 
-def _open_model(
-    framework: Framework,
-    file: str,
-    load_params: Mapping[str, str],
-    inputs: int | None,
-    threads: int | None,
-) -> Any:
-    from dflow.models import load_graph_model
+class _ModelFile(NamedTuple):
+    framework: Framework
+    file: str
+    load_params: Mapping[str, str]
+    inputs_tensor_desc: list[dict[str, Any]] | None
 
-    model = load_graph_model(framework, file, load_params, threads=threads)
-    if inputs not in (None, len(model.inputs)):
-        names = ", ".join(repr(port.name) for port in model.inputs)
-        model.close()
-        raise GraphError(f"the node has {inputs} input(s), but its model takes {names}")
-    return model
+    def body(self, inputs: int | None) -> ModelBody:
+        weight = os.path.getsize(self.file) if os.path.isfile(self.file) else 0
+        return ModelBody(partial(self.open, inputs), weight=weight or 1, gives_tensors=True)
+
+    def open(self, inputs: int | None, threads: int | None) -> Any:
+        from dflow.models import load_graph_model
+
+        model = load_graph_model(*self, threads=threads)
+        if inputs not in (None, len(model.inputs)):
+            names = ", ".join(repr(port.name) for port in model.inputs)
+            model.close()
+            raise GraphError(f"the node has {inputs} input(s), but its model takes {names}")
+        return model
 
 
 class FlowGraphProcessPoint(ProcessPoint):
@@ -112,7 +125,11 @@ class FlowGraphProcessPoint(ProcessPoint):
 
     def _closure(self) -> Plan:
         """CANN numbers a graph's inputs by name."""
-        plan, _ = self.flow_graph._build()
+        if self.compile_config_path:
+            from dflow.graph.config_files import read_graph_config
+
+            read_graph_config(self.compile_config_path)  # it sets nothing here, but must be sound
+        plan, _ = self.flow_graph._build(nested=True)
         order = sorted(range(len(plan.inputs)), key=lambda port: plan.inputs[port].name)
 
         def renumbered(wire: Wire) -> Wire:
@@ -127,7 +144,11 @@ class FlowGraphProcessPoint(ProcessPoint):
 
 
 class FuncProcessPoint(ProcessPoint):
-    """A UDF: `py_func` is a class whose methods `flow_func.proc_wrapper` has given port lists."""
+    """A UDF: the workspace that a function config names, or else the class `py_func`.
+
+    The methods of `py_func` have port lists from `flow_func.proc_wrapper`. Its workspace is
+    written at once to `workspace_dir`, or to `./<Class>_ws` if `compile_config_path` is read.
+    """
 
     def __init__(
         self,
@@ -139,14 +160,32 @@ class FuncProcessPoint(ProcessPoint):
         for path in (compile_config_path, workspace_dir):
             if path is not None and not isinstance(path, str):
                 raise TypeError(f"a path must be a str, not {path!r}")
-        if py_func is None:
-            raise DfException("a FuncProcessPoint needs py_func")
-        self.compile_config_path = compile_config_path
-        self.name = other_names.take(name, "FuncProcessPoint")
         self._cls = py_func
-        self._functions = _declared_functions(py_func)
+        self._functions = () if py_func is None else _declared_functions(py_func)
+        self._config_path = compile_config_path if py_func is None else None
+        self._work_path = os.getcwd()
+        self.name = other_names.take(name, "FuncProcessPoint")
         self._params: dict[str, object] = {}
         self._closures: dict[str, GraphProcessPoint | FlowGraphProcessPoint] = {}
+        if py_func is not None and workspace_dir:
+            self._write_workspace(py_func, workspace_dir)
+            self._work_path = os.path.abspath(workspace_dir)
+
+    @property
+    def compile_config_path(self) -> str | None:
+        """The path of the function config."""
+        if self._config_path is None and self._cls is not None:
+            self._write_workspace(self._cls, f"./{self._cls.__name__}_ws")
+        return self._config_path
+
+    @compile_config_path.setter
+    def compile_config_path(self, path: str) -> None:
+        self._config_path = path
+
+    def _write_workspace(self, cls: type, folder: str) -> None:
+        from dflow.graph.workspace_writer import write_class_workspace
+
+        self._config_path = write_class_workspace(folder, cls, self._functions)
 
     def set_init_param(self, attr_name: str, attr_value: object) -> None:
         """Give a str, int, float, bool or DType, a list of one of those, or a list of int lists."""
@@ -173,17 +212,31 @@ class FuncProcessPoint(ProcessPoint):
             raise DfException(f"{self.name!r} has a closure {graph_key!r} already; use another key")
 
     def _describe(self, node: FlowNode) -> tuple[Body, tuple[Function, ...]]:
-        inputs = sum(len(function.inputs) for function in self._functions)
-        outputs = len({port for function in self._functions for port in function.outputs})
-        if (inputs, outputs) != (node.input_num, node.output_num):
-            raise StartError(
-                f"it has {node.input_num} input(s) and {node.output_num} output(s), but "
-                f"{self.name!r} has {inputs} and {outputs}; make the two agree"
-            )
+        if self._cls is not None:
+            inputs = sum(len(function.inputs) for function in self._functions)
+            outputs = len({port for function in self._functions for port in function.outputs})
+            _check_counts(node, repr(self.name), inputs, outputs)
+            return self._body(node, self._cls, self._work_path), self._functions
+        if not self._config_path:
+            raise StartError(f"{self.name!r} needs a compile_config_path or a py_func")
+        from dflow.graph.config_files import read_function_config
+        from dflow.graph.workspaces import workspace_udf
+
+        config = read_function_config(self._config_path)
+        _check_counts(node, f"function config {config.path!r}", config.input_num, config.output_num)
+        return workspace_udf(config, self._body(node, object, config.workspace))
+
+    def _body(self, node: FlowNode, construct: type, work_path: str) -> UdfBody:
         closures = {key: point._closure() for key, point in self._closures.items()}
-        params = dict(self._params)
-        body = UdfBody(self._cls, self.name, params, closures, os.getcwd(), node._balance)
-        return body, self._functions
+        return UdfBody(construct, self.name, dict(self._params), closures, work_path, node._balance)
+
+
+def _check_counts(node: FlowNode, other: str, inputs: int, outputs: int) -> None:
+    if (inputs, outputs) != (node.input_num, node.output_num):
+        raise StartError(
+            f"it has {node.input_num} input(s) and {node.output_num} output(s), but {other} has "
+            f"{inputs} and {outputs}; make the two agree"
+        )
 
 
 def _declared_functions(cls: object) -> tuple[Function, ...]:

@@ -8,6 +8,9 @@ from dflow._core.outcomes import logger
 from dflow._core.runner import current_identity
 from dflow.errors import DfException
 
+DEPLOY_OPTION = "ge.experiment.data_flow_deploy_info_path"
+DEVICE_OPTION = "ge.exec.deviceId"
+
 
 class Names:
     """Makes names unique: the second `x` is `x_1`."""
@@ -34,6 +37,10 @@ class Names:
             is_free = not self._is_taken(name)
             self._uses.setdefault(name, 1)
             return is_free
+
+    def __contains__(self, name: str) -> bool:
+        with self._lock:
+            return self._is_taken(name)
 
     def _is_taken(self, name: str) -> bool:
         """Numbered names are not stored, so that building many graphs takes no memory."""

@@ -60,6 +60,14 @@ class QueueAttributes(NamedTuple):
         return self.depth or DEFAULT_DEPTH
 
 
+class Server(NamedTuple):
+    """Another machine that a deploy file names, with its address if the NUMA config has one."""
+
+    cluster: int
+    number: int
+    address: str | None = None
+
+
 class Node(NamedTuple):
     name: str
     body: Body
@@ -69,6 +77,7 @@ class Node(NamedTuple):
     options: NodeOptions
     queues: QueueAttributes = QueueAttributes()
     devices: tuple[int, ...] | None = None  # one instance on each, in place of `replicas`
+    servers: tuple[Server | None, ...] | None = None  # of each device; None is this machine
 
     @property
     def instances(self) -> int:

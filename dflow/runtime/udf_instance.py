@@ -7,6 +7,7 @@ from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException, DfException, G
 from dflow.flow_func import FlowFuncRegister, MetaRunContext, PyMetaParams
 from dflow.plan.bodies import UdfBody
 from dflow.plan.nodes import Function
+from dflow.plan.options import suggestion
 from dflow.runtime.instances import Instance, Seat
 from dflow.runtime.links import GraphLink
 
@@ -22,10 +23,19 @@ def load_udf(seat: Seat, body: UdfBody) -> Instance:
             raise GraphError(f"{initializer} returned {code}, not 0")
     return Instance(
         [
-            _caller(getattr(target, function.name), function, link, body.balance)
+            _caller(_method(target, function.name), function, link, body.balance)
             for function, link in zip(node.functions, seat.links, strict=True)
         ]
     )
+
+
+def _method(target: object, name: str) -> Any:
+    if not hasattr(target, name):
+        methods = [each for each in dir(type(target)) if not each.startswith("_")]
+        raise GraphError(
+            f"{type(target).__name__} has no method {name!r}; {suggestion(name, methods)}"
+        )
+    return getattr(target, name)
 
 
 def _caller(

@@ -1,0 +1,159 @@
+"""Applies a deploy file to a plan: how many instances each node has, and on which devices."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+
+from dflow.graph.config_files import portable
+from dflow.graph.devices import Device, Machines, parse_devices
+from dflow.graph.nodes import FlowNode
+from dflow.graph.planning import find_parts
+from dflow.graph.process_points import FlowGraphProcessPoint, FuncProcessPoint
+from dflow.graph.sections import Section, suggest
+from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION, node_names
+from dflow.plan.bodies import GatherBody, UdfBody, WindowBody
+from dflow.plan.nodes import Node, Plan, StartError
+
+
+def deploy(
+    plan: Plan, sources: Sequence[FlowNode], options: Mapping[str, str], *, shared: bool
+) -> Plan:
+    """`sources` are the plan's nodes as the user made them. Raises StartError.
+
+    A `shared` file serves every graph of the program, so it may name the nodes of others.
+    """
+    path = options.get(DEPLOY_OPTION, "").strip()
+    if path:
+        return _DeployFile(path, Machines()).apply(plan, sources, shared=shared)
+    device = options.get(DEVICE_OPTION, "").strip() or "0"
+    if not (device.isascii() and device.isdigit() and len(device) < 10):
+        raise StartError(f"the option {DEVICE_OPTION} must be a number from 0 up, not {device!r}")
+    return _all_on(plan, [Device(int(device), None)]) if int(device) else plan
+
+
+def deploy_names(plan: Plan, sources: Sequence[FlowNode]) -> dict[str, int]:
+    """The position of each node that a deploy file must list, by the name that it has there."""
+    return {
+        source.alias or node.name: position
+        for position, (node, source) in enumerate(zip(plan.nodes, sources, strict=True))
+        if _is_deployed(node)
+    }
+
+
+def _is_deployed(node: Node) -> bool:
+    return not isinstance(node.body, WindowBody | GatherBody)
+
+
+def _placed(node: Node, devices: Sequence[Device]) -> Node:
+    """One instance on each device. On a single device, the node keeps its `replicas`."""
+    if len(devices) == 1:
+        devices = [devices[0]] * node.options.replicas
+    servers = tuple(device.server for device in devices)
+    return node._replace(
+        devices=tuple(device.id for device in devices), servers=servers if any(servers) else None
+    )
+
+
+def _all_on(plan: Plan, devices: Sequence[Device]) -> Plan:
+    return plan._replace(
+        nodes=tuple(_placed(node, devices) if _is_deployed(node) else node for node in plan.nodes)
+    )
+
+
+class _DeployFile:
+    def __init__(self, path: str, machines: Machines) -> None:
+        self._top = Section.read("deploy file", path)
+        self._machines = machines
+        self._keeps_order = self._top.flag("keep_logic_device_order")
+
+    def apply(self, plan: Plan, sources: Sequence[FlowNode], *, shared: bool = False) -> Plan:
+        positions = deploy_names(plan, sources)
+        aliases = {source.name: source.alias for source in sources if source.alias}
+        nodes, waiting = list(plan.nodes), dict(positions)
+        for entry, names, devices in self._entries():
+            listed = []
+            for key, name in names:
+                if name in waiting:
+                    listed.append(waiting.pop(name))
+                elif name in positions:
+                    entry.refuse(key, f"node {name!r} is listed twice; keep one")
+                elif name in aliases:
+                    entry.refuse(key, f"node {name!r} has an alias; write {aliases[name]!r}")
+                elif not (shared and name in node_names):
+                    entry.refuse(
+                        key, f"graph {plan.name!r} has no node {name!r}; {suggest(name, positions)}"
+                    )
+            for position in listed:
+                if len(devices) > 1 and _invoked_graphs(sources[position]):
+                    entry.refuse(
+                        "",
+                        f"node {nodes[position].name!r} invokes a FlowGraph, so it has one "
+                        "instance; give it one device, and its closure several in invoke_list",
+                    )
+                nodes[position] = _placed(nodes[position], devices)
+            for invoke in entry.sections("invoke_list", []) if listed else ():
+                self._invoke(invoke, nodes, sources, listed)
+        if waiting:
+            absent = ", ".join(map(repr, waiting))
+            self._top.refuse("", f"every node must be listed, but these are not: {absent}")
+        dynamic = self._top.flag("dynamic_schedule_enable")
+        return plan._replace(nodes=tuple(nodes), dynamic_schedule=dynamic)
+
+    def _entries(self) -> Iterator[tuple[Section, list[tuple[str, str]], list[Device]]]:
+        """Each entry, with its (key, node name) pairs and its devices."""
+        if "batch_deploy_info" not in self._top and "deploy_info" not in self._top:
+            self._top.missing("batch_deploy_info")
+        for entry in self._top.sections("batch_deploy_info", []):
+            names = []
+            for i, name in enumerate(entry.items("flow_node_list")):
+                if not isinstance(name, str):
+                    entry.refuse(f"flow_node_list[{i}]", f"it must be a name, not {name!r}")
+                names.append((f"flow_node_list[{i}]", name.strip()))
+            yield entry, names, self._devices(entry, "logic_device_list")
+        for entry in self._top.sections("deploy_info", []):
+            names = [("flow_node_name", entry.text("flow_node_name"))]
+            yield entry, names, self._devices(entry, "logic_device_id")
+
+    def _devices(self, entry: Section, key: str) -> list[Device]:
+        value = entry.value(key)
+        is_list = isinstance(value, list) and all(isinstance(item, str) for item in value)
+        try:
+            addresses = parse_devices(",".join(value) if is_list else entry.text(key))
+            ordered = addresses if self._keeps_order else sorted(addresses)
+            return [self._machines.device(address) for address in ordered]
+        except ValueError as error:
+            entry.refuse(key, str(error))
+
+    def _invoke(
+        self, invoke: Section, nodes: list[Node], sources: Sequence[FlowNode], listed: list[int]
+    ) -> None:
+        """Place the closure that one of the `listed` nodes has under this entry's name."""
+        key = invoke.text("invoke_name")
+        owners = {
+            name: (position, body)
+            for position in listed
+            if isinstance(body := nodes[position].body, UdfBody)
+            for name in body.closures
+        }
+        if key not in owners:
+            problem = f"the entry's nodes have no closure {key!r}; {suggest(key, owners)}"
+            invoke.refuse("invoke_name", problem)
+        position, body = owners[key]
+        graph = _invoked_graphs(sources[position]).get(key)
+        if "deploy_info_file" not in invoke:
+            closure = _all_on(body.closures[key], self._devices(invoke, "logic_device_list"))
+        elif "logic_device_list" in invoke:
+            invoke.refuse("", "give logic_device_list or deploy_info_file, not both")
+        elif graph is None:
+            invoke.refuse("deploy_info_file", f"{key!r} is a model; give it a logic_device_list")
+        else:
+            path = os.path.normpath(portable(invoke.text("deploy_info_file")))
+            inner = find_parts(graph.flow_graph._outputs).nodes
+            closure = _DeployFile(path, self._machines).apply(body.closures[key], inner)
+        body = body._replace(closures={**body.closures, key: closure})
+        nodes[position] = nodes[position]._replace(body=body)
+
+
+def _invoked_graphs(source: FlowNode) -> dict[str, FlowGraphProcessPoint]:
+    point = source._points[0]
+    closures = point._closures if isinstance(point, FuncProcessPoint) else {}
+    return {key: each for key, each in closures.items() if isinstance(each, FlowGraphProcessPoint)}
