@@ -6,7 +6,7 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from dflow._core.ledger cimport cancel_stream, free_payload
 from dflow._core.park cimport df_futex_wait, df_now_ns
 from dflow._core.runner cimport Runner, job_slot
-from dflow._core.stage cimport SHORT_SCORE, clock, fire_timers, purge_stages
+from dflow._core.stage cimport SHORT_SCORE, TOP_SCORE, clock, fire_timers, purge_stages
 from dflow._core.state cimport (
     FETCH, NEVER, ON_IDLE, ON_RESULT, Payload, Sleeper, delist, enlist, is_idle, wake,
     wake_callers,
@@ -26,8 +26,6 @@ cdef extern from *:
 
 cdef enum:
     SHORT_NS = 100000
-    TOP_SCORE = 2 * SHORT_SCORE  # one slow run, such as a garbage collection, is forgiven
-    TIMING_STRIDE = 17  # a settled short stage is timed once in so many runs
     SWEEP_SIZE = 32
     BREATH_STEPS = 256
     SLICE_NS = 50000000  # a sleeping caller looks for signals this often
@@ -168,8 +166,8 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
     """Run the stage's ready job on this thread. `wait` is the caller's, if it is one."""
     cdef Job** slot = job_slot()
     cdef bint is_long = stage.score < SHORT_SCORE
-    cdef bint timed = stage.score < TOP_SCORE or stage.untimed >= TIMING_STRIDE - 1
     cdef Job* job = stage.begin()
+    cdef bint timed = job.is_timed
     cdef int64_t elapsed = 0
     cdef bint spare = False
     job.is_long = is_long

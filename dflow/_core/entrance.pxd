@@ -1,5 +1,6 @@
 cimport cython
 
+from dflow._core.message cimport FlowMsg
 from dflow._core.scheduler cimport Scheduler
 from dflow._core.stages.sink cimport Sink
 from dflow._core.stages.source cimport Admission, Request, Source
@@ -24,3 +25,7 @@ cdef class Entrance:
     cdef object timeout_error(self, object seconds)
     cdef object error_of(self, Token* token)
     cdef object collect(self, Item* item, bint* is_error)
+
+    cdef inline bint takes_as_is(self, object value) noexcept:
+        """Whether `prepare` would leave this value alone."""
+        return self.checks is None and not self.core.by_value and type(value) is not FlowMsg

@@ -1,16 +1,15 @@
 """What every way of calling a graph shares: values become tokens, and tokens become a result."""
 
 cimport cython
-from cpython.ref cimport Py_INCREF, PyObject
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from dflow._core.dispatch cimport leave, lock
-from dflow._core.ledger cimport discard_all, new_payload, new_token, remove_item
-from dflow._core.message cimport FlowMsg
+from dflow._core.ledger cimport discard, discard_all, new_payload, new_token, remove_item
 from dflow._core.stage cimport Stage, settle
 from dflow._core.stages.source cimport BROKEN, SECOND_STREAM
-from dflow._core.state cimport DROPPED, ERROR, MAP, VALUE, append
+from dflow._core.state cimport DROPPED, ERROR, MAP, VALUE, append, pop
 from dflow._core.values cimport is_plain, read_value, snapshot, unwrap
 
 from dflow._core import outcomes
@@ -43,17 +42,15 @@ cdef class Entrance:
 
     cdef tuple prepare(self, tuple values):
         """Do what needs Python before the lock is taken. A value that is refused fails alone."""
-        cdef bint plain = self.checks is None and not self.core.by_value
         if len(values) != self.source.width:
             raise GraphError(
                 f"the graph takes {self.source.width} input(s), {', '.join(self.input_names)}, "
                 f"but got {len(values)}; give one for each FlowData, in the order they were made"
             )
         for value in values:
-            plain = plain and type(value) is not FlowMsg
-        if plain:
-            return values
-        return tuple([prepare_one(self, port, value) for port, value in enumerate(values)])
+            if not self.takes_as_is(value):
+                return tuple([prepare_one(self, port, each) for port, each in enumerate(values)])
+        return values
 
     cdef void add_input(self, Request* request, int port, object value) noexcept:
         """With the lock. A FlowMsg here is private, and its payload is what `unwrap` gave."""
@@ -83,7 +80,8 @@ cdef class Entrance:
             for port in range(len(values)):
                 self.add_input(request, port, values[port])
         if self.exclusive and stream.reader != MAP and self.core.solo != NULL:
-            discard_all(self.core, request.tokens.head)
+            while request.tokens.head != NULL:
+                discard(self.core, pop(&request.tokens))
             request.state = SECOND_STREAM
             return
         self.source.offer(request)
@@ -132,7 +130,9 @@ cdef class Entrance:
             results.kind == VALUE and results.header.ret_code == 0 and is_plain(results)
         ):
             result = <object>results.payload.object
-            discard_all(self.core, results)
+            Py_DECREF(result)  # it was not shared, so the payload's reference becomes ours
+            results.payload.object = NULL
+            discard(self.core, results)
             remove_item(self.core, item)
             leave(self.core, False)
             return result

@@ -1,6 +1,7 @@
 """Runners for Python code: functions and generators of values, and UDFs of messages."""
 
 cimport cython
+from cpython.object cimport Py_TYPE, PyObject
 
 from dflow._core.dispatch cimport publish
 from dflow._core.message cimport DF_FLAG_EOS, FlowMsg
@@ -8,6 +9,7 @@ from dflow._core.runner cimport Runner, arguments, coded_input, emit_message, jo
 from dflow._core.state cimport ABORT, INPUT, NOTICE, Job, Token
 from dflow._core.values cimport read_value
 
+from dflow._core import outcomes
 from dflow.errors import GraphError
 
 __all__ = ["FunctionRunner", "MessageRunner", "send_message"]
@@ -17,6 +19,11 @@ cdef extern from "Python.h":
     object PyObject_CallOneArg(object function, object argument)
 
 cdef object EXHAUSTED = object()
+cdef object Marker = outcomes.Marker
+
+
+cdef inline bint is_plain_result(object result) noexcept:
+    return type(result) is not FlowMsg and <PyObject*>Py_TYPE(result) != <PyObject*>Marker
 
 
 @cython.final
@@ -37,6 +44,9 @@ cdef class FunctionRunner(Runner):
         self.yields = yields
         self.passes_eos = passes_eos
 
+    cdef bint can_relay_to(self, Runner follower) noexcept:
+        return type(follower) is FunctionRunner and not (<FunctionRunner>follower).passes_eos
+
     cdef int run(self, Job* job) except -1:
         cdef Token* token = job.inputs
         cdef Token* coded
@@ -52,10 +62,15 @@ cdef class FunctionRunner(Runner):
             result = PyObject_CallOneArg(self.function, read_value(job.core, token, &job.copied))
         else:
             result = self.function(*arguments(job, token, False))
-        if not self.yields:
-            return self.emit_result(job, result, 0)
-        self.steps = iter(result)
-        return self.step(job)
+        if self.yields:
+            self.steps = iter(result)
+            return self.step(job)
+        while job.relayed < job.relay and is_plain_result(result) and not token.stream.cancelled:
+            job.runner = <void*>(<Runner>job.runner).follower
+            job.identity = <PyObject*>(<Runner>job.runner).identity
+            job.relayed += 1
+            result = PyObject_CallOneArg((<Runner>job.runner).function, result)
+        return (<Runner>job.runner).emit_result(job, result, 0)
 
     cdef int step(self, Job* job) except -1:
         steps, self.steps = self.steps, None

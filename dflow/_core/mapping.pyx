@@ -50,6 +50,7 @@ cdef class MapIterator:
     cdef int64_t read_ahead, pulled, unread
     cdef bint single, returns_errors, skips_errors
     cdef bint exhausted, closed, busy
+    cdef bint wants_input  # nothing of its own is in the graph, so it need not look before it pulls
 
     def __init__(
         self, Entrance entrance not None, inputs, *, str on_error, int64_t read_ahead, owner
@@ -116,10 +117,15 @@ cdef class MapIterator:
 
     cdef object next_result(self):
         cdef Core* core = self.entrance.core
-        cdef bint is_error
+        cdef bint is_error, is_empty
+        cdef Item* item
         cdef Step step
         cdef Wait wait
-        lock(core)
+        if self.wants_input:
+            self.wants_input = False
+            self.pull_and_lock()
+        else:
+            lock(core)
         if self.stream == NULL:
             self.open()
         self.stream.thread = PyThread_get_thread_ident()
@@ -128,9 +134,14 @@ cdef class MapIterator:
             step = self.next_step(&wait)
             self.unread = self.stream.transactions
             if step == COLLECT:
-                self.unread -= first_in_order(self.stream).parent == &self.stream.top
-                result = self.entrance.collect(first_in_order(self.stream), &is_error)
+                item = first_in_order(self.stream)
+                self.unread -= item.parent == &self.stream.top
+                is_empty = self.unread == 0 and self.request.state == ADMITTED and not (
+                    self.exhausted or core.ready or core.refusing
+                )
+                result = self.entrance.collect(item, &is_error)
                 if not is_error or self.returns_errors:
+                    self.wants_input = is_empty
                     return result
                 if not self.skips_errors:
                     raise result
@@ -141,10 +152,7 @@ cdef class MapIterator:
             if step != PULL:
                 end_wait(&wait)
                 raise self.last_word(step)
-            values = self.pull()
-            lock(core)
-            if values is not None:
-                self.entrance.offer(&self.request, self.stream, values)
+            self.pull_and_lock()
 
     cdef void open(self) noexcept:
         cdef Core* core = self.entrance.core
@@ -196,16 +204,27 @@ cdef class MapIterator:
             keep_waiting(core, wait)
         return INTERRUPT
 
-    cdef tuple pull(self):
+    cdef int pull_and_lock(self) except -1:
+        """Offer the next input, if there is one. Unless it raises, it returns with the lock."""
+        cdef Entrance entrance = self.entrance
         try:
             values = next(self.inputs, NOTHING)
         except Exception as error:
             self.late_error, values = error, NOTHING
         if values is NOTHING:
             self.exhausted = True
-            return None
+            lock(entrance.core)
+            return 0
         self.pulled += 1
-        return self.entrance.prepare((values,) if self.single else values)
+        if self.single and entrance.takes_as_is(values):
+            lock(entrance.core)
+            entrance.add_input(&self.request, 0, values)
+            entrance.offer(&self.request, self.stream, None)
+        else:
+            values = entrance.prepare((values,) if self.single else values)
+            lock(entrance.core)
+            entrance.offer(&self.request, self.stream, values)
+        return 0
 
     cdef object last_word(self, Step step):
         if step == REFUSE:

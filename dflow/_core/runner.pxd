@@ -12,8 +12,10 @@ cdef class Runner:
     cdef int outputs
     cdef object identity
     cdef object function
+    cdef Runner follower  # the next stage's, if a job of this one may run on into it
     cdef object choice  # says of each value whether to send it, or None
 
+    cdef bint can_relay_to(self, Runner follower) noexcept
     cdef int run(self, Job* job) except -1
     cdef int emit_result(self, Job* job, object result, int row) except -1
     cdef int emit_failure(self, Job* job, object failure, int row) except -1

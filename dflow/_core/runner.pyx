@@ -135,6 +135,10 @@ cdef class Runner:
         """Let go of user code. No job is running, and none will."""
         self.function = self.choice = None
 
+    cdef bint can_relay_to(self, Runner follower) noexcept:
+        """Whether `run` can pass its one result straight to `follower`, when `job.relay` allows."""
+        return False
+
     cdef int run(self, Job* job) except -1:
         """Emit the job's results. Unless the job expands, that is exactly one per port and row."""
         raise NotImplementedError

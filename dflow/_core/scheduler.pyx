@@ -10,7 +10,7 @@ from dflow._core.dispatch cimport (
     Wait, begin_wait, deadline_after, end_wait, keep_waiting, leave, lock, sweep, unlock,
 )
 from dflow._core.ledger cimport abandon_stream, cancel_stream, free_spares, open_stream
-from dflow._core.runner cimport job_slot
+from dflow._core.runner cimport Runner, job_slot
 from dflow._core.stage cimport SHORT_SCORE, Stage, fire_timers, purge_stages, settle
 from dflow._core.state cimport (
     FETCH, MAX_CAUGHT, NEVER, ON_IDLE, Job, Sleeper, Stream, is_idle, wake, zeroed,
@@ -101,8 +101,9 @@ cdef class Scheduler:
             )
         while job != NULL:
             if job.core != NULL and is_within(job.core, &self.core):
+                name = (<Stage>job.stage).name if job.runner == NULL else (<Runner>job.runner).name
                 raise GraphError(
-                    f"node {(<Stage>job.stage).name!r} calls the graph that it is part of, "
+                    f"node {name!r} calls the graph that it is part of, "
                     "and would wait for itself; return the value, or call another graph"
                 )
             job = job.outer
@@ -230,7 +231,7 @@ cdef void copy_counters(Core* core, int64_t* out) noexcept nogil:
 cdef int64_t* copy_stage(Stage stage, int64_t* out) noexcept nogil:
     cdef int port
     out[0], out[1], out[2], out[3] = stage.calls, stage.busy_ns, stage.queued, stage.max_queued
-    out[4], out[5], out[6], out[7] = stage.dropped, stage.failed, stage.copied, stage.running
+    out[4], out[5], out[6], out[7] = stage.dropped, stage.failed, stage.copied, stage.running_jobs()
     out[8], out[9] = stage.blocked_port(), stage.held
     out[10], out[11] = stage.is_holding(), stage.score >= SHORT_SCORE
     for port in range(stage.inputs):

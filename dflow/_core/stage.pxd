@@ -11,6 +11,8 @@ from dflow._core.state cimport VALUE, Core, Job, Sleeper, Stream, Token
 
 cdef enum:
     SHORT_SCORE = 4  # a stage whose score has reached this is short
+    TOP_SCORE = 2 * SHORT_SCORE  # one slow run, such as a garbage collection, is forgiven
+    TIMING_STRIDE = 31  # a stage with the top score is timed once in so many runs
 
 
 cdef struct Edge:
@@ -88,6 +90,7 @@ cdef class Stage:
     cdef void finish(self, Job* job) noexcept nogil
     cdef int64_t waiting(self, int port) noexcept nogil
     cdef int blocked_port(self) noexcept nogil
+    cdef int64_t running_jobs(self) noexcept nogil
 
 
 cdef void fan_out(Core* core, Outlet* outlet, Token* token) noexcept nogil
@@ -103,6 +106,10 @@ cdef void purge_stages(Core* core) noexcept nogil
 cdef inline int64_t clock(Core* core) noexcept nogil:
     """The time that stages' timers read."""
     return core.manual_clock if core.manual_clock >= 0 else df_now_ns()
+
+
+cdef inline bint is_due_for_timing(Stage stage) noexcept nogil:
+    return stage.score < TOP_SCORE or stage.untimed >= TIMING_STRIDE - 1
 
 
 cdef inline void touch(Stage stage) noexcept nogil:

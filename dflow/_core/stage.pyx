@@ -116,6 +116,10 @@ cdef class Stage:
         """For explanations: the output that has a value and no room for it, or -1."""
         return -1
 
+    cdef int64_t running_jobs(self) noexcept nogil:
+        """For explanations: how many threads are in this stage's user code."""
+        return self.running
+
 
 cdef void fan_out(Core* core, Outlet* outlet, Token* token) noexcept nogil:
     cdef Edge* edge

@@ -183,10 +183,13 @@ cdef struct Job:
     bint is_long
     bint is_fed  # its input came through feed, so no caller will ever see an exception
     int64_t now  # the graph's clock, for a stage with a timer
+    bint is_timed
+    int relay  # how many of the following stages it may run too; see CallStage.plan_relay
 
     # Set by the runner.
     Emission* emitted
     int count, capacity
+    int relayed  # how many it has entered; `runner` is the last one's
     int64_t copied
     int64_t wake_at
     bint more  # it has paused, and wants to be resumed

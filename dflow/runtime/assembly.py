@@ -39,6 +39,16 @@ class Assembly:
                 ]
                 stage.connect(port, edges, self.counters, step.gathered)
                 self.counters += numbers
+        if not plan.by_value:
+            self._offer_relays()
+
+    def _offer_relays(self) -> None:
+        for step, stage in self.stages.items():
+            if isinstance(stage, CallStage) and [len(each) for each in step.consumers] == [1]:
+                consumer, _ = step.consumers[0][0]
+                follower = self.stages[consumer]
+                if isinstance(follower, CallStage) and consumer.aside == step.aside:
+                    stage.relay_to(follower)
 
     def _source(self, step: Step) -> Stage:
         return Source(len(self._plan.inputs), self._layout.n_mapping)

@@ -5,16 +5,17 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
 
 from dflow._core.ledger cimport (
-    blank_token, clone, derive, discard, discard_doomed, is_doomed, may_grow, open_item,
+    blank_token, clone, derive, discard, discard_doomed, is_doomed, may_grow, open_item, strip,
 )
+from dflow._core.runner cimport Runner
 from dflow._core.stage cimport (
-    Outlet, can_send, clock, made_room, number, send, send_everywhere, set_ready, set_timer,
-    set_unready, touch, wait_for_reader,
+    Crew, Outlet, can_send, clock, is_due_for_timing, made_room, number, send, send_everywhere,
+    set_ready, set_timer, set_unready, touch, wait_for_reader,
 )
-from dflow._core.stages.node cimport NodeStage
+from dflow._core.stages.node cimport BLOCK, NodeStage
 from dflow._core.state cimport (
-    ABORT, END, FLUSH, INPUT, NOTICE, RESUME, SKIPPED, TIMER, VALUE, Errand, Item, Job, Token,
-    append, pop, scramble, zeroed,
+    ABORT, END, FLUSH, INPUT, NO_LOSS, NOTICE, RESUME, SKIPPED, TIMER, VALUE, Emission, Errand,
+    Item, Job, Token, Tokens, append, pop, scramble, zeroed,
 )
 
 __all__ = ["CallStage"]
@@ -45,6 +46,10 @@ cdef class CallStage(NodeStage):
     cdef int* notices  # by instance
     cdef int notice_count
 
+    cdef CallStage follower  # the only consumer, if a job may run on into it
+    cdef Job* relayed_job  # an earlier stage's, while it may run on into this one
+    cdef int relay_distance
+
     cdef int* remaining  # scratch space of commit, by port
     cdef Item** children
 
@@ -62,6 +67,20 @@ cdef class CallStage(NodeStage):
         free(self.notices)
         free(self.remaining)
         free(self.children)
+
+    def relay_to(self, CallStage follower not None):
+        """Offer to let this stage's jobs run on into its only consumer, which only it feeds."""
+        cdef Runner runner = self.runners[0]
+        if self.is_simple() and follower.is_simple() and follower.on_full == BLOCK:
+            if self.outputs == 1 and runner.can_relay_to(follower.runners[0]):
+                self.follower = follower
+                runner.follower = follower.runners[0]
+
+    cdef bint is_simple(self) noexcept:
+        cdef Crew crew = self.crew
+        return self.rate == SAME and not (
+            crew.size > 1 or crew.stage_count > 1 or crew.pinned or self.in_order
+        )
 
     # Choosing the next job
 
@@ -152,10 +171,63 @@ cdef class CallStage(NodeStage):
                 job.fresh = self.epoch != self.core.epoch
                 job.now = clock(self.core) if self.timed else 0
                 self.epoch = self.core.epoch
+            elif self.follower is not None and not job.is_timed:
+                self.plan_relay(job)
         set_unready(self)  # so that it goes to the back of the ready list
         if self.free_jobs != NULL or self.paused:
             self.review()
         return job
+
+    cdef void plan_relay(self, Job* job) noexcept nogil:
+        """Let a short job run on through the short stages after it, as far as they are idle.
+
+        They need no claim: nothing else can reach them until this stage has finished the job.
+        """
+        cdef void* stage = <void*>self.follower
+        while stage != <void*>None and (<CallStage>stage).is_free_for_relay():
+            job.relay += 1
+            (<CallStage>stage).relayed_job = job
+            (<CallStage>stage).relay_distance = job.relay
+            stage = <void*>(<CallStage>stage).follower
+
+    cdef inline bint is_free_for_relay(self) noexcept nogil:
+        return self.first == NULL and self.queue.head == NULL and self.crew.alive and (
+            not is_due_for_timing(self)
+        )
+
+    cdef Job* end_relay(self, Job* job) noexcept nogil:
+        """Returns the job that is to send the results: one of the last stage that was entered."""
+        cdef void* stage = <void*>self
+        cdef Job* heir = job
+        cdef int distance
+        for distance in range(1, job.relay + 1):
+            stage = <void*>(<CallStage>stage).follower
+            (<CallStage>stage).leave_relay(distance <= job.relayed)
+            if distance == job.relayed:
+                heir = (<CallStage>stage).inherit(job)
+        job.relay = job.relayed = 0
+        return heir
+
+    cdef inline void leave_relay(self, bint entered) noexcept nogil:
+        self.relayed_job = NULL
+        self.calls += entered
+        self.untimed += entered
+
+    cdef inline Job* inherit(self, Job* job) noexcept nogil:
+        cdef Job* heir = self.free_jobs
+        self.first = self.last = heir
+        self.free_jobs = heir.next = NULL
+        if job.failed or job.copied or job.lost != NO_LOSS:
+            heir.failed, heir.copied, heir.lost = job.failed, job.copied, job.lost
+            job.failed, job.copied, job.lost = 0, 0, NO_LOSS
+            self.running += 1
+            self.release(heir)
+        return heir
+
+    cdef int64_t running_jobs(self) noexcept nogil:
+        if self.relayed_job != NULL:
+            return self.relayed_job.relayed == self.relay_distance
+        return 0 if self.first != NULL and self.first.relayed else self.running
 
     cdef Token* start_errand(self) noexcept nogil:
         if self.errand == NOTICE:
@@ -172,14 +244,15 @@ cdef class CallStage(NodeStage):
         touch(self)
 
     cdef void finish(self, Job* job) noexcept nogil:
-        cdef int i
+        cdef Job* heir = self.end_relay(job) if job.relay else job
         self.release(job)
-        if job.expands:
-            self.commit(job, not job.more)
-        else:
-            for i in range(job.count):
-                append(&job.outbox, self.realise(&job.emitted[i], job.inputs))
-            job.count = 0
+        if not job.expands:
+            (<CallStage>heir.stage).answer(job, &heir.outbox)
+            if heir != job:
+                (<CallStage>heir.stage).advance()
+            self.advance()
+            return
+        self.commit(job, not job.more)
         if self.rate == ABSORBS:
             self.holds = job.holds
             if self.timed:
@@ -190,6 +263,24 @@ cdef class CallStage(NodeStage):
             discard(self.core, job.inputs)
             job.inputs = NULL
         self.advance()
+
+    cdef inline void answer(self, Job* job, Tokens* outbox) noexcept nogil:
+        """Put a job's one result for each port in the place of its input."""
+        cdef Token* token = job.inputs
+        cdef Emission* only = job.emitted
+        cdef int i
+        if job.count == 1 and only.kind == VALUE and not only.has_header:
+            strip(self.core, token)  # the usual case, in which the token itself travels on
+            token.payload = self.payload_of(only)
+            token.port = 0
+            token.origin = self.index
+            append(outbox, token)
+        else:
+            for i in range(job.count):
+                append(outbox, self.realise(&job.emitted[i], token))
+            discard(self.core, token)
+        job.count = 0
+        job.inputs = NULL
 
     cdef void commit(self, Job* job, bint final) noexcept nogil:
         """Give each of an expanding job's emissions its own item and its share of the credit.

@@ -1,7 +1,8 @@
 from libc.stdint cimport uint64_t
 
+from dflow._core.ledger cimport new_payload
 from dflow._core.stage cimport Stage
-from dflow._core.state cimport Emission, Errand, Job, Stream, Token, Tokens
+from dflow._core.state cimport Emission, Errand, Job, Payload, Token, Tokens
 
 
 cdef enum OnFull:
@@ -46,3 +47,11 @@ cdef class NodeStage(QueueStage):
     cdef void claim(self, Job* job) noexcept nogil
     cdef void release(self, Job* job) noexcept nogil
     cdef Token* realise(self, Emission* emission, Token* inputs) noexcept nogil
+
+    cdef inline Payload* payload_of(self, Emission* emission) noexcept nogil:
+        if emission.object == NULL:
+            return NULL
+        cdef Payload* payload = new_payload(self.core, emission.object)
+        payload.shared = emission.shared
+        payload.wrapped = emission.wrapped
+        return payload

@@ -4,9 +4,9 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
-from dflow._core.ledger cimport derive, discard_doomed, new_payload, strip
+from dflow._core.ledger cimport derive, discard_doomed, strip
 from dflow._core.runner cimport Runner, coded_input
-from dflow._core.stage cimport Crew, Instance, made_room, send_everywhere, touch
+from dflow._core.stage cimport Crew, Instance, is_due_for_timing, made_room, send_everywhere, touch
 from dflow._core.state cimport (
     DROPPED, ERROR, FETCH, INPUT, NO_LOSS, NODE_LOST, VALUE, append, pop, pop_after, zeroed,
 )
@@ -197,6 +197,7 @@ cdef class NodeStage(QueueStage):
         cdef Instance* instance = &self.crew.instances[job.instance]
         cdef int i
         job.running = instance.busy = True
+        job.is_timed = is_due_for_timing(self)
         job.more = False
         self.running += 1
         self.crew.uses += 1
@@ -236,10 +237,7 @@ cdef class NodeStage(QueueStage):
         token.port = emission.port
         token.origin = self.index
         token.header.ret_code = 0
-        if emission.object != NULL:
-            token.payload = new_payload(self.core, emission.object)
-            token.payload.shared = emission.shared
-            token.payload.wrapped = emission.wrapped
+        token.payload = self.payload_of(emission)
         if emission.has_header:
             token.header = emission.header
             if token.header.transaction_id == 0:

@@ -176,4 +176,5 @@ cdef class Source(Stage):
 cdef void refuse(Source source, Request* request, Admission state) noexcept nogil:
     discard_all(source.core, request.tokens.head)
     request.tokens.head = NULL
+    request.tokens.count = 0
     request.state = state
