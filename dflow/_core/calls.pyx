@@ -45,7 +45,7 @@ cdef object outcome(Entrance entrance, Request* request, Stream* stream, bint* i
     return entrance.collect(item, is_error)
 
 
-def call(Entrance entrance not None, tuple values not None, timeout):
+cpdef object call(Entrance entrance, tuple values, object timeout):
     """Run one transaction and return its result. Without a timeout, this thread helps."""
     cdef Core* core = entrance.core
     cdef Request request

@@ -2,6 +2,8 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -20,7 +22,9 @@ from dflow._core.state cimport (
     ERROR, NEVER, ON_ADMISSION, ON_RESULT, Core, Token, Tokens, append, is_idle, wake_callers,
 )
 from dflow._core.tensor cimport Tensor, as_tensor, tensor_from
-from dflow._core.values cimport read_message, read_value, snapshot, unwrap
+from dflow._core.values cimport copy_array, read_message, read_value, snapshot, unwrap
+
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -53,30 +57,30 @@ cdef inline int64_t deadline_in(int64_t milliseconds) noexcept:
 cdef class Lane:
     """`inputs` are the keys of a feed's dict, and `schemas` their TensorDescs or None."""
 
-    cdef Entrance entrance
-    cdef tuple inputs, schemas
-    cdef int alerts
-
     def __init__(self, Entrance entrance not None, tuple inputs not None, tuple schemas not None):
         self.entrance, self.inputs, self.schemas = entrance, inputs, schemas
 
-    def feed(self, feed_dict, info, int64_t timeout, bint partial, bint copy, bint as_tensors):
+    cpdef object feed(
+        self, feed_dict, info, int64_t timeout, bint partial, bint copy, bint as_tensors
+    ):
         """`feed_data` with `as_tensors`, else `feed`."""
-        cdef list values = []
+        cdef tuple values
         cdef int port, given = 0
         self.entrance.scheduler.check_caller()
         if timeout < -1:
             return refuse(errors.FAILED, f"timeout must be -1 or more, not {timeout}")
         if info is not None and type(info) is not FlowInfo:
             return refuse(errors.PARAM_INVALID, f"flow_info is a {type(info).__name__}")
-        if not hasattr(feed_dict, "get"):
+        if type(feed_dict) is not dict and not isinstance(feed_dict, Mapping):
             return refuse(errors.PARAM_INVALID, "feed a dict from each FlowData to its value")
         if len(feed_dict) == 0:
             if info is None or not (<FlowInfo>info).header.flow_flags & DF_FLAG_EOS:
                 return refuse(errors.PARAM_INVALID, "an empty feed needs the EOS flag")
-            return self.send([private(None, info)] * len(self.inputs), timeout)
+            return self.send((private(None, info),) * len(self.inputs), timeout)
+        cdef dict by_input = feed_dict if type(feed_dict) is dict else dict(feed_dict)
+        values = PyTuple_New(len(self.inputs))
         for port in range(len(self.inputs)):
-            value = feed_dict.get(self.inputs[port], MISSING)
+            value = by_input.get(self.inputs[port], MISSING)
             name = self.entrance.input_names[port]
             if value is not MISSING:
                 given += 1
@@ -87,7 +91,8 @@ cdef class Lane:
                     return refuse(code, f"input {name!r}: {summary(error)}")
             elif not partial:
                 return refuse(errors.PARAM_INVALID, f"no value for input {name!r}")
-            values.append(value)
+            Py_INCREF(value)
+            PyTuple_SET_ITEM(values, port, value)
         if given == 0:
             return refuse(errors.PARAM_INVALID, "no key of the dict is an input of this graph")
         return self.send(values, timeout)
@@ -113,10 +118,10 @@ cdef class Lane:
         elif by_value:
             value = snapshot(value, &copied)
         elif copy and cnp.PyArray_Check(value):
-            value = cnp.PyArray_NewCopy(<cnp.ndarray>value, cnp.NPY_KEEPORDER)
+            value = copy_array(<cnp.ndarray>value)
         return value if info is None else private(value, info)
 
-    cdef object send(self, list values, int64_t timeout):
+    cdef object send(self, tuple values, int64_t timeout):
         cdef Core* core = self.entrance.core
         cdef Request request
         cdef Wait wait
@@ -213,7 +218,7 @@ cdef class Lane:
         discard_all(self.entrance.core, taken.head)
         leave(self.entrance.core, False)
 
-    def fetch(self, tuple outputs not None, int64_t timeout, bint as_tensors):
+    cpdef tuple fetch(self, tuple outputs, int64_t timeout, bint as_tensors):
         """(values, FlowInfo, code) with `as_tensors`, else (values, code)."""
         cdef Tokens taken = Tokens(NULL, NULL, 0)
         cdef list values = []
@@ -265,7 +270,7 @@ cpdef object code_of(int ret_code):
 
 cpdef tuple present(list values, object code, bint as_tensors):
     """Fetched values as CANN gives them, and the call's code."""
-    cdef list tensors = []
+    cdef list tensors = [] if as_tensors else None
     for value in values:
         if not as_tensors:
             if type(value) is memoryview:

@@ -1,3 +1,4 @@
+cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from dflow._core.message cimport FlowMsg
@@ -6,6 +7,7 @@ from dflow._core.state cimport Core, Token
 
 # These need the GIL, and not the lock. Each adds the bytes that it copies to `copied`.
 
+cdef object copy_array(cnp.ndarray array)
 cdef object snapshot(object value, int64_t* copied)
 cdef object read_guarded(Core* core, Token* token, int64_t* copied)
 cdef FlowMsg read_message(Core* core, Token* token, int64_t* copied)

@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 
+from dflow._core.buffer cimport copy_memory
 from dflow._core.message cimport make_msg, msg_type_of, value_of
 from dflow._core.state cimport Payload
 from dflow._core.tensor cimport Tensor, copy_of, readonly_view
@@ -13,6 +14,21 @@ cnp.import_array()
 cdef frozenset IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 
+cdef object copy_array(cnp.ndarray array):
+    """`array.copy(order="K")`, less NumPy's set-up where the bytes can be copied as they are."""
+    cdef int number = cnp.PyArray_TYPE(array)
+    if not (
+        cnp.PyArray_CheckExact(array) and cnp.PyArray_ISCARRAY_RO(array)
+        and cnp.PyTypeNum_ISNUMBER(number)
+    ):
+        return cnp.PyArray_NewCopy(array, cnp.NPY_KEEPORDER)
+    cdef cnp.ndarray copy = cnp.PyArray_EMPTY(
+        cnp.PyArray_NDIM(array), cnp.PyArray_DIMS(array), number, False
+    )
+    copy_memory(cnp.PyArray_DATA(copy), cnp.PyArray_DATA(array), cnp.PyArray_NBYTES(array))
+    return copy
+
+
 cdef object snapshot(object value, int64_t* copied):
     if type(value) in IMMUTABLE:
         return value
@@ -21,7 +37,7 @@ cdef object snapshot(object value, int64_t* copied):
         return copy_of(<Tensor>value)
     if cnp.PyArray_CheckExact(value) and not cnp.PyArray_ISOBJECT(<cnp.ndarray>value):
         copied[0] += cnp.PyArray_NBYTES(<cnp.ndarray>value)
-        return cnp.PyArray_NewCopy(<cnp.ndarray>value, cnp.NPY_KEEPORDER)
+        return copy_array(<cnp.ndarray>value)
     if type(value) is memoryview:
         copied[0] += value.nbytes
         return memoryview(bytearray(value))

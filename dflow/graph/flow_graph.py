@@ -3,22 +3,21 @@
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+from dflow._core.doors import Doors
 from dflow._core.message import FlowInfo
 from dflow._core.outcomes import logger
-from dflow._core.tensor import Tensor
 from dflow.errors import FAILED, SUCCESS, DfException, GraphClosed, GraphError
 from dflow.graph.definition import GraphDefinition
-from dflow.graph.ports import FlowData
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
     from typing_extensions import Self
 
+    from dflow._core.entrance import Entrance
     from dflow._core.lane import Lane
     from dflow.plan.stats import GraphStats
     from dflow.runtime.engine import Runtime
@@ -26,16 +25,15 @@ if TYPE_CHECKING:
 _creation = threading.RLock()
 
 
-class FlowGraph(GraphDefinition):
+class FlowGraph(GraphDefinition, Doors):
     """The nodes that `outputs` depend on, ready to run. Any thread may call it.
 
     `workers` caps the pool's threads; with 0 there are none, and each call runs the nodes itself.
     `by_value` snapshots each mutable value as it is sent. Raises GraphError for a wrong graph.
+    Calling it, `feed` and `fetch` come from the compiled base class.
     """
 
     _runtime: "Runtime | None" = None
-    _call: Callable[[tuple[object, ...], float | None], Any] | None = None
-    _lane: "Lane | None" = None
     _closed = False
 
     def _prepared(self) -> "Runtime":
@@ -68,20 +66,10 @@ class FlowGraph(GraphDefinition):
         """Return once every instance and closure is loaded. The first use does this too."""
         self._prepared().start()
 
-    def __call__(self, *inputs: object, timeout: float | None = None) -> Any:
-        """Run one transaction and return its result: a tuple, if there are several outputs.
-
-        Raises NodeError if a node failed, NoResult if it was skipped or dropped, and TimeoutError
-        after `timeout` seconds. Without a timeout, short nodes run on the calling thread.
-        """
-        call = self._call
-        if call is None:
-            from dflow._core import calls
-
-            runtime = self._for_one_result()
-            timeout = _start_within(runtime, timeout)
-            call = self._call = partial(calls.call, runtime.entrance)
-        return call(inputs, timeout)
+    def _open_for_calls(self, timeout: float | None) -> tuple["Entrance", float | None]:
+        runtime = self._for_one_result()
+        timeout = _start_within(runtime, timeout)
+        return runtime.entrance, timeout
 
     def submit(self, *inputs: object, timeout: float | None = None) -> "Future[Any]":
         """Start one transaction and return its future. Blocks while the graph is full.
@@ -127,42 +115,7 @@ class FlowGraph(GraphDefinition):
 
         return start_map(self._prepared(), self, iterables, on_error, read_ahead, progress)
 
-    def feed(
-        self,
-        feed_dict: Mapping[FlowData, object],
-        timeout: int = -1,
-        partial_inputs: bool = False,
-        *,
-        copy: bool = True,
-    ) -> int:
-        """Send one value to each input, waiting up to `timeout` ms for room. Gives a return code.
-
-        A plain array is copied, unless `copy` is false.
-        """
-        lane = self._lane or self._open_lane()
-        if isinstance(lane, int):
-            return lane
-        return lane.feed(feed_dict, None, timeout, partial_inputs, copy, False)
-
-    def feed_data(
-        self,
-        feed_dict: Mapping[FlowData, object],
-        flow_info: FlowInfo | None = None,
-        timeout: int = -1,
-        partial_inputs: bool = False,
-        *,
-        copy: bool = True,
-    ) -> int:
-        """As `feed`, with each value made a Tensor, under the header `flow_info`.
-
-        An empty dict with the EOS flag sends an empty message to every input.
-        """
-        lane = self._lane or self._open_lane()
-        if isinstance(lane, int):
-            return lane
-        return lane.feed(feed_dict, flow_info, timeout, partial_inputs, copy, True)
-
-    def _open_lane(self) -> "Lane | int":
+    def _open_for_feeding(self) -> "tuple[Lane, tuple[int, ...] | None] | int":
         """Start the graph for CANN's calls, which give a code where the others would raise."""
         if self._runtime is not None:
             self._runtime.check_process()
@@ -173,35 +126,16 @@ class FlowGraph(GraphDefinition):
             return FAILED
         if self._options.get("ge.runFlag") == "0":
             return SUCCESS
-        self._lane = self._prepared().feeding.lane
-        return self._lane
+        runtime = self._prepared()
+        is_aligned = runtime.plan.alignment is not None
+        return runtime.feeding.lane, None if is_aligned else tuple(range(len(self._outputs)))
 
-    def fetch(
-        self, indexes: Sequence[int] | None = None, timeout: int = -1
-    ) -> tuple[list[Any], int]:
-        """One fed result from each of `indexes` (default: all outputs), and a return code.
-
-        Waits up to `timeout` ms, and takes all of them or none.
-        """
+    def _fetch(self, indexes: Sequence[int] | None, timeout: int, as_tensors: bool) -> Any:
         runtime = self._runtime
-        if runtime is None or not runtime.started:
-            return [], self._nothing_fed()
-        result: tuple[list[Any], int] = runtime.feeding.fetch(indexes, timeout, False)
-        return result
-
-    def fetch_data(
-        self, indexes: Sequence[int] | None = None, timeout: int = -1
-    ) -> tuple[list[Tensor], FlowInfo, int]:
-        """As `fetch`, giving Tensors and the first message's header. Empty messages add no item."""
-        runtime = self._runtime
-        if runtime is None or not runtime.started:
-            return [], FlowInfo(), self._nothing_fed()
-        result: tuple[list[Tensor], FlowInfo, int] = runtime.feeding.fetch(indexes, timeout, True)
-        return result
-
-    def _nothing_fed(self) -> int:
+        if runtime is not None and runtime.started:
+            return runtime.feeding.fetch(indexes, timeout, as_tensors)
         logger().error("graph %r is not running; feed it or call start() before fetch", self.name)
-        return FAILED
+        return ([], FlowInfo(), FAILED) if as_tensors else ([], FAILED)
 
     def close(self, drain: bool = True, timeout: float | None = None) -> None:
         """Finish what is in flight, or without `drain` cancel it, and stop. Safe to repeat.
