@@ -30,6 +30,7 @@ from dflow.runtime.snapshot import Snapshot
 from dflow.runtime.threads import Threads
 
 if TYPE_CHECKING:
+    from dflow.runtime.instances import Instance
     from dflow.runtime.links import GraphLink
 
 
@@ -52,6 +53,7 @@ class Runtime:
         self.losses = Losses((lambda: self.feeding.recover()) if plan.dynamic_schedule else None)
         self.started = False
         self.closed = False
+        self.adopted: list[tuple[str, Instance]] = []  # those in other processes, by node
         self._shares: dict[int, int] = outer._shares if outer else thread_shares(plan)
         self._loader = Loader(self, self._shares)
         self._nested: list[Runtime] = []
@@ -183,6 +185,13 @@ class Runtime:
         inner.start()
         return inner
 
+    def adopt(self, node: str, instance: "Instance") -> None:
+        """Take charge of an instance before it has loaded, so that closing can end its loading."""
+        with self._lock:
+            if self.closed or self._start_error is not None:
+                raise GraphClosed("the graph was closed while it started")
+            self.adopted.append((node, instance))
+
     def _nest_in(self, outer: list[Scheduler]) -> None:
         self._outer += outer
         assert self._scheduler is not None
@@ -201,7 +210,10 @@ class Runtime:
 
     def snapshot(self) -> Snapshot:
         self.check_process()
-        return Snapshot.of(self.layout, self._scheduler if self.started else None)
+        snapshot = Snapshot.of(self.layout, self._scheduler if self.started else None)
+        for node, instance in self.adopted:
+            snapshot.add_copied(node, instance.copied_bytes)
+        return snapshot
 
     def explain(self) -> str:
         if not self.started:
@@ -268,6 +280,8 @@ class Runtime:
         for instances in list(self._loader.loaded.values()):
             for _, instance in instances:
                 instance.interrupt()
+        for _, instance in () if self.started else self.adopted:
+            instance.interrupt()
 
     def finish(self, deadline: float) -> None:
         """After `cancel`: wait for running nodes until `deadline`, then free everything."""
@@ -305,6 +319,8 @@ class Runtime:
         for instances in loaded.values():
             for _, instance in instances:
                 instance.close()
+        for _, instance in self.adopted:
+            instance.close()
         for inner in self._nested:
             inner.cancel()
             if deadline:

@@ -12,7 +12,14 @@ class Host(NamedTuple):
     remote: bool = False  # its calls only wait, so it loads beside others and is outside `workers`
 
 
+def _load_in_process(seat: Seat) -> Instance:
+    from dflow.runtime.remote import process
+
+    return process.load(seat)
+
+
 HOSTS = {
     "pool": Host(load_here),
     "thread": Host(load_here, pinned=True),
+    "process": Host(_load_in_process, remote=True),
 }

@@ -20,6 +20,8 @@ class Instance:
     with queues for stream inputs. A call that raises InstanceLost is the last.
     """
 
+    copied_bytes = 0  # on the way to and from another process
+
     def __init__(self, functions: Sequence[Callable[..., Any]]) -> None:
         self.functions = functions
 
@@ -38,6 +40,7 @@ class Seat(NamedTuple):
     threads: int | None  # a model's share of the graph's
     links: Sequence["GraphLink"]  # a UDF's, one for each function
     inner: "Runtime | None" = None  # the graph that the node stands for
+    runtime: "Runtime | None" = None  # the graph that the node is in, unless that is elsewhere
 
 
 def load_here(seat: Seat) -> Instance:

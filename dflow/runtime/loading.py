@@ -63,11 +63,12 @@ class Loader:
         return errand
 
     def _seats(self, node: Node) -> list[Seat]:
-        inner = self._runtime.nest(node.body.plan) if isinstance(node.body, GraphBody) else None
+        runtime = self._runtime
+        inner = runtime.nest(node.body.plan) if isinstance(node.body, GraphBody) else None
         devices = node.devices or (0,) * node.instances
         threads = self._shares.get(id(node.body))
         return [
-            Seat(node, (device, index, len(devices)), threads, self._links(node), inner)
+            Seat(node, (device, index, len(devices)), threads, self._links(node), inner, runtime)
             for index, device in enumerate(devices)
         ]
 

@@ -37,6 +37,10 @@ class Snapshot(NamedTuple):
         states = [StepState(*stage) for stage in stages]
         return cls(tuple(totals), dict(zip(layout.steps, states, strict=True)), tuple(unread))
 
+    def add_copied(self, node: str, size: int) -> None:
+        step = next(step for step in self.steps if step.name == node)
+        self.steps[step] = self.steps[step]._replace(copied=self.steps[step].copied + size)
+
     def running_nodes(self) -> list[str]:
         return list(dict.fromkeys(step.name for step, state in self.steps.items() if state.running))
 

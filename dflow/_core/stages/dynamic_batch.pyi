@@ -22,4 +22,5 @@ class BatchStage(NodeStage):
         seconds: float,
         padded: bool,
         converts: bool,
+        bundles: bool = False,
     ) -> None: ...

@@ -9,6 +9,7 @@ from libc.stdlib cimport free, qsort
 from dflow._core.arrays cimport df_tensor
 from dflow._core.ledger cimport discard, discard_doomed, strip
 from dflow._core.message cimport DF_FLAG_EOS, DF_FLAG_SEG
+from dflow._core.park cimport df_now_ns
 from dflow._core.runner cimport coded_input
 from dflow._core.stage cimport (
     can_send, clock, made_room, send, set_ready, set_timer, set_unready, touch,
@@ -46,6 +47,7 @@ cdef PyObject* TENSOR = <PyObject*>Tensor
 
 cdef enum:
     ALONE = 0  # the signature of a message that goes past the function
+    BUNDLE_NS = 50000000  # how long a bundle should take
 
 
 @cython.final
@@ -55,10 +57,13 @@ cdef class BatchStage(NodeStage):
     With `padded`, axis 0 is no part of the signature. With `converts`, lists will become arrays.
     A `window` sorts by length in rounds: all that is waiting, up to that many, is cut into
     batches, and later arrivals wait for the next round. So none starves.
+
+    With `bundles`, messages only travel together, and are run one by one. A job is then any run of
+    them in arrival order: this instance's share of what waits, and about BUNDLE_NS of work.
     """
 
     cdef int64_t size, window, patience
-    cdef bint padded, converts
+    cdef bint padded, converts, bundles
     cdef bint hurried  # do not wait for more
     cdef bint blocked
     cdef uint64_t arrivals, batches
@@ -66,18 +71,21 @@ cdef class BatchStage(NodeStage):
 
     def __init__(
         self, name, outputs, crew, runners, *, depth, on_full, size, window, double seconds,
-        padded, converts,
+        padded, converts, bundles=False,
     ):
         super().__init__(name, outputs, crew, runners, depth, on_full, "any")
         self.size, self.window = size, window
         self.patience = <int64_t>(seconds * 1e9)
-        self.padded, self.converts = padded, converts
+        self.padded, self.converts, self.bundles = padded, converts, bundles
 
     cdef void accept(self, int port, Token* token) noexcept nogil:
         self.arrivals += 1
         token.order = self.arrivals
         token.batch = 0
-        self.measure(token)
+        if self.bundles:
+            token.signature = 1 + 2 * <uint64_t>token.header.route_label
+        else:
+            self.measure(token)
         if self.patience:
             token.arrived = clock(self.core)
             self.hurried |= token.header.flow_flags & (DF_FLAG_EOS | DF_FLAG_SEG) != 0
@@ -183,11 +191,15 @@ cdef class BatchStage(NodeStage):
         cdef int64_t size = 1 if head.signature == ALONE else self.size
         if self.window and not head.batch:
             self.plan_round()
+        if self.bundles:
+            size = min(size, (self.queued - 1) // self.crew.alive + 1)
         while token != NULL and rows.count < size:
             if token.kind == VALUE and token.signature == head.signature and (
                 token.batch == head.batch
             ):
                 append(&rows, pop_after(&self.queue, before))
+            elif token.kind == VALUE and self.bundles:
+                break
             else:
                 before = token
             token = self.queue.head if before == NULL else before.next
@@ -195,6 +207,9 @@ cdef class BatchStage(NodeStage):
         made_room(self)
         cdef Job* job = self.new_job(rows.head, self.next_instance, INPUT)
         job.rows = rows.count
+        if self.bundles:
+            self.calls += rows.count - 1
+            job.now = df_now_ns()
         set_unready(self)
         self.review()
         return job
@@ -225,6 +240,8 @@ cdef class BatchStage(NodeStage):
         cdef Token* result
         cdef int start = 0, end, i, index
         self.release(job)
+        if self.bundles:
+            self.size = max(1, job.rows * <int64_t>BUNDLE_NS // (df_now_ns() - job.now + 1))
         if self.finished.head != NULL and self.finished.tail.order < row.order:
             before = self.finished.tail
         for index in range(job.rows):

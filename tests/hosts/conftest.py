@@ -1,0 +1,44 @@
+import socket
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def ray():
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        pytest.skip("Ray looks for outside addresses, so its tests need a loopback-only namespace")
+    return pytest.importorskip("ray")
+
+
+@pytest.fixture(scope="session")
+def cluster(ray):
+    """Two Ray nodes on this machine, which have the resources "head" and "far"."""
+    from ray.cluster_utils import Cluster
+
+    small = {"num_cpus": 2, "object_store_memory": 150 << 20}
+    head = {**small, "resources": {"head": 8}, "include_dashboard": False}
+    cluster = Cluster(initialize_head=True, head_node_args=head)
+    cluster.add_node(**small, resources={"far": 8, "NPU": 1})
+    ray.init(address=cluster.address)
+    yield cluster
+    ray.shutdown()
+    cluster.shutdown()
+
+
+def _placement(request):
+    if request.param == "ray":
+        request.getfixturevalue("cluster")
+    return request.param
+
+
+_RAY = pytest.param("ray", marks=pytest.mark.extras)
+
+
+@pytest.fixture(params=["pool", "thread", "process", _RAY])
+def run_on(request):
+    return _placement(request)
+
+
+@pytest.fixture(params=["process", _RAY])
+def remote(request):
+    return _placement(request)
