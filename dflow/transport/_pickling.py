@@ -6,7 +6,9 @@ introduces such a class once, and from then on both sides name it by a token.
 """
 
 import io
+import marshal
 import pickle
+import types
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -80,6 +82,8 @@ class _CloudPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self.known:
             return _class_named, (self.known[id(value)][0],)
+        if type(value) is types.CodeType:  # cloudpickle may drop the file name of tracebacks
+            return marshal.loads, (marshal.dumps(value),)
         msg_type = codecs.msg_type_register.get_msg_type(type(value))
         if msg_type is not None:
             data = codecs.serialize(msg_type, value)
