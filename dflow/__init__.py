@@ -46,6 +46,7 @@ from dflow.graph.decorators import method, pyflow
 from dflow.graph.flow_graph import FlowGraph
 from dflow.graph.model_nodes import model
 from dflow.graph.nodes import FlowNode
+from dflow.graph.npu_models import npu_model
 from dflow.graph.ports import FlowData, FlowOutput
 from dflow.graph.process_points import (
     FlowGraphProcessPoint,
@@ -128,6 +129,7 @@ __all__ = [
     "method",
     "model",
     "msg_type_register",
+    "npu_model",
     "pyflow",
     "window",
 ]

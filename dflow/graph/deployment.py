@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from dflow.graph.config_files import portable
 from dflow.graph.devices import Device, Machines, parse_devices
-from dflow.graph.nodes import FlowNode
-from dflow.graph.planning import find_parts
+from dflow.graph.nodes import FlowNode, ReadyPoint
+from dflow.graph.planning import find_parts, unique_names
 from dflow.graph.process_points import FlowGraphProcessPoint, FuncProcessPoint
 from dflow.graph.sections import Section, suggest
 from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION, node_names
-from dflow.plan.bodies import GatherBody, UdfBody, WindowBody
+from dflow.plan.bodies import Body, GatherBody, UdfBody, WindowBody
 from dflow.plan.nodes import Node, Plan, StartError
 
 
@@ -30,17 +30,17 @@ def deploy(
     return _all_on(plan, [Device(int(device), None)]) if int(device) else plan
 
 
-def deploy_names(plan: Plan, sources: Sequence[FlowNode]) -> dict[str, int]:
+def deploy_names(sources: Sequence[FlowNode]) -> dict[str, int]:
     """The position of each node that a deploy file must list, by the name that it has there."""
     return {
-        source.alias or node.name: position
-        for position, (node, source) in enumerate(zip(plan.nodes, sources, strict=True))
-        if _is_deployed(node)
+        source.alias or name: position
+        for position, (source, name) in enumerate(zip(sources, unique_names(sources), strict=True))
+        if all(_is_deployed(p._body) for p in source._points if isinstance(p, ReadyPoint))
     }
 
 
-def _is_deployed(node: Node) -> bool:
-    return not isinstance(node.body, WindowBody | GatherBody)
+def _is_deployed(body: Body) -> bool:
+    return not isinstance(body, WindowBody | GatherBody)
 
 
 def _placed(node: Node, devices: Sequence[Device]) -> Node:
@@ -55,7 +55,9 @@ def _placed(node: Node, devices: Sequence[Device]) -> Node:
 
 def _all_on(plan: Plan, devices: Sequence[Device]) -> Plan:
     return plan._replace(
-        nodes=tuple(_placed(node, devices) if _is_deployed(node) else node for node in plan.nodes)
+        nodes=tuple(
+            _placed(node, devices) if _is_deployed(node.body) else node for node in plan.nodes
+        )
     )
 
 
@@ -66,7 +68,7 @@ class _DeployFile:
         self._keeps_order = self._top.flag("keep_logic_device_order")
 
     def apply(self, plan: Plan, sources: Sequence[FlowNode], *, shared: bool = False) -> Plan:
-        positions = deploy_names(plan, sources)
+        positions = deploy_names(sources)
         aliases = {source.name: source.alias for source in sources if source.alias}
         nodes, waiting = list(plan.nodes), dict(positions)
         for entry, names, devices in self._entries():

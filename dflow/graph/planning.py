@@ -76,7 +76,7 @@ def read_nodes(
         return Wire(port(source), None, _batch(node, number))
 
     nodes = []
-    for node, name in zip(parts.nodes, _unique_names(parts.nodes), strict=True):
+    for node, name in zip(parts.nodes, unique_names(parts.nodes), strict=True):
         if len(node._points) != 1:
             raise StartError(
                 f"node {name!r} has {len(node._points)} process points; give it exactly one, "
@@ -95,7 +95,7 @@ def read_nodes(
     return tuple(nodes), tuple(map(port, outputs))
 
 
-def _unique_names(nodes: Sequence[FlowNode]) -> list[str]:
+def unique_names(nodes: Sequence[FlowNode]) -> list[str]:
     """The first node of each name keeps it, and no numbered name takes one that was given."""
     names = Names()
     firsts = [names.take_exactly(node.name) for node in nodes]

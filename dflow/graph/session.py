@@ -55,6 +55,7 @@ class Names:
 
 node_names = Names()
 other_names = Names()
+identity_outside_nodes: list[int | None] = [None, None, None]  # CANN's `set_running_*` write it
 _options: dict[str, str] | None = None
 
 
@@ -93,7 +94,7 @@ def init_options() -> dict[str, str]:
 
 def _identity(field: int) -> int | None:
     identity = current_identity()
-    return None if identity is None else identity[field]
+    return (identity or identity_outside_nodes)[field]
 
 
 def get_running_device_id() -> int | None:

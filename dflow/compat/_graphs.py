@@ -1,0 +1,24 @@
+"""The one class that differs between `dataflow` and `dflow`."""
+
+from collections.abc import Mapping, Sequence
+
+from dflow.graph import flow_graph
+from dflow.graph.ports import FlowOutput
+
+
+class FlowGraph(flow_graph.FlowGraph):
+    """dflow's FlowGraph, passing values as CANN's separate processes do: `by_value`."""
+
+    def __init__(
+        self,
+        outputs: Sequence[FlowOutput],
+        graph_options: Mapping[str, str] | None = None,
+        name: str | None = None,
+        graphpp_builder_async: bool = False,
+        *,
+        workers: int | None = None,
+        by_value: bool = True,
+    ) -> None:
+        super().__init__(
+            outputs, graph_options, name, graphpp_builder_async, workers=workers, by_value=by_value
+        )

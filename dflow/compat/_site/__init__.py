@@ -1,0 +1,1 @@
+"""Holds the package that `dflow.compat.install` makes importable as `dataflow`."""

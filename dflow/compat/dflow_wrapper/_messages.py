@@ -1,0 +1,146 @@
+"""The binding's tensors, messages and records."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import dflow
+from dflow._core.buffer import alloc_bytes
+from dflow.compat.dflow_wrapper._exporter import Exporter
+from dflow.dtypes import DT_STRING, DTYPES, DataType
+from dflow.errors import DfException
+
+
+class ReturnMessage(NamedTuple):
+    ret_code: int = 0
+    error_msg: str = "success"
+
+
+class MsgType(enum.IntEnum):
+    MSG_TYPE_TENSOR_DATA = 0
+    MSG_TYPE_RAW_MSG = 1
+
+
+class FlowInfo:
+    def __init__(
+        self, start_time: int = 0, end_time: int = 0, flow_flags: int = 0, transaction_id: int = 0
+    ) -> None:
+        self.start_time, self.end_time = start_time, end_time
+        self.flow_flags, self.transaction_id = flow_flags, transaction_id
+        self._user_data: tuple[bytes, int] | None = None
+
+    def set_user_data(self, buffer: Any, size: int, offset: int = 0) -> None:
+        """Copy `size` bytes of the buffer, to be sent at `offset`. Raises DfException."""
+        data = memoryview(buffer).tobytes()
+        if not 0 <= size <= len(data):
+            raise DfException(f"size is {size}, but the buffer has {len(data)} bytes")
+        if size:
+            dflow.FlowInfo().set_user_data(data[:size], offset)
+        self._user_data = (data[:size], offset) if size else None
+
+    def _header(self) -> dflow.FlowInfo:
+        info = dflow.FlowInfo(self.start_time, self.end_time, self.flow_flags, self.transaction_id)
+        if self._user_data is not None:
+            info.set_user_data(*self._user_data)
+        return info
+
+    def __repr__(self) -> str:
+        return repr(self._header())
+
+
+class Tensor(Exporter):
+    """A copy of a C-contiguous array. Raises RuntimeError for any other, or an unknown dtype."""
+
+    _inner: dflow.Tensor
+
+    def __init__(self, array: Any) -> None:
+        array = np.asarray(array)
+        if not array.flags.c_contiguous:
+            raise RuntimeError("the array is not C-contiguous; pass np.ascontiguousarray(array)")
+        try:
+            self._inner = dflow.Tensor(array)
+        except DfException as error:
+            raise RuntimeError(error.message) from None
+
+    @classmethod
+    def _sharing(cls, inner: dflow.Tensor) -> "Tensor":
+        tensor = cls.__new__(cls)
+        tensor._inner = inner
+        return tensor
+
+    def get_dtype(self) -> DataType:
+        return self._inner.desc.dtype.dtype
+
+    def get_shape(self) -> list[int]:
+        return self._inner.get_shape()
+
+    def clone(self) -> "Tensor":
+        return self._sharing(dflow.Tensor(self._inner))
+
+    def get_string_tensor(self) -> list[str]:
+        """The strings in row-major order. Raises RuntimeError for a tensor of numbers."""
+        if self._inner.desc.dtype != DT_STRING:
+            raise RuntimeError(f"the tensor is of {self._inner.desc.dtype}, not of strings")
+        items = np.array(self._inner.tolist(), dtype=object).flat
+        return [s if isinstance(s, str) else s.decode("utf-8", "surrogateescape") for s in items]
+
+    def __getattr__(self, name: str) -> Any:
+        """The methods of the tensor that a UDF sees, such as `numpy`."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._inner, name)
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+
+class FlowMsg:
+    """Has the getters and setters of `flow_func.FlowMsg`, less the route label."""
+
+    def __init__(self, inner: dflow.FlowMsg | None = None) -> None:
+        self._inner = dflow.FlowMsg() if inner is None else inner
+
+    def get_tensor(self) -> Tensor | None:
+        tensor = self._inner.get_tensor()
+        return None if tensor is None else Tensor._sharing(tensor)
+
+    def get_msg_type(self) -> int:
+        number = self._inner.get_msg_type()
+        return MsgType(number) if number <= MsgType.MSG_TYPE_RAW_MSG else number
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith(("get_", "set_")) or name == "set_route_label":
+            raise AttributeError(f"a FlowMsg has no attribute {name!r}")
+        return getattr(self._inner, name)
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+
+class FlowBufferFactory:
+    @staticmethod
+    def alloc_tensor_msg(shape: Sequence[int], dtype: Any, align: int = 64) -> FlowMsg:
+        dtype = DTYPES[dtype] if isinstance(dtype, DataType) else dtype
+        return FlowMsg(dflow.FlowMsg(dflow.alloc_tensor(shape, dtype, align)))
+
+    @staticmethod
+    def alloc_raw_data_msg(size: int, align: int = 64) -> FlowMsg:
+        return FlowMsg(dflow.FlowMsg(alloc_bytes(size, align)))
+
+    @staticmethod
+    def alloc_empty_data_msg(type: int = MsgType.MSG_TYPE_TENSOR_DATA) -> FlowMsg:
+        msg = dflow.FlowMsg()
+        msg.set_msg_type(type)
+        return FlowMsg(msg)
+
+    @staticmethod
+    def to_tensor_flow_msg(tensor: Tensor) -> FlowMsg:
+        """A message that shares the tensor's memory."""
+        return FlowMsg(dflow.FlowMsg(tensor._inner))
+
+    @staticmethod
+    def to_raw_data_flow_msg(buffer: Any) -> FlowMsg:
+        """A message with a copy of the buffer's bytes."""
+        return FlowMsg(dflow.FlowMsg(memoryview(bytearray(memoryview(buffer)))))

@@ -1,0 +1,52 @@
+"""The binding's process points, each around one of dflow's."""
+
+import dflow
+from dflow.dtypes import DTYPES, DataType
+
+
+class ProcessPoint:
+    _inner: dflow.FuncProcessPoint | dflow.GraphProcessPoint | dflow.FlowGraphProcessPoint
+
+    def set_compile_config(self, path: str) -> None:
+        self._inner.compile_config_path = path
+
+
+class GraphPp(ProcessPoint):
+    """Made by `load_graph_pp`."""
+
+    _inner: dflow.GraphProcessPoint
+
+    def __init__(self, inner: dflow.GraphProcessPoint) -> None:
+        self._inner = inner
+
+
+class FlowGraphPp(ProcessPoint):
+    """Made by `load_flow_graph_pp`."""
+
+    _inner: dflow.FlowGraphProcessPoint
+
+    def __init__(self, inner: dflow.FlowGraphProcessPoint) -> None:
+        self._inner = inner
+
+
+class FunctionPp(ProcessPoint):
+    """The UDF of the function config that `set_compile_config` names."""
+
+    _inner: dflow.FuncProcessPoint
+
+    def __init__(self, name: str) -> None:
+        self._inner = dflow.FuncProcessPoint()
+        self._inner.name = name
+
+    def set_init_param(self, name: str, value: object) -> None:
+        self._inner.set_init_param(name, _with_dtypes(value))
+
+    def add_invoked_closure(self, name: str, pp: GraphPp | FlowGraphPp) -> None:
+        self._inner.add_invoked_closure(name, pp._inner)
+
+
+def _with_dtypes(value: object) -> object:
+    """A DataType is an int, and would be stored as one."""
+    if isinstance(value, list):
+        return [_with_dtypes(item) for item in value]
+    return DTYPES[value] if isinstance(value, DataType) else value
