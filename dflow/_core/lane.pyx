@@ -240,6 +240,23 @@ cdef class Lane:
         finally:
             self.release(&taken)
 
+    def fetch_messages(self, tuple outputs not None, int64_t timeout):
+        """As `fetch`, giving (messages, code)."""
+        cdef Tokens taken = Tokens(NULL, NULL, 0)
+        cdef list messages = []
+        cdef int64_t copied = 0
+        code = self.wait_for(outputs, True, timeout, &taken)
+        cdef Token* token = taken.head
+        try:
+            while token != NULL:
+                if token.header.ret_code != 0:
+                    return [], code_of(token.header.ret_code)
+                messages.append(read_message(self.entrance.core, token, &copied))
+                token = token.next
+            return messages, code
+        finally:
+            self.release(&taken)
+
     def take(self, tuple outputs not None, int64_t timeout):
         """(output, message, code) from any one of `outputs`; the first two are None on failure."""
         cdef Tokens taken = Tokens(NULL, NULL, 0)

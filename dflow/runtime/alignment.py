@@ -31,7 +31,7 @@ class Aligner:
         self._groups: OrderedDict[Key, tuple[float, dict[int, list[FlowMsg]]]] = OrderedDict()
         self._keys: list[Key] = []  # a heap, which may hold keys that have gone
 
-    def fetch(self, timeout: int, as_tensors: bool) -> Fetched:
+    def fetch(self, timeout: int, as_tensors: bool, as_messages: bool) -> Fetched:
         deadline = math.inf if timeout < 0 else time.monotonic() + timeout / 1000
         expired: Fetched = [], None, TIMEOUT if timeout else QUEUE_EMPTY
         if not self._lock.acquire(timeout=timeout / 1000 if timeout >= 0 else -1):
@@ -46,7 +46,7 @@ class Aligner:
                 if output is not None and msg is not None:
                     messages = self._add(output, msg)
                     if messages is not None:
-                        return _fetched(messages, code, as_tensors)
+                        return _fetched(messages, code, as_tensors, as_messages)
                     evicted = self._lowest() if len(self._groups) > self._settings.cache else None
                 elif code not in (TIMEOUT, QUEUE_EMPTY):
                     return [], None, code
@@ -100,9 +100,11 @@ class Aligner:
         return born + self._settings.seconds - self._clock()
 
 
-def _fetched(messages: list[FlowMsg], code: int, as_tensors: bool) -> Fetched:
+def _fetched(messages: list[FlowMsg], code: int, as_tensors: bool, as_messages: bool) -> Fetched:
     for msg in messages:
         if msg.get_ret_code():
             return [], msg.info, code_of(msg.get_ret_code())
+    if as_messages:
+        return messages, messages[0].info, code
     values, code = present([msg.value for msg in messages], code, as_tensors)
     return values, messages[0].info, code

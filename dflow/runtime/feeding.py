@@ -35,8 +35,14 @@ class Feeding:
         self._alert_count = 0
         self._aligners: dict[int, Aligner] = {}  # by output
 
-    def fetch(self, indexes: Sequence[int] | None, timeout: int, as_tensors: bool) -> Any:
-        """(values, FlowInfo, code) with `as_tensors`, else (values, code)."""
+    def fetch(
+        self,
+        indexes: Sequence[int] | None,
+        timeout: int,
+        as_tensors: bool,
+        as_messages: bool = False,
+    ) -> Any:
+        """(values, FlowInfo, code) with `as_tensors`, else (values or messages, code)."""
         outputs = self._all
         if indexes is not None or timeout < -1:
             outputs = self._outputs(indexes)
@@ -44,10 +50,12 @@ class Feeding:
             if problem:
                 return failed_fetch(problem, as_tensors)
         while True:
-            if self._alignment is None:
-                result = self.lane.fetch(outputs, timeout, as_tensors)
+            if self._alignment is not None:
+                result = self._fetch_aligned(outputs, timeout, as_tensors, as_messages)
+            elif as_messages:
+                result = self.lane.fetch_messages(outputs, timeout)
             else:
-                result = self._fetch_aligned(outputs, timeout, as_tensors)
+                result = self.lane.fetch(outputs, timeout, as_tensors)
             if result[-1] != ALERTED:
                 return result
             with self._lock:
@@ -71,7 +79,9 @@ class Feeding:
             return refuse(FAILED, f"{outputs} names an output twice")
         return refuse(FAILED, f"timeout must be -1 or more, not {timeout}") if timeout < -1 else 0
 
-    def _fetch_aligned(self, outputs: tuple[int, ...], timeout: int, as_tensors: bool) -> Any:
+    def _fetch_aligned(
+        self, outputs: tuple[int, ...], timeout: int, as_tensors: bool, as_messages: bool
+    ) -> Any:
         assert self._alignment is not None
         aligner = self._aligners.get(outputs[0])
         if aligner is None or aligner.outputs != outputs:
@@ -84,7 +94,7 @@ class Feeding:
             if aligner is None or others - {outputs}:
                 reason = f"aligned outputs are fetched as {others.pop()}, so not as {outputs}"
                 return failed_fetch(refuse(FAILED, reason), as_tensors)
-        values, info, code = aligner.fetch(timeout, as_tensors)
+        values, info, code = aligner.fetch(timeout, as_tensors, as_messages)
         return (values, info or FlowInfo(), code) if as_tensors else (values, code)
 
     def _alert(self, order: int, code: int, info: FlowInfo | None) -> None:

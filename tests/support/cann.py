@@ -1,8 +1,13 @@
 """Config files and workspaces for tests, written in the current directory."""
 
 import json
+import os
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
+
+import dflow
 
 DEPLOY = "ge.experiment.data_flow_deploy_info_path"
 
@@ -39,3 +44,18 @@ def deploy_options(devices, path="deploy.json", **settings):
     """Graph options for a deploy file that gives each node of `devices` its device list."""
     entries = [{"flow_node_list": [n], "logic_device_list": d} for n, d in devices.items()]
     return {DEPLOY: write(path, {"batch_deploy_info": entries, **settings})}
+
+
+def environment():
+    """One in which a child finds this dflow, and the tests' helpers, from any directory."""
+    folders = Path(dflow.__file__).parents[1], Path(__file__).parents[1]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
+
+
+def run(script, *args, status=0):
+    """Run a DataFlow program as `dflow run` does, and check its exit status."""
+    main = "import sys, dflow.compat as c; sys.exit(c.run_script(sys.argv[1], sys.argv[2:]))"
+    command = [sys.executable, "-c", main, str(script), *args]
+    result = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=110)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result

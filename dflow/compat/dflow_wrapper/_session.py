@@ -173,5 +173,5 @@ class DFlowSession:
             return _refusal(error), []
         if runtime is None or not runtime.started:
             return ReturnMessage(FAILED, "the graph is not running; feed it before fetching"), []
-        msgs, code = runtime.feeding.fetch_messages(indexes, timeout)
+        msgs, code = runtime.feeding.fetch(indexes, timeout, False, as_messages=True)
         return _message(code), [FlowMsg(msg) for msg in msgs]
