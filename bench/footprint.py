@@ -1,0 +1,69 @@
+"""What dflow costs to import, and to keep running."""
+
+import os
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from itertools import repeat
+from pathlib import Path
+from statistics import median
+
+from bench.core import MESSAGE, three_stages
+from bench.harness import Side, compare, limit
+
+IMPORT = """
+import time
+start = time.perf_counter()
+import {module}
+seconds = time.perf_counter() - start
+print(seconds, open("/proc/self/statm").read().split()[1])
+"""
+
+
+def imported(module: str) -> tuple[float, float]:
+    """The seconds that the import takes in a fresh interpreter, and its resident MB afterwards."""
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    command = [sys.executable, "-c", IMPORT.format(module=module)]
+    seconds, pages = subprocess.check_output(command, env=environment).split()
+    return float(seconds), megabytes(int(pages))
+
+
+def megabytes(pages: int) -> float:
+    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def resident() -> float:
+    return megabytes(int(Path("/proc/self/statm").read_text().split()[1]))
+
+
+@compare("`import dflow`", peer="`import numpy`", within=1.25, rounds=21)
+def import_time() -> Iterator[tuple[Side, Side]]:
+    yield lambda: imported("dflow")[0], lambda: imported("numpy")[0]
+
+
+@limit("`import dflow`, memory beyond NumPy's", at_most=6, unit="MB")
+def import_memory() -> float:
+    return median(imported("dflow")[1] - imported("numpy")[1] for _ in range(5))
+
+
+@limit("Ten million messages, memory growth after the first million", at_most=1, unit="MB")
+def memory_growth() -> float:
+    with three_stages()[1] as graph:
+        deque(graph.map(MESSAGE.copy() for _ in range(1_000_000)), 0)
+        before = resident()
+        deque(graph.map(MESSAGE.copy() for _ in range(9_000_000)), 0)
+        return resident() - before
+
+
+@limit("Idle CPU after ten million messages", at_most=0.1, unit="%")
+def idle_cpu() -> float:
+    source, graph = three_stages()
+    with graph:
+        deque(graph.map(repeat(MESSAGE, 10_000_000)), 0)
+        graph.feed({source: MESSAGE})  # never fetched, so that a worker has to finish it
+        time.sleep(0.1)
+        start = time.process_time()
+        time.sleep(3)
+        return 100 * (time.process_time() - start) / 3
