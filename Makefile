@@ -11,7 +11,7 @@ $(VENV)/ready: pyproject.toml
 	$(BIN)/pip install --quiet --upgrade "pip>=25.1"
 	$(BIN)/pip install --quiet --group build --group test
 	$(BIN)/python setup.py --quiet build_ext --inplace
-	$(BIN)/pip install --quiet --no-build-isolation --editable ".[onnx,progress,testing]"
+	$(BIN)/pip install --quiet --no-build-isolation --editable ".[onnx,pictures,progress,testing]"
 	touch $@
 
 # One stamp for each dependency group of pyproject.toml.

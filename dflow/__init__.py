@@ -63,6 +63,15 @@ from dflow.graph.session import (
 )
 from dflow.graph.streams import gather, latest, window
 from dflow.plan.batches import CountBatch, DynamicBatch, TimeBatch
+from dflow.profiler import (
+    disable_profiler,
+    enable_profiler,
+    mark,
+    profile,
+    record_range,
+    start_range,
+    stop_range,
+)
 
 __version__ = "0.1.0"
 
@@ -119,6 +128,8 @@ __all__ = [
     "TransportError",
     "alloc_tensor",
     "current_info",
+    "disable_profiler",
+    "enable_profiler",
     "finalize",
     "gather",
     "get_running_device_id",
@@ -126,10 +137,15 @@ __all__ = [
     "get_running_instance_num",
     "init",
     "latest",
+    "mark",
     "method",
     "model",
     "msg_type_register",
     "npu_model",
+    "profile",
     "pyflow",
+    "record_range",
+    "start_range",
+    "stop_range",
     "window",
 ]

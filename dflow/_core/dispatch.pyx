@@ -5,6 +5,9 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 
 from dflow._core.ledger cimport cancel_stream, free_payload
 from dflow._core.park cimport df_futex_wait, df_now_ns
+from dflow._core.probes cimport (
+    Probe, asking_for_gil, begin_probe, end_probe, enter_hook, got_gil, leave_hook, wants_probe,
+)
 from dflow._core.runner cimport Runner, job_slot
 from dflow._core.stage cimport SHORT_SCORE, TOP_SCORE, clock, fire_timers, purge_stages
 from dflow._core.state cimport (
@@ -168,6 +171,9 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
     cdef bint is_long = stage.score < SHORT_SCORE
     cdef Job* job = stage.begin()
     cdef bint timed = job.is_timed
+    cdef bint probed = timed and wants_probe(stage, is_long)
+    cdef Probe probe
+    cdef PyObject* hook = NULL
     cdef int64_t elapsed = 0
     cdef bint spare = False
     job.is_long = is_long
@@ -186,7 +192,10 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
         start_spare(core)
     job.outer = slot[0]
     slot[0] = job
-    if timed:
+    if probed:
+        hook = enter_hook()
+        begin_probe(&probe, stage, job)
+    elif timed:
         elapsed = -df_now_ns()
     try:
         (<Runner>job.runner).run(job)
@@ -195,7 +204,10 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
         if interrupt is not None:
             keep_interrupt(wait, interrupt)
             interrupt = None
-    if timed:
+    if probed:
+        elapsed = end_probe(&probe, stage, job)
+        leave_hook(hook)
+    elif timed:
         elapsed += df_now_ns()
     slot[0] = job.outer
     if breathes:
@@ -293,6 +305,7 @@ cdef void sleep(Core* core, Wait* wait) noexcept:
     cdef Core* pool = pool_slot()[0]
     cdef int64_t until = wait.deadline
     cdef Sleeper sleeper
+    cdef int64_t asked
     if core.cap == 0 and core.manual_clock < 0:
         until = min(until, core.next_timer)
     sleeper.stream = wait.stream
@@ -307,6 +320,8 @@ cdef void sleep(Core* core, Wait* wait) noexcept:
         lend_place(pool, 1)
     with nogil:
         df_futex_wait(&sleeper.woken, 0, max(0, min(<int64_t>SLICE_NS, until - df_now_ns())), False)
+        asked = asking_for_gil()
+    got_gil(asked)
     if pool != NULL:
         lend_place(pool, -1)
 

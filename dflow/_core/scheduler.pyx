@@ -213,7 +213,7 @@ cdef class Scheduler:
 
 cdef enum:
     GRAPH_FIELDS = 7
-    STAGE_FIELDS = 12
+    STAGE_FIELDS = 17
 
 
 cdef void copy_counters(Core* core, int64_t* out) noexcept nogil:
@@ -234,6 +234,8 @@ cdef int64_t* copy_stage(Stage stage, int64_t* out) noexcept nogil:
     out[4], out[5], out[6], out[7] = stage.dropped, stage.failed, stage.copied, stage.running_jobs()
     out[8], out[9] = stage.blocked_port(), stage.held
     out[10], out[11] = stage.is_holding(), stage.score >= SHORT_SCORE
+    out[12], out[13], out[14] = stage.examined_ns, stage.cpu_ns, stage.gil_samples
+    out[15], out[16] = stage.gil_holding, stage.gil_excluded
     for port in range(stage.inputs):
         out[STAGE_FIELDS + port] = stage.waiting(port)
     return out + STAGE_FIELDS + stage.inputs

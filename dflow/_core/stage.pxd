@@ -2,11 +2,12 @@
 # called with Core.lock held, never blocks, and runs no Python code.
 
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from dflow._core.ledger cimport clone, discard, is_doomed
 from dflow._core.park cimport df_now_ns
 from dflow._core.state cimport VALUE, Core, Job, Sleeper, Stream, Token
+from dflow._core.trace cimport is_tracing
 
 
 cdef enum:
@@ -49,6 +50,7 @@ cdef class Stage:
     cdef Core* core
     cdef readonly str name
     cdef int index
+    cdef readonly uint32_t trace_id  # unique in the process
     cdef int inputs, outputs
     cdef Outlet* outlets
     cdef void** producers  # by input
@@ -74,6 +76,7 @@ cdef class Stage:
 
     cdef int64_t depth, running, queued, max_queued
     cdef int64_t calls, busy_ns, dropped, failed, copied
+    cdef int64_t examined_ns, cpu_ns, gil_samples, gil_holding, gil_excluded  # atomic; see probes
 
     cdef bint has_room(self, int port) noexcept nogil
     cdef void accept(self, int port, Token* token) noexcept nogil
@@ -109,7 +112,7 @@ cdef inline int64_t clock(Core* core) noexcept nogil:
 
 
 cdef inline bint is_due_for_timing(Stage stage) noexcept nogil:
-    return stage.score < TOP_SCORE or stage.untimed >= TIMING_STRIDE - 1
+    return stage.score < TOP_SCORE or stage.untimed >= TIMING_STRIDE - 1 or is_tracing()
 
 
 cdef inline void touch(Stage stage) noexcept nogil:

@@ -6,7 +6,11 @@ from libc.stdlib cimport free
 from dflow._core.ledger cimport release_item
 from dflow._core.state cimport NEVER, Item, output_bit, wake, zeroed
 
+from itertools import count
+
 __all__ = ["Crew", "Stage"]
+
+cdef object trace_ids = count(1)
 
 
 @cython.final
@@ -32,6 +36,7 @@ cdef class Stage:
 
     def __init__(self, str name not None, int inputs, int outputs):
         self.name = name
+        self.trace_id = next(trace_ids)
         self.inputs = inputs
         self.outputs = outputs
         self.outlets = <Outlet*>zeroed(outputs * sizeof(Outlet))

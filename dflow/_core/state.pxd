@@ -95,6 +95,7 @@ cdef struct Token:
     int origin  # the stage that made this marker or return code
     uint64_t order, batch, signature  # these five serve the stage that holds the token
     int64_t length, arrived
+    int64_t queued_at  # set only while the profiler is on
     df_header header
 
 

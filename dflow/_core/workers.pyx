@@ -6,6 +6,7 @@ from dflow._core.dispatch cimport (
     PINNED, POOL, TICK_NS, dispatch, execute, lock, pool_slot, sweep, unlock,
 )
 from dflow._core.park cimport df_futex_wait, df_now_ns
+from dflow._core.probes cimport asking_for_gil, got_gil
 from dflow._core.scheduler cimport Scheduler
 from dflow._core.stage cimport Crew, Instance, Stage, fire_timers
 from dflow._core.state cimport NEVER, Core, Sleeper, delist, enlist, is_idle
@@ -17,6 +18,7 @@ def serve_pool(Scheduler scheduler not None):
     """Run any node's jobs until the scheduler stops."""
     cdef Core* core = &scheduler.core
     cdef bint summoned = True
+    cdef int64_t asked
     pool_slot()[0] = core
     lock(core)
     core.starting -= 1
@@ -31,6 +33,8 @@ def serve_pool(Scheduler scheduler not None):
             continue
         with nogil:
             summoned = rest(core)
+            asked = asking_for_gil()
+        got_gil(asked)
         lock(core)
         core.summoned -= 1
     core.threads -= 1
@@ -107,6 +111,7 @@ def serve_instance(Scheduler scheduler not None, Crew crew not None, int index):
     cdef Sleeper me
     cdef void* stage
     cdef int turn = 0, tried = 0
+    cdef int64_t asked
     lock(core)
     while not core.stopping:
         turn = (turn + 1) % crew.stage_count
@@ -128,5 +133,7 @@ def serve_instance(Scheduler scheduler not None, Crew crew not None, int index):
             with nogil:
                 while not me.woken:
                     df_futex_wait(&me.woken, 0, -1, False)
+                asked = asking_for_gil()
+            got_gil(asked)
         lock(core)
     unlock(core)

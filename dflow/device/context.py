@@ -29,6 +29,7 @@ from dflow.errors import DfException, GraphError
 from dflow.models import Session, open_session
 from dflow.models.sessions import Optimize
 from dflow.models.source import Source
+from dflow.profiler import hooks
 
 if TYPE_CHECKING:
     from dflow.device.compiler import CompilerProcess
@@ -450,3 +451,4 @@ def _disown_in_child() -> None:
 
 
 os.register_at_fork(after_in_child=_disown_in_child)
+hooks.add_devices(events.listeners, synchronize_all)

@@ -4,6 +4,7 @@ import contextlib
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from dflow.errors import GraphError, OptionError
 from dflow.graph.nodes import FlowNode
@@ -19,6 +20,9 @@ from dflow.graph.session import (
 from dflow.plan.batches import check_count
 from dflow.plan.nodes import Alignment, Input, Plan, StartError
 from dflow.plan.steps import Layout
+
+if TYPE_CHECKING:
+    from dflow.profiler.outline import Outline
 
 
 class GraphDefinition:
@@ -72,6 +76,29 @@ class GraphDefinition:
                 self._warned.add(warning)
                 warn(warning)
         return plan, layout
+
+    def _outline(self) -> "Outline":
+        from dflow.plan.outlines import outline
+
+        return outline(self._build()[0])
+
+    def to_mermaid(self) -> str:
+        """The graph as a Mermaid flowchart."""
+        from dflow.graph.pictures import as_mermaid
+
+        return as_mermaid(self._outline())
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's DOT language."""
+        from dflow.graph.pictures import as_dot
+
+        return as_dot(self._outline())
+
+    def _repr_svg_(self) -> str:
+        """The picture that a notebook shows."""
+        from dflow.graph.pictures import as_svg
+
+        return as_svg(self._outline())
 
     def _check_open_to_change(self, setter: str) -> None:
         if self._is_fixed:

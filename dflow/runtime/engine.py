@@ -15,6 +15,7 @@ from dflow.errors import GraphClosed, GraphError, NodeError
 from dflow.plan.bodies import UdfBody
 from dflow.plan.nodes import Plan
 from dflow.plan.steps import Layout
+from dflow.profiler import hooks
 from dflow.runtime import registry
 from dflow.runtime.assembly import Assembly
 from dflow.runtime.deadlines import Deadlines
@@ -30,6 +31,7 @@ from dflow.runtime.snapshot import Snapshot
 from dflow.runtime.threads import Threads
 
 if TYPE_CHECKING:
+    from dflow.profiler.outline import TracedGraph
     from dflow.runtime.instances import Instance
     from dflow.runtime.links import GraphLink
 
@@ -139,6 +141,7 @@ class Runtime:
         self.feeding = Feeding(plan, scheduler, self.entrance, self._keys)
         for inner in self._nested:
             inner._nest_in([scheduler])
+        hooks.add_graph(self)
         if plan.workers != 0:
             self._start_worker()
         for (name, index), errand in self._loader.own_threads.items():
@@ -219,6 +222,12 @@ class Runtime:
         if not self.started:
             return "The graph is closed." if self.closed else "The graph is loading its nodes."
         return explain(self.plan, self.snapshot(), closed=self.closed)
+
+    def traced(self) -> "TracedGraph":
+        from dflow.runtime.tracing import traced
+
+        assert self._assembly is not None
+        return traced(self.plan, self._assembly.stages)
 
     def loss(self) -> NodeError:
         return self.losses.error()

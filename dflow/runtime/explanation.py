@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-from dflow.plan.batches import DynamicBatch
-from dflow.plan.bodies import GraphBody, ModelBody
-from dflow.plan.nodes import Node, Plan
+from dflow.plan.nodes import Plan
 from dflow.plan.steps import Outlet, Step
-from dflow.runtime.snapshot import Snapshot, StepState
+from dflow.runtime.snapshot import Snapshot, StepState, is_own_call
 
 MOST_LINES = 12
 
@@ -107,32 +105,19 @@ def _origin(plan: Plan, outlet: Outlet) -> str:
 
 
 def _bottleneck(plan: Plan, snapshot: Snapshot) -> list[str]:
+    from dflow.plan.outlines import traits
+    from dflow.profiler.advice import Effort, Load, bottleneck
+
     nodes = snapshot.stats().nodes
-    load = {node.name: nodes[node.name].busy_seconds / node.instances for node in plan.nodes}
-    node = max(plan.nodes, key=lambda node: load[node.name])
-    stats = nodes[node.name]
-    if not stats.calls or not load[node.name]:
-        return []
-    per_call = stats.busy_seconds / stats.calls
-    share = load[node.name] / sum(load.values())
-    return [
-        f"The bottleneck is node {node.name!r}, with {share:.0%} of the busy time and "
-        f"{per_call * 1e3:.3g} ms a call. {advice(node, per_call)}"
-    ]
-
-
-def advice(node: Node, seconds_per_call: float) -> str:
-    """The option most likely to speed up a node that holds its graph back."""
-    batched = isinstance(node.options.batch, DynamicBatch)
-    if not node.functions[0].name:
-        return "Larger chunks, or a larger hop, would lighten it."
-    if isinstance(node.body, ModelBody):
-        if batched:
-            return "Try more threads, a larger batch, or sort_window if lengths vary."
-        return "Try batch=DynamicBatch(32), if the model has a batch axis."
-    if seconds_per_call < 100e-6 and not batched:
-        return "Its calls are short: to do more in each, try batch=DynamicBatch(32)."
-    more = f"replicas={2 * node.instances}"
-    if node.options.run_on in ("process", "ray") or isinstance(node.body, GraphBody):
-        return f"Try {more}."
-    return f'Try {more} if it waits or releases the GIL, and with run_on="process" if it does not.'
+    efforts = dict.fromkeys(nodes, Effort())
+    for step, s in snapshot.steps.items():
+        if step.node is not None and is_own_call(step):
+            seen = Effort(s.examined_ns, s.cpu_ns, s.gil_samples, s.gil_holding, s.gil_excluded)
+            efforts[step.name] = efforts[step.name].plus(seen)
+    found = bottleneck(
+        [
+            Load(traits(n), nodes[n.name].calls, nodes[n.name].busy_seconds, efforts[n.name])
+            for n in plan.nodes
+        ]
+    )
+    return [] if found is None else [str(found)]

@@ -21,6 +21,11 @@ class StepState(NamedTuple):
     waits_for_reader: bool = False
     holding: bool = False  # data that a later message, or a flush, would release
     is_short: bool = False
+    examined_ns: int = 0  # these five are an advice.Effort
+    cpu_ns: int = 0
+    gil_samples: int = 0
+    gil_holding: int = 0
+    gil_excluded: int = 0
     waiting: tuple[int, ...] = ()  # by input
 
 
@@ -53,10 +58,14 @@ class Snapshot(NamedTuple):
         return GraphStats(*self.totals, nodes=nodes)  # type: ignore[misc, arg-type]
 
 
+def is_own_call(step: Step) -> bool:
+    return step.kind != "absorb" or isinstance(step.absorber, WindowBody)
+
+
 def _node_stats(parts: list[tuple[Step, StepState]]) -> NodeStats:
     """A node's joins and batches count with it, but only its own functions' calls are calls."""
     states = [state for _, state in parts]
-    own = [s for step, s in parts if step.kind != "absorb" or isinstance(step.absorber, WindowBody)]
+    own = [s for step, s in parts if is_own_call(step)]
     return NodeStats(
         calls=sum(state.calls for state in own),
         busy_seconds=sum(state.busy_ns for state in own) / 1e9,

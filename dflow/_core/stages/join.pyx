@@ -11,8 +11,10 @@ from libc.stdlib cimport free
 from libc.string cimport memset
 
 from dflow._core.ledger cimport derive, discard, is_doomed, release_payload, strip
+from dflow._core.probes cimport note
 from dflow._core.stage cimport Stage, clock, made_room, send, set_timer
 from dflow._core.state cimport DROPPED, NEVER, SKIPPED, VALUE, Payload, Token, scramble, zeroed
+from dflow._core.trace cimport DROPPED_ONE, is_tracing
 
 from dflow.errors import FLOW_FUNC_ERR_DATA_ALIGN_FAILED
 
@@ -231,6 +233,8 @@ cdef class Join(Stage):
                     self.ports[port].held += 1
         if self.dropout and group.marker == NULL:
             self.dropped += 1
+            if is_tracing():
+                note(self, DROPPED_ONE, present, 1)
             token = derive(self.core, present)
             token.kind = DROPPED
             token.port = -1

@@ -5,11 +5,13 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
 from dflow._core.ledger cimport derive, discard_doomed, strip
+from dflow._core.probes cimport note, note_queued
 from dflow._core.runner cimport Runner, coded_input
 from dflow._core.stage cimport Crew, Instance, is_due_for_timing, made_room, send_everywhere, touch
 from dflow._core.state cimport (
     DROPPED, ERROR, FETCH, INPUT, NO_LOSS, NODE_LOST, VALUE, append, pop, pop_after, zeroed,
 )
+from dflow._core.trace cimport DROPPED_ONE, QUEUED, is_tracing
 
 from dflow.errors import FLOW_FUNC_FAILED
 
@@ -43,12 +45,17 @@ cdef class QueueStage(Stage):
         if self.on_full == BLOCK or values < self.depth:
             self.queued += 1
             self.max_queued = max(self.max_queued, values + 1)
+            if is_tracing():
+                note_queued(self, token)
             return
         if self.on_full == DROP_OLDEST:
             before, victim = NULL, queue.head
             while victim.kind != VALUE:
                 before, victim = victim, victim.next
         self.dropped += 1
+        if is_tracing():
+            note_queued(self, token)
+            note(self, DROPPED_ONE, victim, 1)
         strip(self.core, victim)
         victim.kind = DROPPED
         victim.origin = self.index
@@ -117,6 +124,8 @@ cdef class NodeStage(QueueStage):
 
     cdef void purge(self) noexcept nogil:
         self.queued -= discard_doomed(self.core, &self.queue)
+        if is_tracing():
+            note(self, QUEUED, NULL, self.queued)
         made_room(self)
         touch(self)
 

@@ -16,6 +16,9 @@ from dflow._core.ledger cimport (
 )
 from dflow._core.message cimport FlowMsg
 from dflow._core.park cimport df_futex_wait, df_now_ns
+from dflow._core.probes cimport (
+    asking_for_gil, enter_hook, got_gil, leave_hook, note, note_call, note_taken,
+)
 from dflow._core.runner cimport job_slot
 from dflow._core.stage cimport (
     Crew, can_send, made_room, number, send, send_everywhere, settle, touch, wait_for_reader,
@@ -25,6 +28,7 @@ from dflow._core.state cimport (
     ERROR, NEVER, ON_IDLE, Item, Job, Sleeper, Token, Tokens, delist, enlist, is_idle, pop,
     pop_after, wake, wake_callers, zeroed,
 )
+from dflow._core.trace cimport COPIED, FAILED, is_tracing
 from dflow._core.values cimport read_message, unwrap
 
 from dflow.errors import FLOW_FUNC_FAILED, FLOW_FUNC_STATUS_EXIT, DfAbortException
@@ -36,6 +40,7 @@ cdef struct Puller:
     Job job  # only so that the thread knows which node it is in
     Token* current
     int64_t since  # when it last became active
+    int64_t traced_since  # when it began on the message in hand, or resumed; 0 if not traced
     bint active  # counted as running
     int blocked  # 1 + the output that has no room
 
@@ -128,6 +133,8 @@ cdef class StreamStage(QueueStage):
         token.header.ret_code = code
         token.payload = NULL if owned == NULL else new_payload(self.core, owned)
         self.failed += 1
+        if is_tracing():
+            note(self, FAILED, token, 1)
         self.mark(0, token)
 
     # The threads' side
@@ -151,14 +158,19 @@ cdef class StreamStage(QueueStage):
             leave(self.core, True)
             lock(self.core)
             return
+        self.end_traced(&self.pullers[instance])
         enlist(slot, &me)
         self.core.timed_waits += deadline != NEVER
         self.rest(instance)
         dispatch(self.core, True)
         unlock(self.core)
-        cdef int64_t limit = -1 if deadline == NEVER else max(0, deadline - df_now_ns())
+        cdef int64_t limit = -1 if deadline == NEVER else max(0, deadline - df_now_ns()), asked
         with nogil:
             df_futex_wait(&me.woken, 0, limit, False)
+            asked = asking_for_gil()
+        got_gil(asked)
+        if asked and self.pullers[instance].current != NULL:
+            self.pullers[instance].traced_since = df_now_ns()
         lock(self.core)
         if not me.woken:
             delist(slot, &me)
@@ -168,7 +180,14 @@ cdef class StreamStage(QueueStage):
     cdef inline bint is_closed(self) noexcept nogil:
         return self.core.feed.cancelled or self.core.stopping or self.crew.alive == 0
 
+    cdef void end_traced(self, Puller* puller) noexcept nogil:
+        """To the profiler, a call is the work on one message, without the waits for room."""
+        if puller.traced_since and is_tracing():
+            note_call(self, puller - self.pullers, puller.current, puller.traced_since)
+        puller.traced_since = 0
+
     cdef void let_go(self, Puller* puller) noexcept nogil:
+        self.end_traced(puller)
         discard(self.core, puller.current)
         puller.current = NULL
         puller.job.header = NULL
@@ -202,7 +221,11 @@ cdef class StreamStage(QueueStage):
         job_slot()[0] = &puller.job
         try:
             while self.next_call(instance):
-                function()
+                hook = enter_hook()
+                try:
+                    function()
+                finally:
+                    leave_hook(hook)
         finally:
             job_slot()[0] = NULL
             lock(self.core)
@@ -230,6 +253,9 @@ cdef class StreamStage(QueueStage):
             if puller.current != NULL or df_now_ns() >= deadline:
                 break
             self.sleep(instance, deadline)
+        if is_tracing() and puller.current != NULL:
+            puller.traced_since = df_now_ns()
+            note_taken(self, instance, puller.current, puller.traced_since)
         cdef bint is_closed = self.is_closed()
         leave(self.core, True)
         if is_closed:
@@ -272,6 +298,8 @@ cdef class StreamStage(QueueStage):
             self.last_ids[port] += 1
             token.header.transaction_id = self.last_ids[port]
         self.copied += copied
+        if copied and is_tracing():
+            note(self, COPIED, token, copied)
         if is_closed:
             discard(self.core, token)
         else:

@@ -1,0 +1,273 @@
+"""The engine's trace points, and the sampler that sees which call holds the GIL."""
+
+cimport cython
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from libc.string cimport memset
+
+from dflow._core.park cimport (
+    df_futex, df_futex_wait, df_futex_wake, df_mutex, df_mutex_lock, df_mutex_unlock,
+)
+from dflow._core.state cimport INPUT
+from dflow._core.trace cimport (
+    AWAITED_GIL, CALLED, COPIED, FAILED, QUEUED, WAITED, WORKED, df_trace_began, df_trace_mine,
+    df_trace_ring, record, tracer,
+)
+
+import os
+import sys
+
+__all__ = ["GilSampler", "set_hook"]
+
+
+cdef extern from * nogil:
+    """
+    #include <sys/resource.h>
+    #define df_peek(field) __atomic_load_n(field, __ATOMIC_RELAXED)
+    #define df_add_to(field, amount) ((void)__atomic_fetch_add(field, amount, __ATOMIC_RELAXED))
+
+    static inline int64_t df_thread_cpu_ns(void) {
+        struct timespec used;
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+        return (int64_t)used.tv_sec * 1000000000 + used.tv_nsec;
+    }
+
+    /* How often this thread has given up its CPU of its own accord. */
+    static inline int64_t df_thread_sleeps(void) {
+    #ifdef RUSAGE_THREAD
+        struct rusage usage;
+        if (getrusage(RUSAGE_THREAD, &usage) == 0) return usage.ru_nvcsw;
+    #endif
+        return 0;
+    }
+
+    /* Asked from another thread, so the answer may be a moment old. */
+    static inline int df_holds_gil(void *state) {
+    #if defined(Py_GIL_DISABLED)
+        (void)state;
+        return 0;
+    #elif PY_VERSION_HEX >= 0x030C0000
+        return state && ((volatile PyThreadState *)state)->_status.active;
+    #else
+        return state && (void *)_PyThreadState_UncheckedGet() == state;
+    #endif
+    }
+    """
+    int64_t peek "df_peek"(int64_t* field)
+    void add_to "df_add_to"(int64_t* field, int64_t amount)
+    int64_t thread_cpu_ns "df_thread_cpu_ns"()
+    int64_t thread_sleeps "df_thread_sleeps"()
+    bint holds_gil "df_holds_gil"(void* state)
+    void* PyGILState_GetThisThreadState()
+
+cdef enum:
+    SAMPLE_NS = 700000
+    COUNT_BITS = 21
+    NOTABLE_GIL_WAIT_NS = 2000  # less than this is the price of taking a free GIL
+
+cdef df_mutex watch_lock
+cdef Probe* watched = NULL  # the long calls that are running while the profiler is on
+cdef dict modules = sys.modules
+cdef list hooks = [None]
+
+
+def _forget():
+    global watched
+    memset(&watch_lock, 0, sizeof(watch_lock))
+    watched = NULL
+
+
+os.register_at_fork(after_in_child=_forget)
+
+
+cdef void begin_probe(Probe* probe, Stage stage, Job* job) noexcept nogil:
+    cdef df_trace_ring* ring = df_trace_mine(&tracer) if is_tracing() else NULL
+    cdef Token* token = job.inputs
+    cdef int _row
+    probe.traced = ring != NULL
+    probe.examined = job.is_long
+    if probe.examined:
+        probe.samples = probe.holding = probe.excluded = 0
+        if probe.traced:
+            watch(probe, stage.trace_id)
+        probe.sleeps = thread_sleeps()
+        probe.cpu = thread_cpu_ns()
+    probe.start = df_now_ns()
+    if ring != NULL:
+        probe.outer_place = ring.place
+        ring.place = <int64_t>stage.trace_id << 16 | job.instance
+        for _row in range(job.rows if job.errand == INPUT else 0):
+            record_taken(ring, stage, job.instance, token, probe.start)
+            token = token.next
+
+
+cdef int64_t end_probe(Probe* probe, Stage stage, Job* job) noexcept nogil:
+    cdef int64_t end = df_now_ns()
+    if probe.examined:
+        examine(probe, stage, end - probe.start)
+    # A call that outlasts its recording belongs in no other.
+    if probe.traced and is_tracing() and probe.start >= df_trace_began(&tracer):
+        record_call(probe, stage, job, end)
+    return end - probe.start
+
+
+cdef inline void record_call(Probe* probe, Stage stage, Job* job, int64_t end) noexcept nogil:
+    cdef df_trace_ring* ring = df_trace_mine(&tracer)
+    cdef uint64_t transaction = job.inputs.transaction
+    cdef uint32_t subject = stage.trace_id
+    cdef int rows = job.rows if job.errand == INPUT else 0
+    if ring == NULL:
+        return
+    ring.place = probe.outer_place
+    record(ring, CALLED, subject, job.instance, probe.start, end, transaction, rows)
+    if probe.examined:
+        record(ring, WORKED, subject, job.instance, probe.start, end, packed(probe), probe.cpu)
+    if job.copied:
+        record(ring, COPIED, subject, job.instance, end, end, transaction, job.copied)
+    if job.failed:
+        record(ring, FAILED, subject, job.instance, end, end, transaction, job.failed)
+
+
+cdef void examine(Probe* probe, Stage stage, int64_t elapsed) noexcept nogil:
+    probe.cpu = min(thread_cpu_ns() - probe.cpu, elapsed)
+    if probe.sleeps and thread_sleeps() == probe.sleeps:
+        probe.cpu = elapsed  # it only ever waited for a CPU, which a busy machine withheld
+    if probe.traced:
+        unwatch(probe)
+    add_to(&stage.examined_ns, elapsed)
+    add_to(&stage.cpu_ns, probe.cpu)
+    add_to(&stage.gil_samples, probe.samples)
+    add_to(&stage.gil_holding, probe.holding)
+    add_to(&stage.gil_excluded, probe.excluded)
+
+
+cdef uint64_t packed(Probe* probe) noexcept nogil:
+    cdef uint64_t scale = (probe.samples >> COUNT_BITS) + 1
+    return (
+        probe.samples // scale
+        | probe.holding // scale << COUNT_BITS
+        | probe.excluded // scale << 2 * COUNT_BITS
+    )
+
+
+cdef void watch(Probe* probe, uint32_t stage) noexcept nogil:
+    global watched
+    probe.stage = stage
+    probe.thread_state = PyGILState_GetThisThreadState()
+    probe.prev = NULL
+    df_mutex_lock(&watch_lock)
+    probe.next = watched
+    if watched != NULL:
+        watched.prev = probe
+    watched = probe
+    df_mutex_unlock(&watch_lock)
+
+
+cdef void unwatch(Probe* probe) noexcept nogil:
+    global watched
+    df_mutex_lock(&watch_lock)
+    if probe.prev != NULL:
+        probe.prev.next = probe.next
+    elif watched == probe:
+        watched = probe.next
+    if probe.next != NULL:
+        probe.next.prev = probe.prev
+    df_mutex_unlock(&watch_lock)
+
+
+cdef void sample() noexcept nogil:
+    """A replica that holds the GIL counts for all of its stage's calls."""
+    cdef Probe* holder
+    cdef Probe* probe
+    df_mutex_lock(&watch_lock)
+    holder = probe = watched
+    while holder != NULL and not holds_gil(holder.thread_state):
+        holder = holder.next
+    while probe != NULL:
+        probe.samples += 1
+        if holder != NULL:
+            if holder.stage == probe.stage or holder.thread_state == probe.thread_state:
+                probe.holding += 1
+            else:
+                probe.excluded += 1
+        probe = probe.next
+    df_mutex_unlock(&watch_lock)
+
+
+@cython.final
+cdef class GilSampler:
+    """`run` takes a thread until `stop`. It never asks for the GIL, so it delays nobody."""
+
+    cdef df_futex stopped
+
+    def run(self):
+        with nogil:
+            while not self.stopped:
+                df_futex_wait(&self.stopped, 0, SAMPLE_NS, False)
+                sample()
+
+    def stop(self):
+        self.stopped = 1
+        df_futex_wake(&self.stopped, 1, False)
+
+
+def set_hook(str module, factory):
+    """Once `module` is imported, run each traced call inside the context that `factory` gives."""
+    hooks[0] = None if factory is None else (module, factory)
+
+
+cdef PyObject* enter_hook() noexcept:
+    hook = hooks[0]
+    if hook is None or (<tuple>hook)[0] not in modules or not is_tracing():
+        return NULL
+    context = (<tuple>hook)[1]()
+    if context is None:
+        return NULL
+    context.__enter__()
+    Py_INCREF(context)
+    return <PyObject*>context
+
+
+cdef void leave_hook(PyObject* hook) noexcept:
+    if hook != NULL:
+        context = <object>hook
+        Py_DECREF(context)
+        context.__exit__(None, None, None)
+
+
+cdef void note(Stage stage, EventKind kind, Token* token, int64_t value) noexcept nogil:
+    cdef int64_t now = df_now_ns()
+    cdef uint64_t transaction = 0 if token == NULL else token.transaction
+    record(df_trace_mine(&tracer), kind, stage.trace_id, 0, now, now, transaction, value)
+
+
+cdef void note_queued(Stage stage, Token* token) noexcept nogil:
+    cdef int64_t now = df_now_ns()
+    cdef df_trace_ring* ring = df_trace_mine(&tracer)
+    token.queued_at = now
+    record(ring, QUEUED, stage.trace_id, 0, now, now, token.transaction, stage.queued)
+
+
+cdef void note_taken(Stage stage, int instance, Token* token, int64_t now) noexcept nogil:
+    record_taken(df_trace_mine(&tracer), stage, instance, token, now)
+
+
+cdef inline void record_taken(
+    df_trace_ring* ring, Stage stage, int instance, Token* token, int64_t now
+) noexcept nogil:
+    # A message that came before the recording began has some older time.
+    cdef int64_t since = min(now, max(token.queued_at, df_trace_began(&tracer)))
+    cdef int64_t depth = peek(&stage.queued)
+    record(ring, WAITED, stage.trace_id, instance, since, now, token.transaction, depth)
+
+
+cdef void note_call(Stage stage, int instance, Token* token, int64_t start) noexcept nogil:
+    cdef df_trace_ring* ring = df_trace_mine(&tracer)
+    cdef uint64_t transaction = 0 if token == NULL else token.transaction
+    start = max(start, df_trace_began(&tracer))
+    record(ring, CALLED, stage.trace_id, instance, start, df_now_ns(), transaction, token != NULL)
+
+
+cdef void note_gil_wait(int64_t since) noexcept nogil:
+    cdef int64_t now = df_now_ns()
+    if now - since >= NOTABLE_GIL_WAIT_NS and is_tracing() and since >= df_trace_began(&tracer):
+        record(df_trace_mine(&tracer), AWAITED_GIL, 0, 0, since, now, 0, 0)

@@ -1,0 +1,146 @@
+"""Finds the node that holds a graph back, why it is slow, and what to try.
+
+`graph.explain()` and a profile's summary both reason here.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from dflow.profiler.text import duration
+
+Cause: TypeAlias = Literal["gil", "computing", "sleeping", "short", "elsewhere", "unknown"]
+
+SHORT_SECONDS = 100e-6
+_FEWEST_SAMPLES = 4
+_COMPUTING = 0.4  # the share of a call that is spent on a CPU
+_LEAST_UNHINDERED = 0.35
+_SHUT_OUT = 0.7  # the share of a call during which another node holds the GIL
+_CLOSE_SECOND = 0.7
+
+PHRASES: dict[Cause, str] = {
+    "gil": "holding the GIL",
+    "computing": "computing",
+    "sleeping": "sleeping or waiting",
+    "short": "short calls",
+    "elsewhere": "in another process",
+    "unknown": "",
+}
+
+
+class Traits(NamedTuple):
+    """What the plan says of a node."""
+
+    name: str
+    kind: Literal["function", "model", "device model", "native", "graph", "window"]
+    instances: int
+    is_batched: bool
+    is_remote: bool
+
+
+class Effort(NamedTuple):
+    """What was seen of a node's long calls. The GIL is sampled only while the profiler is on."""
+
+    examined_ns: int = 0
+    cpu_ns: int = 0
+    samples: int = 0
+    holding: int = 0  # samples in which the node held the GIL
+    excluded: int = 0  # and those in which another node did
+
+    def plus(self, other: "Effort") -> "Effort":
+        return Effort(*map(sum, zip(self, other, strict=True)))
+
+
+class Load(NamedTuple):
+    traits: Traits
+    calls: int
+    busy_seconds: float
+    effort: Effort
+
+    @property
+    def weight(self) -> float:
+        return self.busy_seconds / self.traits.instances
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.effort.samples >= _FEWEST_SAMPLES
+
+    @property
+    def cause(self) -> Cause:
+        effort = self.effort
+        if self.busy_seconds < SHORT_SECONDS * self.calls:
+            return "short"
+        if self.traits.is_remote:
+            return "elsewhere"
+        if not effort.examined_ns or self.traits.kind == "graph":
+            return "unknown"
+        available = effort.samples - effort.excluded
+        if self.is_sampled and effort.holding >= max(available / 2, effort.samples / 20):
+            return "gil"
+        # Part of the time in which another node held the GIL may have gone on waiting for it.
+        unhindered = max(available / effort.samples, _LEAST_UNHINDERED) if self.is_sampled else 1
+        is_computing = effort.cpu_ns >= _COMPUTING * unhindered * effort.examined_ns
+        return "computing" if is_computing else "sleeping"
+
+
+class Bottleneck(NamedTuple):
+    node: str
+    cause: Cause
+    finding: str
+    advice: str
+
+    def __str__(self) -> str:
+        return f"{self.finding} {self.advice}"
+
+
+def bottleneck(loads: Sequence[Load]) -> Bottleneck | None:
+    """None if no node has done anything."""
+    working = [load for load in loads if load.busy_seconds]
+    if not working:
+        return None
+    load = max(working, key=lambda load: load.weight)
+    if load.is_sampled and load.effort.excluded >= _SHUT_OUT * load.effort.samples:
+        # Its calls may be long only because they wait for the GIL.
+        rivals = [
+            o for o in working if o.cause == "gil" and o.weight >= _CLOSE_SECOND * load.weight
+        ]
+        load = max(rivals, key=lambda load: load.weight, default=load)
+    share = load.weight / sum(each.weight for each in working)
+    per_call = duration(load.busy_seconds / max(load.calls, 1))
+    finding = (
+        f"The bottleneck is node {load.traits.name!r}, with {share:.0%} of the busy time and "
+        f"{per_call} a call.{_reason(load)}"
+    )
+    return Bottleneck(load.traits.name, load.cause, finding, _advice(load))
+
+
+def _reason(load: Load) -> str:
+    if load.cause == "computing" and load.is_sampled:
+        return " It is computing, and lets other threads run."
+    if load.cause in ("gil", "computing", "sleeping"):
+        return f" It is {PHRASES[load.cause]}."
+    return ""
+
+
+def _advice(load: Load) -> str:
+    traits, cause = load.traits, load.cause
+    more = f"replicas={2 * traits.instances}"
+    if traits.kind == "window":
+        return "Larger chunks, or a larger hop, would lighten it."
+    if traits.kind in ("model", "device model") and not traits.is_batched:
+        return "Try batch=DynamicBatch(32), if the model has a batch axis."
+    if traits.kind == "device model":
+        return "Try a larger batch, or a narrower precision."
+    if traits.kind == "model":
+        return "Try more threads, a larger batch, or sort_window if lengths vary."
+    if cause == "short" and traits.kind == "function" and not traits.is_batched:
+        return "Its calls are short: to do more in each, try batch=DynamicBatch(32)."
+    if traits.is_remote or traits.kind in ("graph", "native"):
+        return f"Try {more}."
+    if cause == "gil":
+        replicas = max(traits.instances, 2)
+        return f'More threads cannot help: try run_on="process" with replicas={replicas}.'
+    if cause == "sleeping":
+        return f"Try replicas={4 * traits.instances}, so that its waits overlap."
+    if cause == "computing" and load.is_sampled:
+        return f"Try {more}, if a core is free."
+    return f'Try {more} if it releases the GIL, and with run_on="process" if it does not.'

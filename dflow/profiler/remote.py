@@ -1,0 +1,113 @@
+"""Brings the events of a call in another process into this one's trace, on this one's clock."""
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Callable
+from itertools import islice
+from typing import Any, TypeAlias
+
+from dflow._core import trace
+from dflow.profiler import hooks
+from dflow.profiler.events import LAYOUT, DeviceLabel, Kind, Label
+from dflow.profiler.session import Session
+from dflow.profiler.torch_hook import operator_ranges
+
+Settings: TypeAlias = tuple[int, bool, bool]
+# The process, its clock when the call began and ended, the events, and how many were lost.
+Events: TypeAlias = tuple[str, int, int, list[tuple[Any, ...]], int]
+
+CAPACITY = 2**16  # of one thread, in one call
+_CARRIED = (Kind.RANGE_BEGAN, Kind.RANGE_ENDED, Kind.MARKED, Kind.DEVICE_RAN)
+
+
+def settings() -> Settings | None:
+    """What a worker needs to record as this process does. None if the profiler is off."""
+    session = hooks.active
+    if session is None:
+        return None
+    return session.recording.began, session.call_stack, session.torch_ops
+
+
+class _Collector:
+    """The worker's side. It records only during traced calls."""
+
+    def __init__(self, asked: Settings) -> None:
+        self.asked = asked
+        self.session = Session(CAPACITY, *asked[1:], samples=False)
+        self.process = f"process {os.getpid()} on {socket.gethostname()}"
+        self._labels: dict[int, Any] = {}
+        self._lost = 0
+
+    def take(self) -> tuple[list[tuple[Any, ...]], int]:
+        recording, events, lost = self.session.recording, [], 0
+        if len(recording.labels) > len(self._labels):
+            new = islice(recording.labels.copy().items(), len(self._labels), None)
+            self._labels.update((number, key) for key, number in new)
+        for thread, (ring, _, read, written, overflow) in enumerate(recording.threads()):
+            while read < written:
+                data = ring.copy(read, written)
+                read += len(data) // LAYOUT.size
+                events += [
+                    (kind, self._labels.get(subject), start, end, key, value, thread)
+                    for start, end, key, value, subject, kind, _ in LAYOUT.iter_unpack(data)
+                    if kind in _CARRIED
+                ]
+            ring.give_back(read)
+            lost += overflow
+        lost, self._lost = lost - self._lost, lost
+        return sorted(events, key=lambda event: event[3]), lost
+
+
+_collector: _Collector | None = None
+
+
+def call_traced(
+    asked: Settings, node: str, function: Callable[..., Any], *args: Any
+) -> tuple[Any, Events | None]:
+    """In the worker: the function's result, and what to give to `adopt`.
+
+    If the function raises, its events go with those of the next call.
+    """
+    global _collector
+    if _collector is None or _collector.asked != asked:
+        with hooks.lock:
+            if _collector is not None:
+                _collector.session.end()
+            elif hooks.active is not None:  # the worker is profiling itself
+                return function(*args), None
+            _collector = _Collector(asked)
+            hooks.active = _collector.session
+    trace.switch(True)
+    began = time.monotonic_ns()
+    opened = trace.start_tagged("worker", node)
+    try:
+        with (operator_ranges() if asked[2] else None) or contextlib.nullcontext():
+            result = function(*args)
+    finally:
+        trace.stop_range(opened)
+        trace.switch(False)
+    return result, (_collector.process, began, time.monotonic_ns(), *_collector.take())
+
+
+def adopt(carried: Events | None, sent_ns: int) -> None:
+    """In the parent, on the thread that sent the call at `sent_ns` and has just had the reply."""
+    session, now = hooks.active, time.monotonic_ns()
+    if session is None or carried is None or sent_ns < session.recording.began:
+        return
+    process, began, ended, events, lost = carried
+    # The processes of one machine share the clock. Another machine's call is put in the middle.
+    shift = 0 if sent_ns <= began <= ended <= now else (sent_ns + now - began - ended) // 2
+    with hooks.lock:
+        session.lost_elsewhere += lost
+        for kind, label, start, end, key, value, thread in events:
+            if kind == Kind.DEVICE_RAN and isinstance(label, DeviceLabel):
+                label = label._replace(device=f"{label.device} of {process}")
+            elif kind != Kind.DEVICE_RAN:
+                known = session.elsewhere
+                value = known.setdefault((process, f"thread {thread}"), -1 - len(known))
+                key |= -known.setdefault((process, "thread 0"), -1 - len(known)) << 32
+                label = Label("user", label, "") if isinstance(label, str) else label
+            subject = 0 if label is None else trace.label(label)
+            trace.add(kind, subject, start + shift, end + shift, key, value)

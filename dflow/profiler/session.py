@@ -1,0 +1,74 @@
+"""One stretch of recording: connects the sources of events, and disconnects them."""
+
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from dflow._core import probes, trace
+from dflow.profiler import hooks
+from dflow.profiler.events import DeviceLabel, Kind, Trace
+from dflow.profiler.torch_hook import operator_ranges
+
+_MOST_FRAMES = 64
+_OWN_MODULES = ("dflow.", "torch._dynamo.eval_frame", "torch._compile", "threading", "runpy")
+
+
+class Session:
+    """Made and ended under `hooks.lock`."""
+
+    def __init__(
+        self, capacity: int, call_stack: bool, torch_ops: bool, *, samples: bool = True
+    ) -> None:
+        self.call_stack, self.torch_ops = call_stack, torch_ops
+        self.graphs = [graph.traced() for graph in list(hooks.graphs)]
+        self.elsewhere: dict[tuple[str, str], int] = {}  # (process, thread) -> its place
+        self.lost_elsewhere = 0
+        self._names = _thread_names()
+        self._sampler = probes.GilSampler()
+        self._sampling = threading.Thread(
+            target=self._sampler.run, name="dflow profiler", daemon=True
+        )
+        if samples:
+            self._sampling.start()
+        probes.set_hook("torch", operator_ranges if torch_ops else None)
+        self.recording = trace.Recording(capacity, _python_stack if call_stack else None)
+        for devices in hooks.devices:
+            self.listen(devices.listeners)
+
+    def listen(self, listeners: list[Callable[[Any], None]]) -> None:
+        if _device_ran not in listeners:
+            listeners.append(_device_ran)
+
+    def end(self) -> Trace:
+        self.recording.close()
+        probes.set_hook("torch", None)
+        for devices in hooks.devices:
+            devices.listeners.remove(_device_ran)
+        self._sampler.stop()
+        if self._sampling.ident is not None:
+            self._sampling.join()
+        names = self._names | _thread_names()
+        return Trace(self.recording, self.graphs, names, self.elsewhere, self.lost_elsewhere)
+
+
+def _thread_names() -> dict[int | None, str]:
+    return {thread.ident: thread.name for thread in threading.enumerate()}
+
+
+def _device_ran(event: Any) -> None:
+    label = trace.label(DeviceLabel("device", event.device, event.kind, event.label, event.units))
+    modelled = round(event.modelled_seconds * 1e9)
+    trace.add(Kind.DEVICE_RAN, label, event.start_ns, event.end_ns, modelled, event.nbytes)
+
+
+def _python_stack() -> str:
+    """The innermost frame first, joined by semicolons."""
+    frames: list[str] = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and len(frames) < _MOST_FRAMES:
+        if not str(frame.f_globals.get("__name__")).startswith(_OWN_MODULES):
+            frames.append(f"{frame.f_code.co_filename}({frame.f_lineno}): {frame.f_code.co_name}")
+        frame = frame.f_back
+    return ";".join(frames)
