@@ -1,9 +1,9 @@
-"""Round trips to a worker process that echoes, and through pipes."""
+"""Round trips to a `run_on="process"` node that echoes, and through pipes."""
 
 import contextlib
 import multiprocessing
+import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -11,20 +11,24 @@ import dflow as df
 from bench._echo_peers import FRAME_BYTES, FRAME_SHAPE, iceoryx2_polling, multiprocessing_pipe
 from bench.harness import compare, limit, timed
 from dflow.transport import Message, pair
-from dflow.transport.worker import Worker
 
 PIPE, ICEORYX = "multiprocessing.Pipe", "iceoryx2, polling"
 
 
-def echo_worker():
-    worker = Worker(lambda: lambda op, header, args: args[0], name="echo")
-    worker.wait_ready()
-    return worker
+@contextlib.contextmanager
+def in_process(function, **options):
+    node = df.pyflow(function, run_on="process", **options)
+    with df.FlowGraph([node(df.FlowData())]) as graph:
+        graph.start()
+        yield graph
 
 
-def echoes(worker, value, repeat):
-    call, header, args = worker.call, df.FlowInfo(), (value,)
-    return timed(lambda: call(0, header, args), repeat=repeat)
+def echo_node():
+    return in_process(lambda value: value)
+
+
+def echoes(graph, value, repeat):
+    return timed(lambda: graph(value), repeat=repeat)
 
 
 def small():
@@ -35,66 +39,62 @@ def frame():
     return np.ones(FRAME_SHAPE, np.uint8)
 
 
-@compare("Worker echoes 64 bytes", peer=PIPE, speedup=5)
+@compare("A process node echoes 64 bytes", peer=PIPE, speedup=5)
 def small_against_pipe():
-    with echo_worker() as worker, multiprocessing_pipe(64, 500) as peer:
-        yield echoes(worker, small(), 5000), peer
+    with echo_node() as graph, multiprocessing_pipe(64, 500) as peer:
+        yield echoes(graph, small(), 5000), peer
 
 
-@compare("Worker echoes 64 bytes", peer=ICEORYX, speedup=1)
+@compare("A process node echoes 64 bytes", peer=ICEORYX, speedup=1)
 def small_against_iceoryx():
-    with echo_worker() as worker, iceoryx2_polling(64, 3000) as peer:
-        yield echoes(worker, small(), 5000), peer
+    with echo_node() as graph, iceoryx2_polling(64, 3000) as peer:
+        yield echoes(graph, small(), 5000), peer
 
 
-@compare("Worker echoes a 1080p frame", peer=PIPE, speedup=15)
+@compare("A process node echoes a 1080p frame", peer=PIPE, speedup=15)
 def frame_against_pipe():
-    with echo_worker() as worker, multiprocessing_pipe(FRAME_BYTES, 5) as peer:
-        yield echoes(worker, frame(), 50), peer
+    with echo_node() as graph, multiprocessing_pipe(FRAME_BYTES, 5) as peer:
+        yield echoes(graph, frame(), 50), peer
 
 
-@compare("Worker echoes a 1080p frame", peer=ICEORYX, speedup=1)
+@compare("A process node echoes a 1080p frame", peer=ICEORYX, speedup=1)
 def frame_against_iceoryx():
-    with echo_worker() as worker, iceoryx2_polling(FRAME_BYTES, 50) as peer:
-        yield echoes(worker, frame(), 50), peer
+    with echo_node() as graph, iceoryx2_polling(FRAME_BYTES, 50) as peer:
+        yield echoes(graph, frame(), 50), peer
 
 
-@compare("Worker echoes a frame from alloc_tensor", peer="its own 64-byte echo", within=3)
+@compare("A process node echoes a frame from alloc_tensor", peer="its own 64-byte echo", within=3)
 def allocated_frame():
-    with echo_worker() as worker:
+    with echo_node() as graph:
         tensor = df.alloc_tensor(FRAME_SHAPE, np.uint8)
-        yield echoes(worker, tensor, 5000), echoes(worker, small(), 5000)
+        yield echoes(graph, tensor, 5000), echoes(graph, small(), 5000)
 
 
 def crunch(count):
     return sum(number * number for number in range(count))
 
 
-@compare("Two workers run 2 ms of Python per item", peer="multiprocessing.Pool(2)", speedup=0.9)
-def two_workers():
+@compare(
+    "Two process replicas run 2 ms of Python per item", peer="multiprocessing.Pool(2)", speedup=0.9
+)
+def two_replicas():
     items = [40_000] * 60
-    with contextlib.ExitStack() as stack:
-        pool = stack.enter_context(multiprocessing.get_context("spawn").Pool(2))
-        threads = stack.enter_context(ThreadPoolExecutor(2))
-        workers = [
-            stack.enter_context(Worker(lambda: lambda op, header, args: crunch(*args), name="cpu"))
-            for _ in range(2)
-        ]
-
-        def ours():
-            waiting = iter(items)
-            list(threads.map(lambda w: [w.call(0, None, (n,)) for n in waiting], workers))
-
-        yield timed(ours, per=len(items)), timed(lambda: pool.map(crunch, items), per=len(items))
+    with (
+        multiprocessing.get_context("spawn").Pool(2) as pool,
+        in_process(crunch, replicas=2) as graph,
+    ):
+        ours = timed(lambda: list(graph.map(items)), per=len(items))
+        yield ours, timed(lambda: pool.map(crunch, items), per=len(items))
 
 
 @limit("CPU of an idle worker", at_most=0.1, unit="%")
 def idle_worker():
     def used():
-        with open(f"/proc/{worker.pid}/schedstat") as file:
+        with open(f"/proc/{pid}/schedstat") as file:
             return int(file.read().split()[0]) / 1e9
 
-    with echo_worker() as worker:
+    with in_process(lambda _: os.getpid()) as graph:
+        pid = graph(None)
         time.sleep(0.2)
         before = used()
         time.sleep(1)

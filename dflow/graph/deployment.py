@@ -1,6 +1,7 @@
 """Applies a deploy file to a plan: how many instances each node has, and on which devices."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 
 from dflow.graph.config_files import portable
@@ -10,7 +11,7 @@ from dflow.graph.planning import find_parts, unique_names
 from dflow.graph.process_points import FlowGraphProcessPoint, FuncProcessPoint
 from dflow.graph.sections import Section, suggest
 from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION, node_names
-from dflow.plan.bodies import Body, GatherBody, UdfBody, WindowBody
+from dflow.plan.bodies import Body, GatherBody, GraphBody, UdfBody, WindowBody
 from dflow.plan.nodes import Node, Plan, StartError
 
 
@@ -48,9 +49,17 @@ def _placed(node: Node, devices: Sequence[Device]) -> Node:
     if len(devices) == 1:
         devices = [devices[0]] * node.options.replicas
     servers = tuple(device.server for device in devices)
+    if any(servers) and _may_go_to_ray(node):
+        node = node._replace(options=node.options._replace(run_on="ray"))
     return node._replace(
         devices=tuple(device.id for device in devices), servers=servers if any(servers) else None
     )
+
+
+def _may_go_to_ray(node: Node) -> bool:
+    """Other servers are simulated here, unless the user has connected to Ray."""
+    is_connected = getattr(sys.modules.get("ray"), "is_initialized", bool)()
+    return is_connected and node.options.run_on == "pool" and not isinstance(node.body, GraphBody)
 
 
 def _all_on(plan: Plan, devices: Sequence[Device]) -> Plan:

@@ -147,6 +147,13 @@ class Assembly:
                 passes_eos=isinstance(node.body, ModelBody),
             )
 
+        if HOSTS[node.options.run_on].bundles:
+            from dflow.runtime.remote.bundles import bundle_stage, can_bundle
+
+            if can_bundle(step):
+                stage, runners = bundle_stage(step, self._crew(node), self._loaded[node.name])
+                self.runners += runners
+                return stage
         routing = "by_id" if node.devices or isinstance(node.body, UdfBody) else "any"
         return CallStage(
             node.name,

@@ -10,6 +10,7 @@ class Host(NamedTuple):
     load: Callable[[Seat], Instance]  # blocks until the instance is ready
     pinned: bool = False  # it is loaded, and then run, on a thread of its own
     remote: bool = False  # its calls only wait, so it loads beside others and is outside `workers`
+    bundles: bool = False  # a call is dear, so its instances have `call_bundle`
 
 
 def _load_in_process(seat: Seat) -> Instance:
@@ -18,8 +19,15 @@ def _load_in_process(seat: Seat) -> Instance:
     return process.load(seat)
 
 
+def _load_in_ray(seat: Seat) -> Instance:
+    from dflow.runtime.remote import ray_host
+
+    return ray_host.load(seat)
+
+
 HOSTS = {
     "pool": Host(load_here),
     "thread": Host(load_here, pinned=True),
     "process": Host(_load_in_process, remote=True),
+    "ray": Host(_load_in_ray, remote=True, bundles=True),
 }

@@ -3,17 +3,13 @@
 import contextlib
 import io
 import os
-import pickle
 import signal
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
-from importlib.util import spec_from_file_location
 from typing import Any, NoReturn
 
-from dflow.codecs import msg_type_register
 from dflow.errors import TransportError
-from dflow.transport import _lifeline
+from dflow.transport import _lifeline, startup
 from dflow.transport._channel import CHANNEL_BYTES, Channel
 from dflow.transport._pickling import Pickler
 from dflow.transport._pool import Pool
@@ -44,7 +40,7 @@ def main(start: dict[str, Any]) -> None:
 
     sys.path[:] = start["path"]
     sys.argv[:] = start["argv"]
-    sys.meta_path.append(_ParentsModules(start["modules"]))
+    startup.find_modules(start)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # a crash must not take printed lines with it
 
@@ -62,14 +58,7 @@ def _load(start: dict[str, Any]) -> Callable[..., Any]:
         import multiprocessing
 
         multiprocessing.current_process().authkey = start["authkey"]
-    for hook in start["hooks"]:
-        pickle.loads(hook)()
-    factory = pickle.loads(start.pop("factory"))
-    for msg_type, codec in start["codecs"].items():
-        # One that cannot be loaded is reported if and when a message needs it.
-        with contextlib.suppress(Exception):
-            msg_type_register.register(msg_type, *pickle.loads(codec))
-    served: Callable[..., Any] = factory()
+    served: Callable[..., Any] = startup.unpickle(start)()
     return served
 
 
@@ -84,20 +73,3 @@ def _exit_now(error: BaseException) -> NoReturn:
         sys.stdout.flush()
         sys.stderr.flush()
     os._exit(status & 0xFF if isinstance(status, int) else 1)
-
-
-class _ParentsModules:
-    """Finds what the parent loaded by file name, as test runners and plug-in loaders do.
-
-    Pickles name such modules like any other, though they are not on sys.path.
-    """
-
-    def __init__(self, files: dict[str, str]) -> None:
-        self._files = files
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name in self._files:
-            return spec_from_file_location(name, self._files[name])
-        if any(known.startswith(f"{name}.") for known in self._files):
-            return ModuleSpec(name, None, is_package=True)
-        return None

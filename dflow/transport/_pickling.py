@@ -28,11 +28,11 @@ _introduced: dict[int, tuple[int, type]] = {}  # in a worker, by the class's id 
 class Pickler:
     """One thread at a time."""
 
-    def __init__(self, in_worker: bool) -> None:
+    def __init__(self, in_worker: bool, knows_classes: bool = True) -> None:
         self.shared_types: frozenset[int] = frozenset()  # message types that both sides know
         self._in_worker = in_worker
         self._held: dict[int, type] = {}
-        self._known = _introduced if in_worker else {}
+        self._known = _introduced if in_worker and knows_classes else {}
 
     def dumps(self, value: object) -> tuple[bytes, list[pickle.PickleBuffer]]:
         """A pickle and its out-of-band buffers."""

@@ -10,22 +10,19 @@ import signal
 import subprocess
 import sys
 import threading
-import types
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import cloudpickle
-
-from dflow.codecs import msg_type_register
 from dflow.errors import TransportError
-from dflow.transport import _shared, captures
+from dflow.transport import _shared, startup
 from dflow.transport._caller import Caller
 from dflow.transport._channel import CHANNEL_BYTES, Channel
 from dflow.transport._child import call_parent
 from dflow.transport._failures import RemoteError, RemoteTraceback
 from dflow.transport._memfd import committed_file
 from dflow.transport._pickling import Pickler
+from dflow.transport.startup import STARTUP_HOOKS
 
 __all__ = [
     "STARTUP_HOOKS",
@@ -35,9 +32,6 @@ __all__ = [
     "WorkerDied",
     "call_parent",
 ]
-
-#: Called in each new worker, in order and with no arguments, before its factory is unpickled.
-STARTUP_HOOKS: list[Callable[[], object]] = []
 
 # Where dflow was imported from, which a relative entry of sys.path may no longer lead to.
 _HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -180,26 +174,12 @@ def _spawn(
 
 
 def _describe_start(factory: object, name: str, pickler: Pickler) -> dict[str, Any]:
-    try:
-        pickled = pickler.dumps_whole(factory, introduce=True)
-    except Exception:
-        pickled = captures.dumps(factory, f"worker {name!r}", pickler.dumps_whole)
-    codecs = {}
-    for msg_type, codec in msg_type_register.__getstate__()["codecs"].items():
-        with contextlib.suppress(Exception):  # it may have nothing to do with this worker
-            codecs[msg_type] = pickler.dumps_whole(codec)
-    pickler.shared_types = frozenset(codecs)
-    return {
-        "name": str(name),
+    return startup.describe(factory, name, pickler) | {
         "parent": os.getpid(),
         "path": [str(entry) for entry in sys.path],
         "home": _HOME,
         "argv": [str(arg) for arg in getattr(sys, "argv", [""])],
-        "modules": _module_files(),
         "authkey": _multiprocessing_key(),
-        "hooks": [cloudpickle.dumps(hook) for hook in STARTUP_HOOKS],
-        "factory": pickled,
-        "codecs": codecs,
     }
 
 
@@ -207,16 +187,6 @@ def _multiprocessing_key() -> bytes | None:
     """What a child of multiprocessing inherits, and needs to unpickle a pipe's end or a proxy."""
     module = sys.modules.get("multiprocessing.process")
     return None if module is None else bytes(module.current_process().authkey)
-
-
-def _module_files() -> dict[str, str]:
-    files = {}
-    for name, module in sys.modules.copy().items():
-        if type(module) is types.ModuleType and name != "__main__":
-            file = vars(module).get("__file__")
-            if type(file) is str and file.endswith(".py") and module.__name__ == name:
-                files[name] = file
-    return files
 
 
 def _signal_name(number: int) -> str:

@@ -19,8 +19,7 @@ import pytest
 from support.workers import apply, echo, run_script, serve, spawn_script, start
 
 from dflow.errors import TransportError
-from dflow.transport import captures
-from dflow.transport import worker as worker_module
+from dflow.transport import captures, startup
 from dflow.transport.worker import RemoteError, Worker, WorkerDied, call_parent
 
 
@@ -40,7 +39,7 @@ def test_a_worker_has_the_parents_path_folder_modules_hooks_and_env(tmp_path, mo
     )
     monkeypatch.syspath_prepend(tmp_path / "on_path")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(worker_module, "STARTUP_HOOKS", [lambda: os.environ.update(HOOKED="y")])
+    monkeypatch.setattr(startup, "STARTUP_HOOKS", [lambda: os.environ.update(HOOKED="y")])
     spec = importlib.util.spec_from_file_location("made_up.plugin", tmp_path / "plugin.py")
     plugin = importlib.util.module_from_spec(spec)
     monkeypatch.setitem(sys.modules, "made_up", types.ModuleType("made_up"))

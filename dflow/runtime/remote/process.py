@@ -13,18 +13,21 @@ from dflow.transport.worker import Worker, call_parent
 
 
 def load(seat: Seat) -> Instance:
-    node = seat.node
-    factory = partial(_settle, portable(seat, same_modules=True))
+    return load_remote(WorkerSupervisor(seat), seat, calls_back=True)
 
-    def start(supervisor: Supervisor) -> Worker:
-        def answer(*request: object) -> Any:
-            assert supervisor.handler is not None
-            return supervisor.handler(*request)
 
-        with pickling(node):
-            return Worker(factory, name=node.name, handler=answer)
+class WorkerSupervisor(Supervisor):
+    def __init__(self, seat: Seat) -> None:
+        super().__init__(seat)
+        self._factory = partial(_settle, portable(seat, same_modules=True))
 
-    return load_remote(seat, start, calls_back=True)
+    def start_peer(self) -> Worker:
+        with pickling(self._node):
+            return Worker(self._factory, name=self._node.name, handler=self._answer)
+
+    def _answer(self, *request: object) -> Any:
+        assert self.handler is not None
+        return self.handler(*request)
 
 
 def _settle(arrival: tuple[object, Seat]) -> Callable[..., Any]:

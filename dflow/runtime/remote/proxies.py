@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from functools import partial
 from typing import Any
 
@@ -20,10 +20,9 @@ from dflow.transport.worker import WorkerDied
 Results = Generator[Any, None, Any]  # yields what the function yields, and returns what it returns
 
 
-def load_remote(seat: Seat, start: Callable[[Supervisor], Peer], *, calls_back: bool) -> Supervisor:
+def load_remote(supervisor: Supervisor, seat: Seat, *, calls_back: bool) -> Supervisor:
     """With `calls_back`, a peer can make requests of `Supervisor.handler` during a call."""
     assert seat.runtime is not None
-    supervisor = Supervisor(seat, start)
     supervisor.functions = [
         _proxy(supervisor, seat, position, calls_back)
         for position in range(len(seat.node.functions))

@@ -1,6 +1,7 @@
 """The far side of a remote instance: loads it, and serves the graph's calls."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -34,7 +35,9 @@ class Resident:
         self._node, self._identity, self._export = seat.node, seat.identity, export
         self._is_udf = isinstance(seat.node.body, UdfBody)
         self._links = [_Link(ask) for _ in seat.node.functions]
-        self._functions = load_here(seat._replace(links=self._links)).functions  # type: ignore[arg-type]
+        instance = load_here(seat._replace(links=self._links))  # type: ignore[arg-type]
+        weakref.finalize(self, instance.close)
+        self._functions = instance.functions
         self._as_they_are = [
             export is None and len(function.outputs) < 2 for function in seat.node.functions
         ]

@@ -33,16 +33,16 @@ class Crash(TransportError):
 
 
 class Supervisor(Instance):
-    """`start(self)` begins a new peer, and does not wait for it.
+    """A host supplies `start_peer`.
 
     The scheduler keeps results in order. All that is needed here is that a call ends only when its
     message has been run, here or by a sibling, or has failed.
     """
 
-    def __init__(self, seat: Seat, start: Callable[["Supervisor"], Peer]) -> None:
+    def __init__(self, seat: Seat) -> None:
         super().__init__(())
         assert seat.runtime is not None
-        self._node, self._index, self._start = seat.node, seat.identity[1], start
+        self._node, self._index = seat.node, seat.identity[1]
         self._losses, self._adopted = seat.runtime.losses, seat.runtime.adopted
         self.peer: Peer | None = None  # as soon as it is started
         self.handler: Callable[..., Any] | None = None  # answers the call in progress
@@ -60,6 +60,10 @@ class Supervisor(Instance):
     def copied_bytes(self) -> int:  # type: ignore[override]
         with self._state:
             return self._copied + (0 if self.peer is None else self.peer.copied_bytes)
+
+    def start_peer(self) -> Peer:
+        """Begin a new peer, and do not wait for it."""
+        raise NotImplementedError
 
     def load(self) -> None:
         """Raises whatever keeps the first peer from starting."""
@@ -90,7 +94,9 @@ class Supervisor(Instance):
                         self._crashes = 0
                     return result, self, peer
         retire_instance()
-        return self._sibling().call(op, info, args, handler)
+        for sibling in self.siblings():  # takes the message that this one did not live to start
+            return sibling.call(op, info, args, handler)
+        raise self._loss(whole_node=True)
 
     def resume(self, peer: Peer, op: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Any:
         """Run a call that only `peer` can. Raises WorkerDied if it died before this call."""
@@ -173,7 +179,7 @@ class Supervisor(Instance):
 
     def _replace(self) -> Peer:
         """The old one is closed last, since it holds the shared memory open."""
-        peer = self._start(self)
+        peer = self.start_peer()
         with self._state:
             closed = self._closed_error()
             old = peer if closed else self._swap(peer)
@@ -203,12 +209,10 @@ class Supervisor(Instance):
         lost.__cause__ = self._lost.__cause__
         return lost
 
-    def _sibling(self) -> "Supervisor":
-        """Who takes a message that this instance was given, but did not live to start."""
-        for node, other in self._adopted:
-            if node == self._node.name and isinstance(other, Supervisor) and other._lost is None:
-                return other
-        raise self._loss(whole_node=True)
+    def siblings(self) -> list["Supervisor"]:
+        """The node's instances that are not lost, which may include this one."""
+        own = [other for node, other in self._adopted if node == self._node.name]
+        return [other for other in own if isinstance(other, Supervisor) and other._lost is None]
 
     # Closing
 

@@ -1,0 +1,82 @@
+"""The actor that holds one instance."""
+
+import gc
+from collections.abc import Mapping
+from typing import Any
+
+from dflow._core.message import FlowMsg
+from dflow.runtime.remote.ray_parcels import Packed, Parcel, pack, shipment, unpack
+from dflow.runtime.remote.resident import Resident, read_only
+from dflow.transport import _failures, startup
+from dflow.transport._pickling import Pickler
+
+Reply = tuple[bool, Any]  # whether the call returned; a packed result, or else a packed exception
+
+# By function and output: those that only actors read, and whether several do.
+Forwarded = Mapping[tuple[int, int], bool]
+
+
+class DflowNode:
+    """Ray lists actors by the name of their class."""
+
+    def __init__(self) -> None:
+        self._pickler = Pickler(in_worker=True)
+        self._parcels: list[Packed] = []
+
+    def ping(self) -> None:
+        pass
+
+    def load(self, start: dict[str, Any], forwarded: Forwarded) -> Reply:
+        self._place, self._forwarded = f"actor {start['name']!r}", forwarded
+        try:
+            startup.find_modules(start)
+            self._pickler.shared_types = frozenset(start["codecs"])
+            _, seat = startup.unpickle(start)
+            self._outputs = [len(function.outputs) for function in seat.node.functions]
+            self._resident = Resident(seat, export=self._export if forwarded else None)
+        except Exception as error:
+            return self._failure(error)
+        return True, pack(None, self._pickler)
+
+    def unload(self) -> None:
+        del self._resident
+        gc.collect()
+
+    def run(self, calls: list[Packed], refs: list[Any]) -> Any:
+        """A reply for each call. A node with forwarded outputs gives its parcels beside them."""
+        shipment.refs = refs
+        try:
+            replies = [self._run(call) for call in calls]
+            return (replies, self._parcels) if self._forwarded else replies
+        finally:
+            shipment.refs, self._parcels = [], []
+
+    def _run(self, call: Packed) -> Reply:
+        try:
+            return True, pack(self._resident.serve(*unpack(call)), self._pickler)
+        except SystemExit:
+            raise
+        except BaseException as error:
+            return self._failure(error)
+
+    def _failure(self, error: BaseException) -> Reply:
+        return False, _failures.pack(error, self._pickler, self._place)
+
+    def _export(self, position: int, result: Any) -> Any:
+        if self._outputs[position] == 1:
+            return self._parcel(position, 0, result)
+        if not isinstance(result, tuple):
+            return result
+        return tuple(self._parcel(position, port, value) for port, value in enumerate(result))
+
+    def _parcel(self, position: int, port: int, value: Any) -> Any:
+        is_shared = self._forwarded.get((position, port))
+        if is_shared is None or type(value) is FlowMsg:  # the graph must see its header
+            return value
+        # The next actor has not been introduced to the classes that this one knows.
+        stranger = Pickler(in_worker=True, knows_classes=False)
+        packed = pack(read_only(value) if is_shared else value, stranger)
+        if all(type(buffer) is bytes for buffer in packed[1]):
+            return value
+        self._parcels.append(packed)
+        return Parcel(len(self._parcels) - 1)

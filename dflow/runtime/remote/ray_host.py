@@ -1,0 +1,131 @@
+"""`run_on="ray"`: each instance in an actor of a Ray cluster."""
+
+import math
+import pickle
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from dflow.errors import TransportError
+from dflow.plan.bodies import ModelBody, UdfBody
+from dflow.plan.steps import Step
+from dflow.runtime.instances import Instance, Seat
+from dflow.runtime.remote import ray_placement as placement
+from dflow.runtime.remote.portable import portable
+from dflow.runtime.remote.proxies import load_remote
+from dflow.runtime.remote.ray_actor import Forwarded
+from dflow.runtime.remote.ray_cluster import Connection
+from dflow.runtime.remote.ray_peer import ActorPeer, Outcome
+from dflow.runtime.remote.supervisor import Supervisor
+
+
+def load(seat: Seat) -> Instance:
+    return load_remote(ActorSupervisor(seat), seat, calls_back=False)
+
+
+class ActorSupervisor(Supervisor):
+    def __init__(self, seat: Seat) -> None:
+        super().__init__(seat)
+        self._seat = seat
+        self._arrival = portable(_with_model(seat), same_modules=False)
+        self._forwarded = _forwarded(seat)
+        self._connection: Connection | None = None
+        self._home: placement.RayNode | None = None
+
+    def start_peer(self) -> ActorPeer:
+        node, runtime = self._seat.node, self._seat.runtime
+        assert runtime is not None
+        is_first = self._connection is None
+        connection = self._connection = self._connection or Connection()
+        if problem := connection.problem():
+            raise TransportError(problem)
+        needs, nodes = placement.demand(node), placement.alive_nodes(connection.ray)
+        if is_first and node.servers:
+            server = node.servers[self._seat.identity[1]]
+            self._home = placement.home_of(connection.ray, runtime.plan, server, nodes)
+            placement.check_room(needs, node.servers.count(server), [self._home])
+        else:
+            placement.check_room(needs, node.instances if is_first else len(self.siblings()), nodes)
+        if self._home and all(each["NodeID"] != self._home["NodeID"] for each in nodes):
+            self._home = None
+        options = placement.actor_options(needs, self._home)
+        return ActorPeer(connection, node, self._arrival, self._forwarded, options)
+
+    def load(self) -> None:
+        try:
+            super().load()
+        except BaseException:
+            self.close()  # the graph's own call may have come before there was a connection
+            raise
+
+    def call_bundle(self, position: int, calls: list[Any]) -> list[Outcome]:
+        """Run several messages in one call, or singly if the actor dies, to find the culprit."""
+        if len(calls) > 1:
+            bundle = [(position, *call) for call in calls]
+            outcomes = self.attempt(lambda peer: peer.call_many(bundle))
+            if outcomes is not None:
+                return outcomes
+        return [self._call_alone(position, *call) for call in calls]
+
+    def _call_alone(self, position: int, info: Any, args: tuple[Any, ...]) -> Outcome:
+        try:
+            return None, self.call(position, info, args)[0]
+        except BaseException as error:
+            if not isinstance(error, Exception) and error.__cause__ is None:
+                raise  # Ctrl-C, and not the node's own exception
+            return error, None
+
+    def close(self) -> None:
+        super().close()
+        if self._connection is not None:
+            self._connection.release()
+
+
+def _with_model(seat: Seat) -> Seat:
+    """A model goes by content, since its file may be on this machine only."""
+    body = seat.node.body
+    if not isinstance(body, ModelBody):
+        return seat
+    threads = body.threads or math.ceil(placement.demand(seat.node).get("CPU", 0)) or None
+    if body.gives_tensors:  # a process point, which has a file's name and may need a converter
+        model = body.open(threads)
+        try:
+            body = body._replace(open=partial(_reopen, pickle.dumps(model)))
+        finally:
+            model.close()
+    return seat._replace(node=seat.node._replace(body=body), threads=threads)
+
+
+def _reopen(pickled: bytes, threads: int | None) -> Any:
+    return pickle.loads(pickled)
+
+
+def _forwarded(seat: Seat) -> Forwarded:
+    """The node's outputs whose values nothing in the caller's process has to look at."""
+    assert seat.runtime is not None
+    found = {}
+    for step in seat.runtime.layout.steps:
+        if step.name != seat.node.name or not _is_opaque(step) or step.function is None:
+            continue
+        for port in range(0 if step.function.choice else step.outputs):
+            readers = list(_readers(step, port))
+            if readers and all(map(_is_opaque, readers)):
+                is_shared = len(readers) > 1 and not seat.runtime.plan.by_value
+                found[seat.node.functions.index(step.function), port] = is_shared
+    return found
+
+
+def _readers(step: Step, port: int) -> Iterator[Step]:
+    for consumer, _ in step.consumers[port]:
+        if consumer.kind in ("join", "merge"):
+            yield from _readers(consumer, 0)
+        else:
+            yield consumer
+
+
+def _is_opaque(step: Step) -> bool:
+    """Whether the step's values go to and from an actor as they are."""
+    node = step.node
+    if step.kind != "call" or node is None:
+        return False
+    return node.options.run_on == "ray" and not isinstance(node.body, UdfBody)

@@ -1,0 +1,68 @@
+"""Values on their way to and from actors, and large ones that go from actor to actor."""
+
+import pickle
+import threading
+from typing import Any
+
+import numpy as np
+
+from dflow.transport._pickling import Pickler
+
+LARGE_BYTES = 100 << 10  # from here up, Ray keeps a value in its object store
+
+Packed = tuple[bytes, list[Any]]  # a pickle, and its buffers as bytes or arrays of bytes
+
+
+class _Shipment(threading.local):
+    """References that Ray must see, and which therefore travel beside the pickles."""
+
+    refs: list[Any]
+
+
+shipment = _Shipment()
+
+
+def pack(value: object, pickler: Pickler) -> Packed:
+    data, buffers = pickler.dumps(value)
+    views = [buffer.raw() for buffer in buffers]
+    return data, [np.asarray(v) if v.nbytes >= LARGE_BYTES else v.tobytes() for v in views]
+
+
+def unpack(packed: Packed) -> Any:
+    """From copies: a view would be read-only, and would take up the store while it is kept."""
+    data, buffers = packed
+    copies = [np.array(b) if type(b) is np.ndarray else bytearray(b) for b in buffers]
+    return pickle.loads(data, buffers=copies)
+
+
+def size_of(packed: Packed) -> int:
+    return sum(map(len, packed[1]), len(packed[0]))
+
+
+class Parcel:
+    """Stands for a value that stays in the object store: item `index` of the list `ref`.
+
+    An actor makes it, with no `ref` yet. The graph carries it, and the next actor opens it.
+    """
+
+    def __init__(self, index: int, ref: Any = None) -> None:
+        self._index, self._ref = index, ref
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._ref is None:
+            return _received, (self._index,)
+        shipment.refs.append(self._ref)
+        return _opened, (self._index, len(shipment.refs) - 1)
+
+    def __deepcopy__(self, memo: object) -> "Parcel":
+        return self
+
+
+def _received(index: int) -> Parcel:
+    return Parcel(index, shipment.refs[0])
+
+
+def _opened(index: int, position: int) -> Any:
+    import ray
+
+    return unpack(ray.get(shipment.refs[position])[index])
