@@ -79,7 +79,7 @@ cdef int check_rank(Py_ssize_t rank) except -1:
 cdef int64_t set_shape(df_tensor* tensor, object shape) except -1:
     cdef list sizes
     try:
-        sizes = [index(size) for size in shape]
+        sizes = [size if type(size) is int else index(size) for size in shape]
     except TypeError:
         raise DfException(
             f"shape must be a list or tuple of int, not {shape!r}", SHAPE_INVALID

@@ -204,11 +204,15 @@ cdef void copy_memory(void* to, const void* source, size_t size) noexcept:
         memcpy(to, source, size)
 
 
+cdef extern from "Python.h":
+    Py_ssize_t PyNumber_AsSsize_t(object number, void* overflow_error) except? -1
+
+
 cdef size_t checked_alignment(object align) except 0:
-    align = index(align)
-    if not 32 <= align <= 1024 or align & (align - 1):
+    cdef Py_ssize_t size = PyNumber_AsSsize_t(align, NULL)  # clips a huge one
+    if not 32 <= size <= 1024 or size & (size - 1):
         raise DfException(f"align must be a power of two from 32 to 1024, not {align}")
-    return align
+    return size
 
 
 @cython.final

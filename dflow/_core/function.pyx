@@ -7,7 +7,7 @@ from dflow._core.dispatch cimport publish
 from dflow._core.message cimport DF_FLAG_EOS, FlowMsg
 from dflow._core.runner cimport Runner, arguments, coded_input, emit_message, job_slot
 from dflow._core.state cimport ABORT, INPUT, NOTICE, Job, Token
-from dflow._core.values cimport read_value
+from dflow._core.values cimport read_message, read_value
 
 from dflow._core import outcomes
 from dflow.errors import GraphError
@@ -98,7 +98,13 @@ cdef class MessageRunner(Runner):
         self.function = function
 
     cdef int run(self, Job* job) except -1:
-        self.function([] if job.errand == NOTICE else list(arguments(job, job.inputs, True)))
+        if job.errand == NOTICE:
+            messages = []
+        elif job.inputs.partner == NULL:
+            messages = [read_message(job.core, job.inputs, &job.copied)]
+        else:
+            messages = list(arguments(job, job.inputs, True))
+        PyObject_CallOneArg(self.function, messages)
         return 0
 
 
@@ -107,7 +113,9 @@ def send_message(int port, FlowMsg msg not None):
     cdef Job* job = job_slot()[0]
     if job == NULL or job.runner == NULL or type(<object>job.runner) is not MessageRunner:
         raise GraphError("set_output works only during a call, on the thread that runs it")
-    emit_message(job, range((<Runner>job.runner).outputs)[port], msg, 0)
+    if not 0 <= port < (<Runner>job.runner).outputs:
+        raise IndexError(f"the function has no output {port}")
+    emit_message(job, port, msg, 0)
     # A long call's results go at once. Not to a map, which lines up the ports of a whole call.
     if job.is_long and job.is_fed:
         publish(job)

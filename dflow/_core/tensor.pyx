@@ -151,7 +151,8 @@ cdef class Tensor:
         return data
 
     def get_shape(self):
-        return list(self.shape)
+        with cython.critical_section(self):
+            return [self.tensor.shape[axis] for axis in range(self.tensor.ndim)]
 
     def get_data_type(self):
         """NumPy's scalar type."""
@@ -370,14 +371,36 @@ cpdef Tensor readonly_view(Tensor tensor):
 
 cpdef Tensor copy_of(Tensor tensor):
     """A writable Tensor with the same contents and encoding, in memory of its own."""
-    cdef Tensor source = snapshot(tensor)
+    if tensor is None:
+        raise TypeError("expected a Tensor, not None")
     cdef df_tensor copied
-    df_tensor_move(&copied, &source.tensor)
-    allocate(&copied, source.tensor.nbytes)
-    copy_memory(copied.data, source.tensor.data, copied.nbytes)
+    with cython.critical_section(tensor):  # only the shape can change, never the memory
+        df_tensor_move(&copied, &tensor.tensor)
+    cdef void* data = copied.data
+    allocate(&copied, copied.nbytes)
+    copy_memory(copied.data, data, copied.nbytes)
     cdef Tensor result = adopt_tensor(&copied)
-    result.encoding = source.encoding
+    result.encoding = tensor.encoding
     return result
+
+
+cdef dict NUMBERS_OF_SCALARS = {
+    np.dtype(letter).type: int(DType.from_numpy(letter).dtype) for letter in "?bBhHiIlLqQefd"
+}
+
+
+cdef int type_number(object dtype) except -1:
+    if type(dtype) is DType:
+        return dtype._dtype
+    is_class = isinstance(dtype, type)
+    if is_class and dtype in NUMBERS_OF_SCALARS:
+        return NUMBERS_OF_SCALARS[dtype]
+    if not (issubclass(dtype, np.generic) if is_class else isinstance(dtype, np.dtype)):
+        raise TypeError(f"dtype must be a DT_* constant or a NumPy type, not {dtype!r}")
+    try:
+        return DType.from_numpy(dtype).dtype
+    except DfException as error:
+        raise TypeError(error.message) from None
 
 
 def alloc_tensor(shape, dtype, align=64):
@@ -386,14 +409,7 @@ def alloc_tensor(shape, dtype, align=64):
     `dtype` is a DType or a NumPy type of number, and `align` a power of two from 32 to 1024.
     """
     cdef df_tensor tensor
-    if not isinstance(dtype, (DType, np.dtype)) and not (
-        isinstance(dtype, type) and issubclass(dtype, np.generic)
-    ):
-        raise TypeError(f"dtype must be a DT_* constant or a NumPy type, not {dtype!r}")
-    try:
-        tensor.dtype = DType.from_numpy(dtype).dtype
-    except DfException as error:
-        raise TypeError(error.message) from None
+    tensor.dtype = type_number(dtype)
     if tensor.dtype == DF_TYPE_STRING:
         raise DfException(
             "a string tensor cannot be filled in place; use Tensor(strings)", DATATYPE_INVALID

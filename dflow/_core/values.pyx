@@ -7,6 +7,8 @@ from dflow._core.message cimport make_msg, msg_type_of, value_of
 from dflow._core.state cimport Payload
 from dflow._core.tensor cimport Tensor, copy_of, readonly_view
 
+from dflow._core.copies import copy_object
+
 __all__ = ["copy_message"]
 
 cnp.import_array()
@@ -30,11 +32,11 @@ cdef object copy_array(cnp.ndarray array):
 
 
 cdef object snapshot(object value, int64_t* copied):
-    if type(value) in IMMUTABLE:
-        return value
     if type(value) is Tensor:
         copied[0] += (<Tensor>value).tensor.nbytes
         return copy_of(<Tensor>value)
+    if type(value) in IMMUTABLE:
+        return value
     if cnp.PyArray_CheckExact(value) and not cnp.PyArray_ISOBJECT(<cnp.ndarray>value):
         copied[0] += cnp.PyArray_NBYTES(<cnp.ndarray>value)
         return copy_array(<cnp.ndarray>value)
@@ -43,8 +45,7 @@ cdef object snapshot(object value, int64_t* copied):
         return memoryview(bytearray(value))
     if type(value) is FlowMsg:
         return retyped(<FlowMsg>value, snapshot((<FlowMsg>value).payload, copied))
-    from copy import deepcopy
-    return deepcopy(value)
+    return copy_object(value)
 
 
 cdef FlowMsg retyped(FlowMsg like, object payload):

@@ -3,13 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Final, Protocol
 
-import numpy as np
-
-from dflow._core.buffer import alloc_bytes
-from dflow._core.message import FlowFlag, FlowInfo, FlowMsg
-from dflow._core.tensor import Tensor, alloc_tensor
+from dflow._core.message import FlowFlag, FlowMsg
 from dflow.errors import FLOW_FUNC_ERR_PARAM_INVALID, FLOW_FUNC_FAILED
 from dflow.flow_func._balance import BalanceConfig
+from dflow.flow_func._calls import CallState
 from dflow.flow_func._logs import logger
 
 FLOW_FLAG_EOS: Final = int(FlowFlag.DATA_FLOW_FLAG_EOS)
@@ -31,58 +28,12 @@ class Link(Protocol):
         """Run a closure. None if that fails."""
 
 
-class MetaRunContext:
+class MetaRunContext(CallState):
     """Allocates and sends messages. A new message has the header of the call's first input."""
 
     def __init__(self, link: Link, outputs: Sequence[int], balance: str | None) -> None:
-        self._link = link
-        self._positions = {port: position for position, port in enumerate(outputs)}
+        super().__init__(link, outputs)
         self._balance = balance
-        self._info: FlowInfo | None = None
-        self._exception: tuple[int, int] | None = None
-
-    def _begin(self, inputs: list[FlowMsg]) -> None:
-        if inputs:
-            self._info = inputs[0].info
-            self._info.ret_code = 0
-            self._exception = None
-        else:
-            self._info = None
-            self._exception = self._link.next_report()
-
-    def alloc_tensor_msg(self, shape: Sequence[int], dtype: Any, align: int = 64) -> FlowMsg:
-        """A message with an uninitialised tensor, to be filled and then sent without a copy."""
-        return FlowMsg(alloc_tensor(shape, dtype, align), self._info)
-
-    def alloc_raw_data_msg(self, size: int, align: int = 64) -> FlowMsg:
-        return FlowMsg(alloc_bytes(size, align), self._info)
-
-    def alloc_empty_data_msg(self) -> FlowMsg:
-        return FlowMsg(None, self._info)
-
-    def to_flow_msg(self, tensor: Tensor) -> FlowMsg:
-        """A message that shares the tensor's memory."""
-        return FlowMsg(tensor if isinstance(tensor, Tensor) else Tensor(tensor), self._info)
-
-    def get_user_data(self, size: int, offset: int = 0) -> bytearray:
-        return (self._info or FlowInfo()).get_user_data(size, offset)
-
-    def _as_message(self, output: object) -> FlowMsg:
-        if isinstance(output, FlowMsg):
-            return output
-        if isinstance(output, np.ndarray | np.generic):
-            return FlowMsg(Tensor(output), self._info)
-        raise TypeError(f"an output must be a FlowMsg or an ndarray, not {type(output).__name__}")
-
-    def set_output(
-        self, index: int, output: Any, balance_config: BalanceConfig | None = None
-    ) -> int:
-        """Send a FlowMsg, or a copy of an ndarray. Gives 0, or 164000 and sends nothing."""
-        position = self._positions.get(index)
-        if position is None or balance_config is not None:
-            return self.set_multi_outputs(index, [output], balance_config)
-        self._link.send(position, output if type(output) is FlowMsg else self._as_message(output))
-        return 0
 
     def set_multi_outputs(
         self, index: int, outputs: Sequence[Any], balance_config: BalanceConfig | None

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException, DfException, GraphError
+from dflow.errors import GraphError
 from dflow.flow_func import FlowFuncRegister, MetaRunContext, PyMetaParams
+from dflow.flow_func._calls import UdfFunction
 from dflow.plan.bodies import UdfBody
 from dflow.plan.nodes import Function
 from dflow.plan.options import suggestion
@@ -42,20 +43,4 @@ def _caller(
     method: Callable[..., Any], function: Function, link: GraphLink, balance: str | None
 ) -> Callable[[list[Any]], None]:
     context = MetaRunContext(link, function.outputs, balance)
-    takes_messages = not function.stream_input
-
-    def call(inputs: list[Any]) -> None:
-        if takes_messages:
-            context._begin(inputs)
-        try:
-            code = method(context, inputs)
-        except DfAbortException:
-            code = 0
-        except Exception as error:
-            raise link.lose(error) from error
-        if code and (takes_messages or code != FLOW_FUNC_STATUS_EXIT):
-            raise link.lose(DfException(f"{function.name} returned {code}, not 0"))
-        if link.reported is not None:
-            raise link.end_call()
-
-    return call
+    return UdfFunction(method, function.name, context, function.stream_input)

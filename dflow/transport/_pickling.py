@@ -5,6 +5,7 @@ the way back it would replace the methods of the parent's own class with copies.
 introduces such a class once, and from then on both sides name it by a token.
 """
 
+import copyreg
 import io
 import marshal
 import pickle
@@ -17,6 +18,7 @@ import cloudpickle
 
 from dflow import codecs
 from dflow.errors import TransportError
+from dflow.transport._torch import reduce_tensor, tensor_class
 
 _MAX_CLASSES = 1024  # per worker; further ones go by value each time
 
@@ -39,7 +41,7 @@ class Pickler:
         buffers: list[pickle.PickleBuffer] = []
         if not (codecs.msg_type_register._by_class or cloudpickle.list_registry_pickle_by_value()):
             try:
-                data = pickle.dumps(value, 5, buffer_callback=buffers.append)
+                data = _plain_dumps(value, buffers.append)
             except Exception:
                 pass
             else:
@@ -74,6 +76,17 @@ class Pickler:
         return file.getvalue()
 
 
+def _plain_dumps(value: object, on_buffer: Callable[[Any], None]) -> bytes:
+    torch_tensor = tensor_class()
+    if torch_tensor is None:
+        return pickle.dumps(value, 5, buffer_callback=on_buffer)
+    file = io.BytesIO()
+    pickler = pickle.Pickler(file, 5, buffer_callback=on_buffer)
+    pickler.dispatch_table = copyreg.dispatch_table | {torch_tensor: reduce_tensor}
+    pickler.dump(value)
+    return file.getvalue()
+
+
 class _CloudPickler(cloudpickle.Pickler):  # type: ignore[misc]
     known: dict[int, tuple[int, type]]
     shared_types: frozenset[int]
@@ -91,6 +104,8 @@ class _CloudPickler(cloudpickle.Pickler):  # type: ignore[misc]
             if msg_type in self.shared_types:
                 return _deserialize, (msg_type, buffer)
             return _deserialize, (codecs.msg_type_register.get_deserialize_func(msg_type), buffer)
+        if type(value) is tensor_class():
+            return reduce_tensor(value)
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and issubclass(type(value), type):
             self.by_value.append((id(value), value))

@@ -1,0 +1,71 @@
+"""CANN's calls through one Python UDF."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import dflow as df
+import dflow.flow_func as ff
+from bench._threads import threaded
+from bench.harness import Side, compare, p50
+
+MESSAGE = np.ones(16, np.float32)
+PEER = "a round trip through one thread with `queue.Queue`"
+Sides = Iterator[tuple[Side, Side]]
+
+
+class Forward:
+    @ff.proc_wrapper("i0,o0")
+    def proc(self, context: Any, messages: Any) -> Any:
+        return context.set_output(0, messages[0])
+
+
+class Double:
+    @ff.proc_wrapper("i0,o0")
+    def proc(self, context: Any, messages: Any) -> Any:
+        array = messages[0].get_tensor().numpy()
+        return context.set_output(0, array + array)
+
+
+class DoubleInPlace:
+    @ff.proc_wrapper("i0,o0")
+    def proc(self, context: Any, messages: Any) -> Any:
+        tensor = messages[0].get_tensor()
+        output = context.alloc_tensor_msg(tensor.get_shape(), tensor.get_data_type())
+        array = tensor.numpy()
+        np.add(array, array, output.get_tensor().numpy())
+        return context.set_output(0, output)
+
+
+def round_trips(udf: type, stage: Callable[[Any], Any]) -> Sides:
+    """The graph passes values `by_value`, as one of `dataflow.FlowGraph` does."""
+    data, node = df.FlowData(), df.FlowNode(1, 1)
+    node.add_process_point(df.FuncProcessPoint(py_func=udf))
+    with df.FlowGraph([node(data)], by_value=True) as graph, threaded([stage]) as (first, last):
+
+        def ours() -> Any:
+            graph.feed_data({data: MESSAGE})
+            return graph.fetch_data()
+
+        def theirs() -> Any:
+            first.put(MESSAGE)
+            return last.get()
+
+        assert ours()[0][0].tolist() == theirs().tolist()
+        yield p50(ours, calls=10_000), p50(theirs, calls=1000)
+
+
+@compare("`feed_data`, a Python UDF that forwards, `fetch_data`, p50", peer=PEER, speedup=10)
+def forwarding_udf() -> Sides:
+    yield from round_trips(Forward, lambda array: array)
+
+
+@compare("The same, adding arrays and sending the sum", peer=PEER, speedup=10)
+def adding_udf() -> Sides:
+    yield from round_trips(Double, lambda array: array + array)
+
+
+@compare("The same, adding into `alloc_tensor_msg`", peer=PEER, speedup=10)
+def allocating_udf() -> Sides:
+    yield from round_trips(DoubleInPlace, lambda array: array + array)

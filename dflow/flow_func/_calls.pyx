@@ -1,0 +1,109 @@
+"""The part of a UDF's call that runs for every message, and so is compiled."""
+
+cimport cython
+cimport numpy as cnp
+from libc.string cimport memset
+
+from dflow._core.message cimport FlowMsg, df_header, make_info, make_msg
+from dflow._core.runner cimport job_slot
+from dflow._core.state cimport Job
+from dflow._core.tensor cimport Tensor, as_tensor, tensor_from
+
+import numpy as np
+
+from dflow._core.buffer import alloc_bytes
+from dflow._core.tensor import alloc_tensor
+from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException, DfException
+
+__all__ = ["CallState", "UdfFunction"]
+
+cnp.import_array()
+
+
+cdef class CallState:
+    """The base of MetaRunContext: the header of the call in progress, and what uses it."""
+
+    cdef df_header header
+    cdef object send
+    cdef readonly object _link
+    cdef readonly dict _positions  # of the node's ports among the function's outputs
+    cdef public object _exception
+
+    def __init__(self, link, outputs):
+        self._link, self.send = link, link.send
+        self._positions = {port: position for position, port in enumerate(outputs)}
+
+    cpdef _begin(self, list inputs):
+        if inputs:
+            self.header = (<FlowMsg?>inputs[0]).header
+            self.header.ret_code = 0
+            self._exception = None
+        else:
+            memset(&self.header, 0, sizeof(df_header))
+            self._exception = self._link.next_report()
+
+    def alloc_tensor_msg(self, shape, dtype, align=64):
+        """A message with an uninitialised tensor, to be filled and then sent without a copy."""
+        return make_msg(alloc_tensor(shape, dtype, align), &self.header)
+
+    def alloc_raw_data_msg(self, size, align=64):
+        return make_msg(alloc_bytes(size, align), &self.header)
+
+    def alloc_empty_data_msg(self):
+        return make_msg(None, &self.header)
+
+    def to_flow_msg(self, tensor):
+        """A message that shares the tensor's memory."""
+        return make_msg(tensor if type(tensor) is Tensor else tensor_from(tensor), &self.header)
+
+    def get_user_data(self, size, offset=0):
+        return make_info(&self.header).get_user_data(size, offset)
+
+    cpdef FlowMsg _as_message(self, output):
+        if type(output) is FlowMsg:
+            return <FlowMsg>output
+        if cnp.PyArray_Check(output) or isinstance(output, np.generic):
+            return make_msg(tensor_from(output), &self.header)
+        raise TypeError(f"an output must be a FlowMsg or an ndarray, not {type(output).__name__}")
+
+    def set_output(self, index, output, balance_config=None):
+        """Send a FlowMsg, or a copy of an ndarray. Gives 0, or 164000 and sends nothing."""
+        cdef Job* job = job_slot()[0]
+        position = self._positions.get(index)
+        if position is None or balance_config is not None:
+            return self.set_multi_outputs(index, [output], balance_config)
+        if type(output) is not FlowMsg:
+            if cnp.PyArray_Check(output) and job != NULL and job.core and job.core.by_value:
+                output = make_msg(as_tensor(output), &self.header)  # sending it makes the copy
+            else:
+                output = self._as_message(output)
+        self.send(position, output)
+        return 0
+
+
+@cython.final
+cdef class UdfFunction:
+    """Calls `method(context, inputs)`. A code other than 0, or an exception, loses the instance."""
+
+    cdef object method, link
+    cdef str name
+    cdef CallState context
+    cdef bint streams
+
+    def __init__(self, method, str name, CallState context not None, bint streams):
+        self.method, self.name, self.context, self.streams = method, name, context, streams
+        self.link = context._link
+
+    def __call__(self, list inputs):
+        if not self.streams:
+            self.context._begin(inputs)
+        try:
+            code = self.method(self.context, inputs)
+        except DfAbortException:
+            code = 0
+        except Exception as error:
+            raise self.link.lose(error) from error
+        if code and not (self.streams and code == FLOW_FUNC_STATUS_EXIT):
+            raise self.link.lose(DfException(f"{self.name} returned {code}, not 0"))
+        if self.link.reported is not None:
+            raise self.link.end_call()
