@@ -17,7 +17,7 @@ FRAME_BYTES = 1080 * 1920 * 3
 
 
 @contextlib.contextmanager
-def _child(target: Callable[..., None], *args: object) -> Iterator[Connection]:
+def child(target: Callable[..., None], *args: object) -> Iterator[Connection]:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=target, args=(theirs, *args), daemon=True)
@@ -41,7 +41,7 @@ def _echo_bytes(connection: Connection) -> None:
 def multiprocessing_pipe(size: int, repeat: int) -> Iterator[Side]:
     """Raw bytes, with no pickling."""
     payload = os.urandom(size)
-    with _child(_echo_bytes) as connection:
+    with child(_echo_bytes) as connection:
 
         def round_trip() -> None:
             connection.send_bytes(payload)
@@ -97,7 +97,7 @@ def iceoryx2_polling(size: int, repeat: int) -> Iterator[Side]:
             pass
         sample.delete()
 
-    with _child(_iceoryx_echo, size, ping, pong) as control:
+    with child(_iceoryx_echo, size, ping, pong) as control:
 
         def side() -> float:
             control.send(repeat)
