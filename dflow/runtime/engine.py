@@ -67,6 +67,7 @@ class Runtime:
         self._starter: threading.Thread | None = None
         self._start_ended = threading.Event()
         self._start_error: BaseException | None = None
+        self._finished = False
         self._is_outermost = outer is None
 
     # Starting
@@ -242,7 +243,7 @@ class Runtime:
             if function is not None and (
                 node is not reporter.node or function != reporter.function
             ):
-                for seat, _ in self._loader.loaded[node.name]:
+                for seat, _ in self._loader.loaded.get(node.name, ()):
                     seat.links[node.functions.index(function)].reports.append((code, context_id))
                 self._scheduler.notify(stage)
 
@@ -296,7 +297,8 @@ class Runtime:
         """After `cancel`: wait for running nodes until `deadline`, then free everything."""
         if self._starter is not None and self._starter is not threading.current_thread():
             self._start_ended.wait(max(0.0, deadline - time.monotonic()))
-        if self.started and self._scheduler is not None and self._assembly is not None:
+        if self.started and not self._finished:
+            assert self._scheduler is not None and self._assembly is not None
             # A model's run that began just after the interrupt needs another.
             while not (idle := self._scheduler.drain(_slice_until(deadline))):
                 if time.monotonic() >= deadline:
@@ -309,6 +311,7 @@ class Runtime:
                 stuck = ", ".join(map(repr, self.snapshot().running_nodes()))
                 logger().warning("abandoning node %s, which is still running", stuck)
             self._dismantle(deadline)
+            self._finished = True
 
     def abandon(self) -> None:
         """Close without waiting, as a finaliser must: it may run on any thread, even in a node."""
@@ -324,7 +327,8 @@ class Runtime:
         for errand in self._loader.own_threads.values():
             errand.then(None)
         with self._lock:
-            loaded, self._loader.loaded = self._loader.loaded, {}
+            loaded = self._loader.loaded.copy()
+            self._loader.loaded.clear()
         for instances in loaded.values():
             for _, instance in instances:
                 instance.close()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dflow._core.tensor import Tensor
-from dflow.dtypes import DType, TensorDesc
+from dflow.dtypes import DT_STRING, DType, TensorDesc
 from dflow.errors import DATATYPE_INVALID, SHAPE_INVALID, DfException
 from dflow.plan.nodes import Input
 
@@ -20,7 +20,7 @@ def schema_checks(inputs: Sequence[Input]) -> tuple[Callable[[object], object] |
 def _check(schema: TensorDesc, value: Any) -> object:
     """Lists and numbers become arrays of the schema's type; an array must have it already."""
     if not isinstance(value, np.ndarray | Tensor):
-        value = np.asarray(Tensor(value, tensor_desc=TensorDesc(schema.dtype, np.shape(value))))
+        value = _as_array(value, schema.dtype)
     dtype = value.desc.dtype if isinstance(value, Tensor) else DType.from_numpy(value.dtype)
     if dtype != schema.dtype:
         raise DfException(
@@ -38,3 +38,13 @@ def _check(schema: TensorDesc, value: Any) -> object:
             SHAPE_INVALID,
         )
     return value
+
+
+def _as_array(value: object, dtype: DType) -> np.ndarray[Any, Any]:
+    """Numbers are rounded to a floating type, and take another type only if it holds them all."""
+    array = np.asarray(Tensor(value))
+    if dtype == DT_STRING or array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(dtype.to_numpy())
+    return cast if cast.dtype.kind not in "biu" or np.array_equal(cast, array) else array

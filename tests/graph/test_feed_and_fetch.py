@@ -83,8 +83,9 @@ def test_a_fetch_that_times_out_takes_nothing():
 def test_unfetched_results_hold_up_only_feed():
     with chain(same, depth=4) as graph:
         fed = 0
-        while (code := graph.feed({graph.source: fed}, timeout=0)) == 0 or graph.stats().in_flight:
-            fed += code == 0
+        while (code := graph.feed({graph.source: fed}, timeout=0)) == 0:
+            fed += 1
+            until(lambda: graph.stats().in_flight == 0)
         assert code == 207014
         assert 128 <= fed <= 140
         assert (graph("a"), list(graph.map("bc"))) == ("a", ["b", "c"])

@@ -43,7 +43,8 @@ BLOCKED = """
     graph = chain(node)
     if {warmed}:
         warm(graph)
-        until(lambda: graph(0) == 0 and graph._runtime.snapshot().steps[graph._runtime.layout.steps[1]].is_short)
+        step = graph._runtime.layout.steps[1]
+        until(lambda: graph(0) == 0 and graph._runtime.snapshot().steps[step].is_short)
     try:
         {call}
     except BaseException as error:
@@ -76,7 +77,8 @@ def test_ctrl_c_stops_a_map_that_never_enters_python_code():
         from support.graphs import chain
 
         with chain(abs) as graph:
-            inputs = itertools.chain(map(abs, range(9999)), map(lambda _: print("go") or 0, [0]), itertools.count())
+            announced = map(lambda _: print("go") or 0, [0])
+            inputs = itertools.chain(map(abs, range(9999)), announced, itertools.count())
             collections.deque(graph.map(inputs), 0)
     """)
     assert process.stdout.readline() == "go\n"

@@ -172,6 +172,15 @@ def test_a_schema_refuses_one_value_and_names_both_shapes():
     assert (shape.error_code, dtype.error_code) == (145021, 145022)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_list_takes_the_type_of_its_schema_only_if_that_holds_its_numbers():
+    x = df.FlowData(schema=df.TensorDesc(df.DT_UINT8, [-1]))
+    with df.FlowGraph([df.pyflow(same)(x)]) as graph:
+        good, *bad = graph.map([[0, 255.0], [256], [-1], [0.5], [float("nan")]], on_error="return")
+    assert (good.dtype, good.tolist()) == (np.uint8, [0, 255])
+    assert [error.error_code for error in bad] == [145022] * 4
+
+
 def test_init_copies_its_options_and_finalize_closes_graphs_and_forgets_names(caplog):
     df.finalize()
     options = {"ge.runFlag": "0"}
