@@ -11,8 +11,9 @@ import numbers
 import operator
 import struct
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
+from dflow._records import FrozenRecord
 from dflow.dtypes._types import MAX_RANK, DType
 
 _FLOAT32 = struct.Struct("<f")
@@ -75,29 +76,7 @@ def _check_storage(dtype: DType | None, bitwidth: int = 1) -> None:
         raise ValueError(f"values of {bitwidth} bits do not fit {dtype}; use a wider type")
 
 
-class _Record:
-    """What a frozen dataclass gives, without the milliseconds that making one adds to import."""
-
-    __match_args__: ClassVar[tuple[str, ...]]
-
-    def __eq__(self, other: object) -> bool:
-        return vars(self) == vars(other) if type(other) is type(self) else NotImplemented
-
-    def __hash__(self) -> int:
-        return hash(tuple(getattr(self, name) for name in self.__match_args__))
-
-    def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self.__match_args__)
-        return f"{type(self).__name__}({fields})"
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"a {type(self).__name__} is immutable; make a new one")
-
-    def __delattr__(self, name: str) -> None:
-        self.__setattr__(name, None)
-
-
-class ScaleOffset(_Record):
+class ScaleOffset(FrozenRecord):
     """One scale and offset for the whole tensor."""
 
     scale: float
@@ -112,7 +91,7 @@ class ScaleOffset(_Record):
         _check_storage(dtype)
 
 
-class AxisScaleOffset(_Record):
+class AxisScaleOffset(FrozenRecord):
     """One scale and offset for each index of `axis`. Offsets default to 0."""
 
     axis: int
@@ -131,7 +110,7 @@ class AxisScaleOffset(_Record):
         _check_channels(self.axis, len(self.scales), shape)
 
 
-class BwScaleOffset(_Record):
+class BwScaleOffset(FrozenRecord):
     """`ScaleOffset` where only the low `bitwidth` bits of each element count."""
 
     bitwidth: int
@@ -151,7 +130,7 @@ class BwScaleOffset(_Record):
         _check_storage(dtype, self.bitwidth)
 
 
-class BwAxisScaleOffset(_Record):
+class BwAxisScaleOffset(FrozenRecord):
     """`AxisScaleOffset` where only the low `bitwidth` bits of each element count."""
 
     bitwidth: int
@@ -176,7 +155,7 @@ class BwAxisScaleOffset(_Record):
         _check_channels(self.axis, len(self.scales), shape)
 
 
-class BlockwiseExpansion(_Record):
+class BlockwiseExpansion(FrozenRecord):
     """A scale per channel of `axis`, times an integer for each block of that channel.
 
     Channel `c` is cut into `n = num_blocks_per_axis` equal consecutive blocks, and block `j` has

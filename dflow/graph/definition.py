@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from dflow.errors import GraphError, OptionError
 from dflow.graph.nodes import FlowNode
-from dflow.graph.planning import find_parts, read_nodes
 from dflow.graph.ports import FlowData, FlowOutput, LatestPort
 from dflow.graph.session import (
     DEPLOY_OPTION,
@@ -19,9 +18,9 @@ from dflow.graph.session import (
 )
 from dflow.plan.batches import check_count
 from dflow.plan.nodes import Alignment, Input, Plan, StartError
-from dflow.plan.steps import Layout
 
 if TYPE_CHECKING:
+    from dflow.plan.steps import Layout
     from dflow.profiler.outline import Outline
 
 
@@ -53,11 +52,12 @@ class GraphDefinition:
         with contextlib.suppress(StartError):  # raised again at the start, unless mended by then
             self._build()
 
-    def _build(self, *, nested: bool = False) -> tuple[Plan, Layout]:
+    def _build(self, *, nested: bool = False) -> "tuple[Plan, Layout]":
         """Read the graph as it now stands. Raises GraphError if it cannot run.
 
         The deploy file of `init` is for outermost graphs, and does not reach a `nested` one.
         """
+        from dflow.graph.planning import find_parts, read_nodes
         from dflow.plan.lowering import lower
 
         parts = find_parts(self._outputs)

@@ -1,6 +1,5 @@
 """A node, as the user wires it."""
 
-import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -133,7 +132,9 @@ class FlowNode:
             raise GraphError(
                 f"node {self.name!r}: input_attrs takes CountBatch and TimeBatch, not {attrs!r}"
             )
-        mapping = Mapping(pp, pp_input_index, tuple(map(copy.copy, attrs or ())))
+        from copy import copy  # only here, as it adds a millisecond to `import dflow`
+
+        mapping = Mapping(pp, pp_input_index, tuple(map(copy, attrs or ())))
         self._input_map.setdefault(node_input_index, []).append(mapping)
 
     def map_output(self, node_output_index: int, pp: ProcessPoint, pp_output_index: int) -> None:

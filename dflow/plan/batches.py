@@ -1,10 +1,9 @@
 """The three ways to batch a node's inputs."""
 
-import math
 import numbers
-from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from dflow._records import FrozenRecord, Record
 from dflow.errors import DfException, GraphError, OptionError
 
 
@@ -18,8 +17,7 @@ def check_count(name: str, value: object, least: int, most: int = 2**31 - 1) -> 
     return int(value)
 
 
-@dataclass(frozen=True)
-class DynamicBatch:
+class DynamicBatch(FrozenRecord):
     """Runs the messages that are waiting in one call. The rest of the graph never sees a batch.
 
     Arrays are stacked on a new axis 0 and other values come as a list. Each result (an array, a
@@ -35,27 +33,51 @@ class DynamicBatch:
     """
 
     max_size: int
-    max_wait_ms: float = 0
-    _: KW_ONLY
-    pad: Any = None
-    trim: bool | int | tuple[int, ...] | list[int] = False
-    fill: bool = False
-    sort_window: int = 0
-    isolate_errors: bool = False
+    max_wait_ms: float
+    pad: Any
+    trim: bool | tuple[int, ...]
+    fill: bool
+    sort_window: int
+    isolate_errors: bool
+    __match_args__ = (
+        "max_size",
+        "max_wait_ms",
+        "pad",
+        "trim",
+        "fill",
+        "sort_window",
+        "isolate_errors",
+    )
 
-    def __post_init__(self) -> None:
-        check_count("DynamicBatch's max_size", self.max_size, 1)
-        check_count("DynamicBatch's sort_window", self.sort_window, 0)
-        if not isinstance(self.max_wait_ms, numbers.Real):
-            raise OptionError(f"max_wait_ms must be a number, not {self.max_wait_ms!r}")
-        if not 0 <= self.max_wait_ms <= 2**32 or math.isnan(self.max_wait_ms):
-            raise GraphError(f"max_wait_ms must be from 0 to 2**32, not {self.max_wait_ms}")
-        if not isinstance(self.trim, bool):
-            outputs = self.trim if isinstance(self.trim, tuple | list | set) else [self.trim]
-            named = tuple(check_count("an output in trim", output, 0) for output in outputs)
-            object.__setattr__(self, "trim", named)
-        if self.trim and self.pad is None:
+    def __init__(
+        self,
+        max_size: int,
+        max_wait_ms: float = 0,
+        *,
+        pad: Any = None,
+        trim: bool | int | tuple[int, ...] | list[int] = False,
+        fill: bool = False,
+        sort_window: int = 0,
+        isolate_errors: bool = False,
+    ) -> None:
+        if not isinstance(max_wait_ms, numbers.Real):
+            raise OptionError(f"max_wait_ms must be a number, not {max_wait_ms!r}")
+        if not 0 <= max_wait_ms <= 2**32:
+            raise GraphError(f"max_wait_ms must be from 0 to 2**32, not {max_wait_ms}")
+        if not isinstance(trim, bool):
+            outputs = trim if isinstance(trim, tuple | list | set) else [trim]
+            trim = tuple(check_count("an output in trim", output, 0) for output in outputs)
+        if trim and pad is None:
             raise GraphError("trim undoes padding, but pad is not set; give pad a value, such as 0")
+        vars(self).update(
+            max_size=check_count("DynamicBatch's max_size", max_size, 1),
+            max_wait_ms=max_wait_ms,
+            pad=pad,
+            trim=trim,
+            fill=fill,
+            sort_window=check_count("DynamicBatch's sort_window", sort_window, 0),
+            isolate_errors=isolate_errors,
+        )
 
 
 def _check_types(batch: object, **types: type) -> None:
@@ -66,20 +88,20 @@ def _check_types(batch: object, **types: type) -> None:
             raise DfException(f"{kind}'s {field} must be {wanted.__name__}, not {value!r}")
 
 
-@dataclass
-class CountBatch:
+class CountBatch(Record):
     """Stacks every `batch_size` tensors on a new axis 0, and sends them as one message.
 
     After a batch the oldest `slide_stride` are dropped, or all if it is 0. After `timeout`
     milliseconds (0: never) a short batch is sent, filled with zeros if `padding` is set.
     """
 
-    batch_size: int = 0
-    slide_stride: int = 0
-    timeout: int = 0
-    padding: bool = False
+    __match_args__ = ("batch_size", "slide_stride", "timeout", "padding")
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self, batch_size: int = 0, slide_stride: int = 0, timeout: int = 0, padding: bool = False
+    ) -> None:
+        self.batch_size, self.slide_stride = batch_size, slide_stride
+        self.timeout, self.padding = timeout, padding
         _check_types(self, batch_size=int, slide_stride=int, timeout=int, padding=bool)
 
     def check(self) -> None:
@@ -89,19 +111,20 @@ class CountBatch:
         check_count("CountBatch's timeout", self.timeout, 0, 2**32 - 2)
 
 
-@dataclass
-class TimeBatch:
+class TimeBatch(Record):
     """Joins tensors until their header times span `time_window`, or until EOS or SEG.
 
     With a window of -1 only a flag closes a batch. `batch_dim` is the axis to concatenate along,
     or -1 to stack on a new axis 0. `drop_remainder` discards a batch that closes short.
     """
 
-    time_window: int = 0
-    batch_dim: int = -1
-    drop_remainder: bool = False
+    __match_args__ = ("time_window", "batch_dim", "drop_remainder")
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self, time_window: int = 0, batch_dim: int = -1, drop_remainder: bool = False
+    ) -> None:
+        self.time_window, self.batch_dim = time_window, batch_dim
+        self.drop_remainder = drop_remainder
         _check_types(self, time_window=int, batch_dim=int, drop_remainder=bool)
 
     def check(self) -> None:
