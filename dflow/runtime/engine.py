@@ -312,6 +312,8 @@ class Runtime:
                 logger().warning("abandoning node %s, which is still running", stuck)
             self._dismantle(deadline)
             self._finished = True
+        elif not self.started:
+            self.threads.join(deadline)  # those that a failed start has told to end
 
     def abandon(self) -> None:
         """Close without waiting, as a finaliser must: it may run on any thread, even in a node."""
