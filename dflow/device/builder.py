@@ -31,6 +31,7 @@ from dflow.device.operators.reduction import Reduction
 from dflow.device.operators.resampling import Resampling
 from dflow.device.operators.unary import Unary
 from dflow.device.tensor import DeviceTensor
+from dflow.device.work import MATRIX_OPERATORS, NO_WORK, Work
 
 if TYPE_CHECKING:
     from dflow.device.compiled import CompiledGraph
@@ -148,12 +149,12 @@ class GraphBuilder(
         constants = leaves.difference(self._inputs.values())
         return self._compile(
             outputs,
-            sum(map(self._modelled_seconds, calls)),
+            Work.total(map(self._work, calls)),
             sum(operand._descriptor.nbytes for operand in constants),
         )
 
     def _compile(
-        self, outputs: Mapping[str, Operand], modelled_seconds: float, constant_bytes: int
+        self, outputs: Mapping[str, Operand], work: Work, constant_bytes: int
     ) -> CompiledGraph:
         _, leaves = trace(outputs.values())
         inputs = {name: operand for name, operand in self._inputs.items() if operand in leaves}
@@ -175,7 +176,7 @@ class GraphBuilder(
             {name: operand._descriptor for name, operand in inputs.items()},
             {name: operand._descriptor for name, operand in outputs.items()},
             constant_bytes=constant_bytes,
-            modelled_seconds=modelled_seconds,
+            work=work,
         )
 
     def _check_outputs(self, outputs: Mapping[str, Operand]) -> None:
@@ -193,13 +194,15 @@ class GraphBuilder(
                     f"output {name!r} is an input or a constant; pass it through identity()"
                 )
 
-    def _modelled_seconds(self, call: Call) -> float:
+    def _work(self, call: Call) -> Work:
         """The roofline of one operator that reads its operands and writes its results once."""
         if call.operator in ("identity", "reshape"):
-            return 0.0
+            return NO_WORK
         read = [operand._descriptor.nbytes for operand in call.operands]
         written = sum(result.nbytes for result in call.results)
         if call.operator.startswith(("gather", "slice")):
             read[0] = written  # only what is taken is read
-        profile = self._profile
-        return profile.seconds(call.operations, sum(read) + written, call.operands[0].dtype)
+        dtype, is_matrix = call.operands[0].dtype, call.operator in MATRIX_OPERATORS
+        return Work.of_operator(
+            self._profile, call.operations, sum(read), written, dtype, is_matrix=is_matrix
+        )

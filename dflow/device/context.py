@@ -21,10 +21,11 @@ from dflow.device.errors import InvalidStateError, NotSupportedError, OperationE
 from dflow.device.memory import Memory, Reservation, Storage
 from dflow.device.pipe_target import PipeTarget
 from dflow.device.profile import DeviceProfile, support_limits
-from dflow.device.program import ModelledSeconds, Program
+from dflow.device.program import Program
 from dflow.device.tensor import DeviceTensor
 from dflow.device.timeline import Timeline
 from dflow.device.whole_model.compiled import CompiledModel
+from dflow.device.work import NO_WORK, ModelledWork
 from dflow.errors import DfException, GraphError
 from dflow.models import Session, open_session
 from dflow.models.sessions import Optimize
@@ -311,7 +312,7 @@ class Context:
         outputs: Signature,
         *,
         constant_bytes: int,
-        modelled_seconds: ModelledSeconds = 0.0,
+        work: ModelledWork = NO_WORK,
         optimize: Optimize = True,
         disabled_optimizers: Sequence[str] = (),
         threads: int | None = None,
@@ -341,7 +342,7 @@ class Context:
                 raise OperationError(f"compilation failed: {error}") from error
             raise
         dynamic = not all(isinstance(of, Descriptor) for of in outputs.values())
-        program = Program(session, self._timeline, self.profile, modelled_seconds, dynamic=dynamic)
+        program = Program(session, self._timeline, self.profile, work, dynamic=dynamic)
         with self._lock:
             self._sessions.update([session, program.run_session])
         return self._adopt(cls(self, program, inputs, outputs, reservation, constant_bytes))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 Kind: TypeAlias = Literal["write", "read", "dispatch"]
+Units: TypeAlias = tuple[tuple[str, float], ...]
 
 
 class Event(NamedTuple):
@@ -16,7 +17,7 @@ class Event(NamedTuple):
     end_ns: int
     nbytes: int  # for a dispatch, those of its inputs and outputs
     modelled_seconds: float
-    units: tuple[tuple[str, float], ...] = ()  # modelled: the share of that time for each unit
+    units: Units = ()  # modelled: the share of that time for each unit
 
 
 # Append to listen, remove to stop. A listener runs on the timeline's thread and must not block.

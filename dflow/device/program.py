@@ -1,8 +1,8 @@
 """What a compiled graph does on the timeline's thread."""
 
 import time
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -11,11 +11,9 @@ from dflow.device.errors import InvalidStateError, OperationError
 from dflow.device.memory import Storage
 from dflow.device.profile import DeviceProfile
 from dflow.device.timeline import Timeline
+from dflow.device.work import ModelledWork
 from dflow.errors import DfException, GraphClosed
 from dflow.models import Session
-
-# Fixed, or worked out from the shapes of the inputs.
-ModelledSeconds: TypeAlias = float | Callable[[list[tuple[int, ...]]], float]
 
 
 class Program:
@@ -26,7 +24,7 @@ class Program:
         session: Session,
         timeline: Timeline,
         profile: DeviceProfile,
-        modelled_seconds: ModelledSeconds,
+        work: ModelledWork,
         *,
         dynamic: bool,
     ) -> None:
@@ -34,7 +32,7 @@ class Program:
         self.run_session = session.sibling()  # so that terminating a `run` spares dispatches
         self._timeline = timeline
         self._profile = profile
-        self._modelled_seconds = modelled_seconds
+        self._work = work
         self._dynamic = dynamic
 
     def dispatch(self, inputs: list[Storage], outputs: list[Storage], fault: str | None) -> None:
@@ -84,12 +82,12 @@ class Program:
             return session.run(feed, None, ticket)
         start = time.monotonic_ns()
         results = session.run(feed, None, ticket)
-        modelled = self._modelled_seconds
-        if callable(modelled):
-            modelled = modelled([getattr(value, "shape", ()) for value in feed.values()])
+        work, launch = self._work, self._profile.launch_seconds
+        if callable(work):
+            work = work([getattr(value, "shape", ()) for value in feed.values()])
         nbytes = total_bytes([*feed.values(), *results])
-        seconds = self._profile.launch_seconds + modelled
-        self._timeline.finish("dispatch", self.session.name, start, nbytes, seconds)
+        seconds, units = launch + work.seconds, work.ratios(launch)
+        self._timeline.finish("dispatch", self.session.name, start, nbytes, seconds, units)
         return results
 
     def _transfer(self, kind: events.Kind, arrays: Sequence[Any]) -> None:

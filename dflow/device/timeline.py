@@ -163,7 +163,13 @@ class Timeline:
             self._stalled_on = None
 
     def finish(
-        self, kind: events.Kind, label: str, start_ns: int, nbytes: int, modelled: float
+        self,
+        kind: events.Kind,
+        label: str,
+        start_ns: int,
+        nbytes: int,
+        modelled: float,
+        units: events.Units = (),
     ) -> None:
         """End a transfer or a dispatch: pace it, and tell the listeners."""
         if self.pace:
@@ -172,7 +178,9 @@ class Timeline:
                 self._changed.wait_for(lambda: self.stop_reason is not None, max(0, left))
         for listener in events.listeners.copy():
             end_ns = time.monotonic_ns()
-            listener(events.Event(self.name, kind, label, start_ns, end_ns, nbytes, modelled))
+            listener(
+                events.Event(self.name, kind, label, start_ns, end_ns, nbytes, modelled, units)
+            )
 
     def _settle(self, future: _Outcome, work: Callable[[], Any], uses: Iterable[Storage]) -> None:
         for storage in uses:

@@ -25,6 +25,7 @@ from dflow.device import (
 )
 from dflow.device.context import synchronize_all
 from dflow.device.descriptor import DATA_TYPES, Descriptor
+from dflow.device.work import Work
 from dflow.errors import GraphClosed, GraphError
 from dflow.models import Port
 
@@ -343,7 +344,7 @@ def test_paced_work_lasts_its_modelled_time_and_listeners_hear_of_it(monkeypatch
     monkeypatch.setattr(events, "listeners", [heard.append])
     profile = DeviceProfile(launch_seconds=0.01, transfer_bandwidth=8000)
     with create_context(device_profile=profile, pace=True) as context:
-        graph, out = adder(context, modelled_seconds=0.02), pair(context)
+        graph, out = adder(context, work=Work(0.02)), pair(context)
         start = time.monotonic()
         context.dispatch(graph, {"a": pair(context, 1, 2), "b": pair(context)}, {"sum": out})
         context.read_tensor_async(out)

@@ -16,6 +16,7 @@ from dflow.device.qnn._data import device_type, is_fixed_point, numpy_type
 from dflow.device.qnn._op import Op
 from dflow.device.qnn.op_wrappers import QNN_OP_PACKAGE_NAME_QTI_AISW, OpWrapper
 from dflow.device.qnn.tensor_wrappers import TensorWrapper
+from dflow.device.work import MATRIX_OPERATORS, Work
 from dflow.dtypes import DType
 
 LOWERINGS = {**_elementwise.LOWERINGS, **_layers.LOWERINGS, **_movement.LOWERINGS}
@@ -131,7 +132,7 @@ class _Graph:
         self._builder._profile = _UNLIMITED
         self._stored: dict[str, Operand] = {}
         self._decoded: dict[str, Operand] = {}
-        self._seconds = 0.0
+        self._work: list[Work] = []
         self._constant_bytes = 0
 
     def declare(self, tensor: TensorWrapper, *, produced: bool) -> None:
@@ -200,13 +201,18 @@ class _Graph:
             )
         calls, _ = trace(results, stop={operand for operand in operands if operand})
         present = [t for t in wrapper._inputs + outputs if t._role != enums.QNN_TENSOR_TYPE_NULL]
-        self._seconds += self._device.seconds(
+        written = sum(_nbytes(t) for t in outputs if t._role != enums.QNN_TENSOR_TYPE_NULL)
+        work = Work.of_operator(
+            self._device,
             sum(call.operations for call in calls),
-            sum(map(_nbytes, present)),
+            sum(map(_nbytes, present)) - written,
+            written,
             device_type(present[0]._data_type),
+            is_matrix=any(call.operator in MATRIX_OPERATORS for call in calls),
         )
+        self._work.append(work)
 
     def build(self, outputs: list[str]) -> CompiledGraph:
         named = {name: self._stored[name] for name in outputs}
         self._builder._check_outputs(named)
-        return self._builder._compile(named, self._seconds, self._constant_bytes)
+        return self._builder._compile(named, Work.total(self._work), self._constant_bytes)

@@ -59,7 +59,7 @@ def compile_model(
         {port.name: port for port in network.inputs},
         {port.name: port for port in network.outputs},
         constant_bytes=costs.weight_bytes,
-        modelled_seconds=costs.pace(),
+        work=costs.pace(),
         optimize=not plan.rounds,
         name=network.name,
         cls=CompiledModel,

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from dflow.device.whole_model import operators
 from dflow.device.whole_model.network import Network, attribute, last_uses
 from dflow.device.whole_model.partition import Layer
 from dflow.device.whole_model.plan import Plan
+from dflow.device.work import NO_WORK, ModelledWork, Work
 from dflow.errors import GraphError
 from dflow.models import Session, open_session
 
@@ -20,6 +22,8 @@ Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
 #: Runs what the NPU cannot: a few cores of a phone or a single-board computer.
 HOST: Final = DeviceProfile(name="host", peak_ops={"float32": 50e9}, memory_bandwidth=10e9)
+
+_MATRIX: Final = re.compile("Conv|MatMul|Gemm|Einsum|LSTM|GRU|RNN")
 
 
 class Crossing(NamedTuple):
@@ -29,7 +33,7 @@ class Crossing(NamedTuple):
 
 
 class Cost(NamedTuple):
-    layer_seconds: list[float]
+    layers: list[Work]
     crossing_bytes: list[int]
     activation_bytes: int
 
@@ -53,50 +57,52 @@ class CostModel:
             for name, (_, shape) in plan.network.types.items()
         } | dict(shapes)
         return Cost(
-            [self._seconds(layer, shapes) for layer in plan.layers],
+            [self._work(layer, shapes) for layer in plan.layers],
             [plan.nbytes(name, shapes[name]) for name, _, _ in self.crossings],
             self._peak_bytes(shapes),
         )
 
-    def dispatch_seconds(self, shapes: Shapes) -> float:
-        """The time of a dispatch, without its first launch and the transfers of its ports."""
+    def dispatch_work(self, shapes: Shapes) -> Work:
+        """The work of a dispatch, without its first launch and the transfers of its ports."""
         cost, profile = self.cost(shapes), self.plan.profile
         sizes = zip(self.crossings, cost.crossing_bytes, strict=True)
         inner = sum(size for crossing, size in sizes if not crossing.is_port)
         launches = max(self.launches - 1, 0) * profile.launch_seconds
-        return sum(cost.layer_seconds) + profile.transfer_seconds(inner) + launches
+        return Work.total([*cost.layers, Work(profile.transfer_seconds(inner) + launches)])
 
-    def pace(self) -> float | Callable[[list[tuple[int, ...]]], float]:
-        """`dispatch_seconds`, as a function of the inputs' shapes where those can vary."""
+    def pace(self) -> ModelledWork:
+        """`dispatch_work`, as a function of the inputs' shapes where those can vary."""
         network = self.plan.network
         shapes = (shape for element, shape in network.types.values() if element)
         if all(shape is not None and None not in shape for shape in shapes):
-            return self.dispatch_seconds({})
+            return self.dispatch_work({})
         finder = _ShapeFinder(network)
-        timed = functools.lru_cache(1024)(lambda key: self.dispatch_seconds(finder.find(key)))
+        timed = functools.lru_cache(1024)(lambda key: self.dispatch_work(finder.find(key)))
         return lambda input_shapes: timed(tuple(input_shapes))
 
-    def _seconds(self, layer: Layer, shapes: Shapes) -> float:
+    def _work(self, layer: Layer, shapes: Shapes) -> Work:
         plan, first = self.plan, layer.nodes[0]
         if layer.place == "folded" or first.op_type in operators.VIEWS:
-            return 0.0
+            return NO_WORK
         on_npu = layer.place == "npu"
 
         def size(names: Sequence[str]) -> int:
             return sum(plan.nbytes(name, shapes[name], on_npu=on_npu) for name in names)
 
+        written = size(layer.outputs)
         if first.op_type in operators.LOOKUPS:
-            traffic = 2 * size(layer.outputs)
+            read = written
         elif on_npu:
             activations = [name for name in layer.inputs if name not in plan.network.constants]
-            traffic = size(activations + layer.outputs) + sum(self._constants[layer.name].values())
+            read = size(activations) + sum(self._constants[layer.name].values())
         else:
-            traffic = size(layer.inputs + layer.outputs)
-        work = sum(_operations(node, shapes) for node in layer.nodes)
-        if on_npu:
-            precision = plan.precision
-            return plan.profile.seconds(work * precision.passes, traffic, precision.data_types[0])
-        return HOST.seconds(work, traffic, "float32")
+            read = size(layer.inputs)
+        count = sum(_operations(node, shapes) for node in layer.nodes)
+        if not on_npu:
+            return Work(HOST.seconds(count, read + written, "float32"))
+        count, data_type = count * plan.precision.passes, plan.precision.data_types[0]
+        is_matrix = any(_MATRIX.search(node.op_type) for node in layer.nodes)
+        return Work.of_operator(plan.profile, count, read, written, data_type, is_matrix=is_matrix)
 
     def _peak_bytes(self, shapes: Shapes) -> int:
         """The most that the NPU's activations take at once. A view shares its input's memory."""

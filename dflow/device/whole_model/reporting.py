@@ -26,7 +26,7 @@ def make_report(costs: CostModel, encodings: Mapping[str, ScaleOffset], samples:
         except GraphError as error:
             raise ValueError(f"samples[{count}] does not suit the model: {error}") from error
         count += 1
-        seconds += cost.layer_seconds
+        seconds += [work.seconds for work in cost.layers]
         sizes += cost.crossing_bytes
         activations = max(activations, cost.activation_bytes)
 
