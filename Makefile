@@ -2,16 +2,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+EXTRAS := onnx,pictures,progress,testing
+FIRST :=  # pins to install before anything can ask for another version
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: build demo test test-c fuzz lint bench clean
+.PHONY: build demo test test-all test-c fuzz lint bench clean
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --upgrade "pip>=25.1"
+	$(if $(FIRST),$(BIN)/pip install --quiet $(FIRST))
 	$(BIN)/pip install --quiet --group build --group test
 	$(BIN)/python setup.py --quiet build_ext --inplace
-	$(BIN)/pip install --quiet --no-build-isolation --editable ".[onnx,pictures,progress,testing]"
+	$(BIN)/pip install --quiet --no-build-isolation --editable ".[$(EXTRAS)]"
 	touch $@
 
 # One stamp for each dependency group of pyproject.toml.
@@ -27,6 +30,18 @@ demo: build
 
 test: build
 	$(BIN)/python -m pytest -q
+
+# Every test, those that need PyTorch, Ray, TensorFlow and MindSpore too, in an environment of its
+# own. Downloads come first: OFFLINE then runs the tests where the only network is loopback.
+ALL_VENV ?= .venv-all
+TORCH ?= torch==2.13.0
+OFFLINE ?= $(ALL_VENV)/bin/python tests/support/offline.py
+
+test-all:
+	$(MAKE) build VENV=$(ALL_VENV) FIRST="$(TORCH)" EXTRAS=$(EXTRAS),mindspore,ray,tensorflow,torch
+	PYTHONPATH=docs/examples $(ALL_VENV)/bin/python -c "import semantic_search as s; s.model_files(s.MODEL)"
+	HF_HUB_OFFLINE=1 RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 \
+		$(OFFLINE) $(ALL_VENV)/bin/python -m pytest -q -m ""
 
 test-c:
 	$(MAKE) -C tests/c

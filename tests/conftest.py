@@ -3,6 +3,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.offline import is_offline
 
 from dflow._core.buffer import live_blocks
 
@@ -15,9 +16,17 @@ settings.register_profile("deep", max_examples=3000, **_common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("extras") and not is_offline():
+        pytest.fail("this test must have no network but loopback; use make test-all", pytrace=False)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
+    if report.skipped and item.get_closest_marker("extras") and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"  # these run only when asked for, so a missing extra is a fault
     if report.when == "call":
         item.passed = report.passed
     return report

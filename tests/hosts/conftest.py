@@ -1,12 +1,8 @@
-import socket
-
 import pytest
 
 
 @pytest.fixture(scope="session")
 def ray():
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        pytest.skip("Ray looks for outside addresses, so its tests need a loopback-only namespace")
     return pytest.importorskip("ray")
 
 

@@ -53,9 +53,8 @@ def environment():
 
 
 def run(script, *args, status=0):
-    """Run a DataFlow program as `dflow run` does, and check its exit status."""
-    main = "import sys, dflow.compat as c; sys.exit(c.run_script(sys.argv[1], sys.argv[2:]))"
-    command = [sys.executable, "-c", main, str(script), *args]
+    """Run a DataFlow program with `dflow run`, and check its exit status."""
+    command = [sys.executable, "-m", "dflow", "run", str(script), *args]
     result = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=110)
     assert result.returncode == status, result.stdout + result.stderr
     return result
