@@ -32,6 +32,7 @@ def extension(source: Path) -> Extension:
 setup(
     ext_modules=cythonize(
         [extension(source) for source in sorted(Path("dflow").rglob("*.pyx"))],
+        include_path=[".", "dflow/include"],
         build_dir="build/checked" if CHECKED else "build/cython",
         compiler_directives={
             "language_level": 3,

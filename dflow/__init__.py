@@ -1,5 +1,6 @@
 """dflow: an embedded streaming runtime. Wire functions, native code and models into a graph."""
 
+from dflow import ops
 from dflow._core.message import MAX_USER_DATA_SIZE, FlowFlag, FlowInfo, FlowMsg
 from dflow._core.outcomes import SKIP
 from dflow._core.ring import RingQueue
@@ -45,6 +46,7 @@ from dflow.errors import (
 from dflow.graph.decorators import method, pyflow
 from dflow.graph.flow_graph import FlowGraph
 from dflow.graph.model_nodes import model
+from dflow.graph.native_nodes import get_include, native
 from dflow.graph.nodes import FlowNode
 from dflow.graph.npu_models import npu_model
 from dflow.graph.ports import FlowData, FlowOutput
@@ -132,6 +134,7 @@ __all__ = [
     "enable_profiler",
     "finalize",
     "gather",
+    "get_include",
     "get_running_device_id",
     "get_running_instance_id",
     "get_running_instance_num",
@@ -141,7 +144,9 @@ __all__ = [
     "method",
     "model",
     "msg_type_register",
+    "native",
     "npu_model",
+    "ops",
     "profile",
     "pyflow",
     "record_range",

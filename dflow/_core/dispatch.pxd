@@ -30,9 +30,13 @@ cdef struct Wait:
 
 
 cdef Core** pool_slot() noexcept nogil
+cdef void rouse(Core* core, bint summoned) noexcept nogil
+cdef bint needs_spare(Core* core) noexcept nogil
+cdef void start_spare(Core* core) noexcept  # called without the lock
 cdef void dispatch(Core* core, bint eager) noexcept nogil
 cdef void sweep(Core* core) noexcept  # returns without the lock
 cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept
+cdef void execute_native(Core* core, Stage stage, Role role) noexcept nogil  # needs no GIL
 cdef void publish(Job* job) noexcept nogil  # called without the lock
 
 cdef void begin_wait(Core* core, Wait* wait, Stream* stream, int wants, int64_t deadline) noexcept

@@ -1,14 +1,16 @@
 """Runs jobs, wakes workers, and makes callers wait or help."""
 
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.ref cimport Py_DECREF, Py_INCREF
+from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF
 
+from dflow._core.buffer cimport drop_deferred
 from dflow._core.ledger cimport cancel_stream, free_payload
+from dflow._core.native.msg cimport Msg, release_msg
 from dflow._core.park cimport df_futex_wait, df_now_ns
 from dflow._core.probes cimport (
     Probe, asking_for_gil, begin_probe, end_probe, enter_hook, got_gil, leave_hook, wants_probe,
 )
-from dflow._core.runner cimport Runner, job_slot
+from dflow._core.runner cimport Runner, job_slot, lower_emissions
 from dflow._core.stage cimport SHORT_SCORE, TOP_SCORE, clock, fire_timers, purge_stages
 from dflow._core.state cimport (
     FETCH, NEVER, ON_IDLE, ON_RESULT, Payload, Sleeper, delist, enlist, is_idle, wake,
@@ -31,6 +33,7 @@ cdef enum:
     SHORT_NS = 100000
     SWEEP_SIZE = 32
     BREATH_STEPS = 256
+    NATIVE_STEPS = 64  # the most jobs that a caller runs before it takes the GIL back
     SLICE_NS = 50000000  # a sleeping caller looks for signals this often
 
 cdef object breathe = outcomes.breathe
@@ -94,6 +97,7 @@ cdef void dispatch(Core* core, bint eager) noexcept nogil:
 cdef void sweep(Core* core) noexcept:
     """Drop the references in the trash and call its listeners, each outside the lock."""
     cdef PyObject* objects[SWEEP_SIZE]
+    cdef Msg* natives[SWEEP_SIZE]
     cdef bint listeners[SWEEP_SIZE]
     cdef Payload* payload
     cdef int count, i
@@ -104,6 +108,8 @@ cdef void sweep(Core* core) noexcept:
             payload = core.trash
             core.trash = payload.next
             objects[count] = payload.object
+            natives[count] = <Msg*>payload.native
+            core.native_trash -= payload.object == NULL
             listeners[count] = payload.is_listener
             core.listeners_due -= payload.is_listener
             free_payload(core, payload)
@@ -114,9 +120,36 @@ cdef void sweep(Core* core) noexcept:
         for i in range(count):
             if listeners[i]:
                 call_listener(<object>objects[i])
-            Py_DECREF(<object>objects[i])
+            Py_XDECREF(objects[i])
+            release_msg(natives[i])
         if more:
             lock(core)
+
+
+cdef void sweep_native(Core* core) noexcept nogil:
+    """Release, outside the lock, those in the trash that need no GIL. They are the newest."""
+    cdef Msg* natives[SWEEP_SIZE]
+    cdef Payload** link
+    cdef Payload* payload
+    cdef int count, i
+    while core.native_trash:
+        count = 0
+        link = &core.trash
+        while count < core.native_trash and count < SWEEP_SIZE:
+            payload = link[0]
+            if payload.object != NULL:
+                link = &payload.next
+                continue
+            link[0] = payload.next
+            natives[count] = <Msg*>payload.native
+            free_payload(core, payload)
+            count += 1
+        core.native_trash -= count
+        core.trash_count -= count
+        unlock(core)
+        for i in range(count):
+            release_msg(natives[i])
+        lock(core)
 
 
 cdef void call_listener(object listener) noexcept:
@@ -139,7 +172,7 @@ cdef inline void record_time(Stage stage, int64_t elapsed) noexcept nogil:
     stage.untimed = 0
 
 
-cdef inline bint needs_spare(Core* core) noexcept nogil:
+cdef bint needs_spare(Core* core) noexcept nogil:
     """Count a new pool thread, if nobody would be left to take the next job."""
     if core.idle_workers != NULL or core.starting or core.summoned or core.threads >= core.cap:
         return False
@@ -165,8 +198,17 @@ cdef inline void keep_interrupt(Wait* wait, object error) noexcept:
         wait.interrupt = <PyObject*>error
 
 
+cdef inline void end_job(Core* core, Stage stage, Job* job, Role role) noexcept nogil:
+    stage.finish(job)
+    core.running -= 1
+    core.working -= role == POOL
+    settle(core)
+    if core.callers != NULL and is_idle(core):
+        wake_callers(core, NULL, (ON_IDLE | ON_RESULT) if core.broken else ON_IDLE)
+
+
 cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
-    """Run the stage's ready job on this thread. `wait` is the caller's, if it is one."""
+    """Run the stage's ready Python job on this thread. `wait` is the caller's, if it is one."""
     cdef Job** slot = job_slot()
     cdef bint is_long = stage.score < SHORT_SCORE
     cdef Job* job = stage.begin()
@@ -210,6 +252,8 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
     elif timed:
         elapsed += df_now_ns()
     slot[0] = job.outer
+    if (<Runner>job.runner).lowers:
+        lower_emissions(job, (<Runner>job.runner).lowers)
     if breathes:
         try:
             breathe()
@@ -225,18 +269,76 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
         if wait.stream != NULL and wait.stream.reader != FETCH:
             cancel_stream(core, wait.stream)
             purge_stages(core)
-    stage.finish(job)
-    core.running -= 1
-    core.working -= role == POOL
-    settle(core)
-    if core.callers != NULL and is_idle(core):
-        wake_callers(core, NULL, (ON_IDLE | ON_RESULT) if core.broken else ON_IDLE)
+    end_job(core, stage, job, role)
     # Finalisers and listeners may call the graph, so they run only while no instance is claimed.
     if core.trash != NULL and (is_long or core.listeners_due or core.trash_count >= SWEEP_SIZE):
         if role != POOL or core.listeners_due:  # else this thread is back in a moment
             dispatch(core, role == PINNED)
         sweep(core)
         lock(core)
+
+
+cdef void execute_native(Core* core, Stage stage, Role role) noexcept nogil:
+    """As `execute`, for a native stage. Trash that needs the GIL is left to the caller."""
+    cdef Job** slot = job_slot()
+    cdef bint is_long = stage.score < SHORT_SCORE
+    cdef Job* job = stage.begin()
+    cdef bint timed = job.is_timed
+    cdef int64_t elapsed = 0
+    job.is_long = is_long
+    core.running += 1
+    core.working += role == POOL
+    settle(core)
+    if core.ready_head != NULL or role != CALLER:
+        dispatch(core, is_long or role == PINNED)
+    unlock(core)
+
+    job.outer = slot[0]
+    slot[0] = job
+    if timed:
+        elapsed = -df_now_ns()
+    (<Runner>job.runner).run_native(job)
+    if timed:
+        elapsed += df_now_ns()
+    slot[0] = job.outer
+
+    lock(core)
+    if timed:
+        record_time(stage, elapsed)
+    else:
+        stage.untimed += 1
+    end_job(core, stage, job, role)
+    if core.native_trash:
+        if role != POOL:
+            dispatch(core, role == PINNED)
+        sweep_native(core)
+
+
+cdef void help_natively(Core* core, void* stage, Wait* wait, bint patient_too) noexcept:
+    """Run a caller's native job, and those of its own that follow, letting go of the GIL once."""
+    cdef int steps = 0
+    with nogil:
+        while stage != NULL and (<Stage>stage).is_native:
+            execute_native(core, <Stage>stage, CALLER)
+            steps += 1
+            if steps == NATIVE_STEPS or core.cap == 0:
+                break
+            stage = own_stage(core, wait, patient_too)
+        dispatch(core, False)  # the GIL may be a long time coming
+        unlock(core)
+    drop_deferred()
+    check_signals(wait)
+    lock(core)
+    if core.listeners_due or core.trash_count >= SWEEP_SIZE:
+        sweep(core)
+        lock(core)
+
+
+cdef inline void check_signals(Wait* wait) noexcept:
+    try:
+        PyErr_CheckSignals()
+    except BaseException as error:
+        keep_interrupt(wait, error)
 
 
 cdef void publish(Job* job) noexcept nogil:
@@ -257,19 +359,29 @@ cdef void begin_wait(Core* core, Wait* wait, Stream* stream, int wants, int64_t 
     wait.interrupt = NULL
 
 
-cdef bint run_own(Core* core, Wait* wait, bint patient_too) noexcept:
-    """Run one short job of the caller's own, or any job if there is no pool. False if none."""
+cdef inline void* own_stage(Core* core, Wait* wait, bint patient_too) noexcept nogil:
     cdef void* stage = core.ready_head
-    if core.cap and not wait.helps:
-        return False
     while stage != NULL:
         if patient_too or not (<Stage>stage).patient:
             if core.cap == 0 or ((<Stage>stage).owner == wait.stream and not (<Stage>stage).urgent):
-                wait.has_run = True
-                execute(core, <Stage>stage, CALLER, wait)
-                return True
+                break
         stage = (<Stage>stage).ready_next
-    return False
+    return stage
+
+
+cdef bint run_own(Core* core, Wait* wait, bint patient_too) noexcept:
+    """Run one short job of the caller's own, or any job if there is no pool. False if none."""
+    if core.cap and not wait.helps:
+        return False
+    cdef void* stage = own_stage(core, wait, patient_too)
+    if stage == NULL:
+        return False
+    wait.has_run = True
+    if (<Stage>stage).is_native:
+        help_natively(core, stage, wait, patient_too)
+    else:
+        execute(core, <Stage>stage, CALLER, wait)
+    return True
 
 
 cdef inline bint must_stop(Core* core, Wait* wait) noexcept:
@@ -331,10 +443,7 @@ cdef void sleep(Core* core, Wait* wait) noexcept:
     if wait.stream != NULL:
         wait.stream.sleepers -= 1
     unlock(core)
-    try:
-        PyErr_CheckSignals()
-    except BaseException as error:
-        keep_interrupt(wait, error)
+    check_signals(wait)
     lock(core)
 
 

@@ -17,8 +17,10 @@ cdef class Entrance:
     cdef tuple input_names, checks
     cdef object host
     cdef bint exclusive
+    cdef bint is_direct  # it has no checks, snapshots or native consumers
 
     cdef tuple prepare(self, tuple values)
+    cdef object lower(self, int port, object value)
     cdef void add_input(self, Request* request, int port, object value) noexcept
     cdef void offer(self, Request* request, Stream* stream, tuple values) noexcept
     cdef object refusal(self, Admission state)
@@ -28,4 +30,4 @@ cdef class Entrance:
 
     cdef inline bint takes_as_is(self, object value) noexcept:
         """Whether `prepare` would leave this value alone."""
-        return self.checks is None and not self.core.by_value and type(value) is not FlowMsg
+        return self.is_direct and type(value) is not FlowMsg

@@ -7,10 +7,11 @@ from libc.string cimport memset
 
 from dflow._core.dispatch cimport leave, lock
 from dflow._core.ledger cimport discard, discard_all, new_payload, new_token, remove_item
+from dflow._core.native.msg cimport Msg, lower_early, raise_value, release_msg, stands_for
 from dflow._core.stage cimport Stage, settle
 from dflow._core.stages.source cimport BROKEN, SECOND_STREAM
-from dflow._core.state cimport DROPPED, ERROR, MAP, VALUE, append, pop
-from dflow._core.values cimport is_plain, read_value, snapshot, unwrap
+from dflow._core.state cimport DROPPED, ERROR, MAP, VALUE, append, output_bit, pop
+from dflow._core.values cimport is_plain, is_sole_native, read_value, snapshot, unwrap
 
 from dflow._core import outcomes
 from dflow.errors import FAILED, GraphClosed, GraphError, NodeError, NoResult
@@ -19,6 +20,18 @@ __all__ = ["Entrance"]
 
 cdef object SKIP = outcomes.SKIP
 cdef object Failure = outcomes.Failure
+
+
+@cython.final
+@cython.no_gc
+cdef class Lowered:
+    """Carries a value and its native form to `add_input`, which takes the latter over."""
+
+    cdef Msg* msg
+    cdef object value
+
+    def __dealloc__(self):
+        release_msg(self.msg)
 
 
 @cython.final
@@ -39,6 +52,7 @@ cdef class Entrance:
         self.core = &scheduler.core
         self.input_names, self.checks, self.host = input_names, checks, host
         self.exclusive = exclusive
+        self.is_direct = checks is None and not self.core.by_value and not source.lowers
 
     cdef tuple prepare(self, tuple values):
         """Do what needs Python before the lock is taken. A value that is refused fails alone."""
@@ -49,13 +63,37 @@ cdef class Entrance:
             )
         for value in values:
             if not self.takes_as_is(value):
-                return tuple([prepare_one(self, port, each) for port, each in enumerate(values)])
-        return values
+                break
+        else:
+            return values
+        cdef int port
+        if len(values) == 1:
+            return (self.lower(0, prepare_one(self, 0, values[0])),)
+        return tuple([
+            self.lower(port, prepare_one(self, port, values[port])) for port in range(len(values))
+        ])
+
+    cdef object lower(self, int port, object value):
+        """A prepared value, made native if a native node reads the input."""
+        cdef Lowered lowered
+        if not self.source.lowers & output_bit(port):
+            return value
+        payload = (<FlowMsg>value).payload if type(value) is FlowMsg else value
+        cdef Msg* msg = lower_early(payload)
+        if msg == NULL:
+            return value
+        lowered = Lowered.__new__(Lowered)
+        lowered.msg, lowered.value = msg, payload
+        if payload is value:
+            return lowered
+        (<FlowMsg>value).payload = lowered
+        return value
 
     cdef void add_input(self, Request* request, int port, object value) noexcept:
         """With the lock. A FlowMsg here is private, and its payload is what `unwrap` gave."""
         cdef Token* token = new_token(self.core)
         cdef PyObject* payload = <PyObject*>value
+        cdef Msg* msg
         token.port = port
         token.kind = VALUE
         if type(value) is FlowMsg:
@@ -65,10 +103,17 @@ cdef class Entrance:
             memset(&token.header, 0, sizeof(token.header))
             if type(value) is Failure:
                 token.kind = ERROR
-        Py_INCREF(<object>payload)
-        token.payload = new_payload(self.core, payload)
-        token.payload.wrapped = type(<object>payload) is FlowMsg
+        token.payload = new_payload(self.core, NULL)
         append(&request.tokens, token)
+        if type(<object>payload) is Lowered:
+            msg, (<Lowered>payload).msg = (<Lowered>payload).msg, NULL
+            token.payload.native = msg
+            payload = <PyObject*>(<Lowered>payload).value
+            if msg != NULL and stands_for(msg, <object>payload):
+                return
+        Py_INCREF(<object>payload)
+        token.payload.object = payload
+        token.payload.wrapped = type(<object>payload) is FlowMsg
 
     cdef void offer(self, Request* request, Stream* stream, tuple values) noexcept:
         """With the lock. `values` are prepared; with None the request has its tokens already."""
@@ -123,12 +168,14 @@ cdef class Entrance:
         Gives a value, or a tuple for several outputs; or, with `is_error`, the exception to raise.
         """
         cdef Token* results = item.results
+        cdef Msg* msg
         cdef object result
         item.results = NULL
         is_error[0] = False
-        if self.core.outputs == 1 and results != NULL and results.next == NULL and (
-            results.kind == VALUE and results.header.ret_code == 0 and is_plain(results)
-        ):
+        cdef bint is_one_value = self.core.outputs == 1 and results != NULL and (
+            results.next == NULL and results.kind == VALUE and results.header.ret_code == 0
+        )
+        if is_one_value and is_plain(results):
             result = <object>results.payload.object
             Py_DECREF(result)  # it was not shared, so the payload's reference becomes ours
             results.payload.object = NULL
@@ -136,6 +183,15 @@ cdef class Entrance:
             remove_item(self.core, item)
             leave(self.core, False)
             return result
+        if is_one_value and is_sole_native(results):
+            msg, results.payload.native = <Msg*>results.payload.native, NULL
+            discard(self.core, results)
+            remove_item(self.core, item)
+            leave(self.core, False)
+            try:
+                return raise_value(msg)
+            finally:
+                release_msg(msg)
         remove_item(self.core, item)
         leave(self.core, False)
         try:

@@ -86,6 +86,7 @@ cdef class Lane:
                 given += 1
                 try:
                     value = self.prepare(value, self.schemas[port], info, copy, as_tensors)
+                    value = self.entrance.lower(port, value)
                 except Exception as error:
                     code = getattr(error, "error_code", errors.PARAM_INVALID)
                     return refuse(code, f"input {name!r}: {summary(error)}")

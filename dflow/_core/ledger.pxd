@@ -38,6 +38,7 @@ cdef inline Payload* new_payload(Core* core, PyObject* owned) noexcept nogil:
         core.free_payloads = payload.next
         core.spare_payloads -= 1
     payload.object = owned
+    payload.native = NULL
     payload.refs = 1
     payload.wrapped = payload.is_list = payload.shared = payload.is_listener = False
     return payload
@@ -58,10 +59,12 @@ cdef inline void release_payload(Core* core, Payload* payload) noexcept nogil:
     payload.refs -= 1
     if payload.refs:
         return
-    if payload.object != NULL:
+    if payload.object != NULL or payload.native != NULL:
         payload.next = core.trash
         core.trash = payload
         core.trash_count += 1
+        if payload.object == NULL:
+            core.native_trash += 1
         return
     if payload.is_list:
         free_parts(core, payload)

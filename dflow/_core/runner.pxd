@@ -1,7 +1,8 @@
 # A runner is one instance's side of a job: it reads the inputs, calls user code and records what
-# comes of it. All of this happens with the GIL and without Core.lock.
+# comes of it. All of this happens without Core.lock, and but for `run_native` with the GIL.
 
 from cpython.ref cimport Py_INCREF, PyObject
+from libc.stdint cimport uint64_t
 
 from dflow._core.message cimport FlowMsg, df_header
 from dflow._core.state cimport VALUE, Emission, Job, Kind, Token
@@ -14,12 +15,15 @@ cdef class Runner:
     cdef object function
     cdef Runner follower  # the next stage's, if a job of this one may run on into it
     cdef object choice  # says of each value whether to send it, or None
+    cdef uint64_t lowers  # as its stage's
+    cdef bint is_native  # it has `run_native` in place of `run`
 
+    cdef void run_native(self, Job* job) noexcept nogil
     cdef bint can_relay_to(self, Runner follower) noexcept
     cdef int run(self, Job* job) except -1
     cdef int emit_result(self, Job* job, object result, int row) except -1
     cdef int emit_failure(self, Job* job, object failure, int row) except -1
-    cdef int forward(self, Job* job, Token* token, int row) except -1
+    cdef int forward(self, Job* job, Token* token, int row) noexcept nogil
     cdef int reject(self, Job* job, Token* token, str reason) except -1
     cdef object failure(self, Job* job, object error, Token* token)
     cdef object fail(self, Job* job, object error, bint in_caller)
@@ -28,24 +32,32 @@ cdef class Runner:
 cdef Job** job_slot() noexcept nogil
 cdef void grow_emissions(Job* job) noexcept nogil
 cdef void retract(Job* job, int keep) noexcept
+cdef void lower_emissions(Job* job, uint64_t ports) noexcept
 cdef int emit_value(Job* job, int port, object value, int row) except -1
 cdef int emit_message(Job* job, int port, FlowMsg msg, int row) except -1
 cdef tuple arguments(Job* job, Token* inputs, bint as_messages)
 
 
-cdef inline Emission* emit(Job* job, int port, Kind kind, PyObject* borrowed, int row) noexcept:
+cdef inline Emission* emit_blank(Job* job, int port, Kind kind, int row) noexcept nogil:
     cdef Emission* emission
     if job.count == job.capacity:
         grow_emissions(job)
     emission = &job.emitted[job.count]
     job.count += 1
-    if borrowed != NULL:
-        Py_INCREF(<object>borrowed)
-    emission.object = borrowed
+    emission.object = NULL
+    emission.native = NULL
     emission.kind = kind
     emission.port = port
     emission.row = row
     emission.wrapped = emission.shared = emission.has_header = False
+    return emission
+
+
+cdef inline Emission* emit(Job* job, int port, Kind kind, PyObject* borrowed, int row) noexcept:
+    cdef Emission* emission = emit_blank(job, port, kind, row)
+    if borrowed != NULL:
+        Py_INCREF(<object>borrowed)
+    emission.object = borrowed
     return emission
 
 

@@ -6,7 +6,10 @@ from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
 from dflow._core.message cimport FlowInfo, make_info
-from dflow._core.state cimport DROPPED, ERROR, INSTANCE_LOST, NODE_LOST, SKIPPED, zeroed
+from dflow._core.native.msg cimport Msg, lower_early, stands_for
+from dflow._core.state cimport (
+    DROPPED, ERROR, INSTANCE_LOST, NODE_LOST, SKIPPED, output_bit, zeroed,
+)
 from dflow._core.values cimport read_message, read_value, snapshot, unwrap
 
 from dflow._core import outcomes
@@ -79,6 +82,20 @@ cdef void retract(Job* job, int keep) noexcept:
         Py_XDECREF(job.emitted[job.count].object)
 
 
+cdef void lower_emissions(Job* job, uint64_t ports) noexcept:
+    """Make native what was emitted on `ports`. What cannot be is left to its consumer."""
+    cdef Emission* emission
+    cdef Msg* msg
+    cdef int i
+    for i in range(job.count):
+        emission = &job.emitted[i]
+        if emission.kind == VALUE and emission.object != NULL and ports & output_bit(emission.port):
+            emission.native = msg = lower_early(<object>emission.object)
+            if msg != NULL and stands_for(msg, <object>emission.object):
+                Py_XDECREF(emission.object)
+                emission.object = NULL
+
+
 cdef int emit_value(Job* job, int port, object value, int row) except -1:
     if value is SKIP:
         emit(job, port, SKIPPED, NULL, row)
@@ -135,6 +152,9 @@ cdef class Runner:
         """Let go of user code. No job is running, and none will."""
         self.function = self.choice = None
 
+    cdef void run_native(self, Job* job) noexcept nogil:
+        """As `run`, without the GIL. It emits its own failures."""
+
     cdef bint can_relay_to(self, Runner follower) noexcept:
         """Whether `run` can pass its one result straight to `follower`, when `job.relay` allows."""
         return False
@@ -179,12 +199,12 @@ cdef class Runner:
             emit(job, port, ERROR, NULL if failure is None else <PyObject*>failure, row)
         return 0
 
-    cdef int forward(self, Job* job, Token* token, int row) except -1:
+    cdef int forward(self, Job* job, Token* token, int row) noexcept nogil:
         """Answer with an empty message under the token's header, without calling user code."""
         cdef Emission* emission
         cdef int port
         for port in range(self.outputs):
-            emission = emit(job, port, VALUE, NULL, row)
+            emission = emit_blank(job, port, VALUE, row)
             emission.has_header = True
             emission.header = token.header
         return 0

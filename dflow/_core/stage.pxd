@@ -56,6 +56,8 @@ cdef class Stage:
     cdef void** producers  # by input
     cdef uint64_t reaches  # the graph's outputs downstream, as bits
     cdef bint in_order  # markers must not overtake values here
+    cdef uint64_t lowers  # the outputs that a native node reads, as bits
+    cdef bint is_native  # its jobs run without the GIL
     cdef bint was_full  # a producer waits for room
 
     # The scheduler's view.

@@ -68,6 +68,10 @@ cdef class Stage:
             self.reaches |= output_bit(output)
         self.in_order = in_order
 
+    def lower_output(self, int port):
+        """Have the port's values made native as they are sent, so that C needs no GIL to read."""
+        self.lowers |= output_bit(port)
+
     cdef bint has_room(self, int port) noexcept nogil:
         """Whether `accept` may be called. A stage that said no calls made_room when it has."""
         return True

@@ -72,6 +72,7 @@ cdef enum:
 cdef struct Payload:
     Payload* next  # in the trash or the free list
     PyObject* object  # owned, or NULL
+    void* native  # owned, or NULL: the value as a native Msg, in place of `object` or beside it
     Token* parts  # the items of a gathered list, owned
     int refs
     bint wrapped  # `object` is a FlowMsg, since its type cannot be told from its value
@@ -157,6 +158,7 @@ cdef struct Sleeper:
 # One result of a job, before it becomes a token.
 cdef struct Emission:
     PyObject* object  # owned, or NULL
+    void* native  # as a Payload's
     Kind kind
     int port
     int row  # which input of a batch it answers
@@ -226,6 +228,9 @@ cdef struct Core:
     int64_t keeper_until
     int cap  # 0 means that callers run everything
     int threads, starting, summoned, working
+    bint has_native  # some stage's jobs run without the GIL
+    int seekers  # workers that wait for the GIL, to run Python
+    bint sweeper  # a worker waits for the GIL, only to empty the trash
     bint watching  # the keeper looks for neglected work every tick
     bint watch_renewed
     uint64_t tick
@@ -248,8 +253,9 @@ cdef struct Core:
     int caught_count
     uint64_t voided  # fed transactions up to this one were lost with an instance
 
-    Payload* trash  # references that a thread with the GIL must drop
+    Payload* trash  # what must be released without the lock
     int trash_count, listeners_due
+    int native_trash  # those that have no object, and so need no GIL either
     Token* free_tokens
     Payload* free_payloads
     Item* free_items

@@ -16,9 +16,14 @@ cdef object unwrap(FlowMsg msg, bint by_value, int64_t* copied)
 
 cdef inline bint is_plain(Token* token) noexcept nogil:
     """Whether a consumer gets the payload's very object."""
-    return token.payload != NULL and not (
-        token.payload.shared or token.payload.wrapped or token.payload.is_list
+    return token.payload != NULL and token.payload.object != NULL and not (
+        token.payload.shared or token.payload.wrapped
     )
+
+
+cdef inline bint is_sole_native(Token* token) noexcept nogil:
+    """Whether a consumer may take the payload's native message for its own."""
+    return token.payload != NULL and token.payload.native != NULL and not token.payload.shared
 
 
 cdef inline object read_value(Core* core, Token* token, int64_t* copied):

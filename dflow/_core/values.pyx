@@ -4,6 +4,7 @@ cimport numpy as cnp
 
 from dflow._core.buffer cimport copy_memory
 from dflow._core.message cimport make_msg, msg_type_of, value_of
+from dflow._core.native.msg cimport Msg, raise_message, raise_value
 from dflow._core.state cimport Payload
 from dflow._core.tensor cimport Tensor, copy_of, readonly_view
 
@@ -75,7 +76,11 @@ cdef object guard(Core* core, object value, int64_t* copied):
 
 
 cdef FlowMsg read_wrapped(Core* core, Payload* payload, bint shared, int64_t* copied):
-    cdef FlowMsg stored = <FlowMsg>payload.object
+    cdef FlowMsg stored
+    if payload.object == NULL:
+        stored = raise_message(<Msg*>payload.native)
+    else:
+        stored = <FlowMsg>payload.object
     return retyped(stored, guard(core, stored.payload, copied) if shared else stored.payload)
 
 
@@ -93,7 +98,8 @@ cdef object read_payload(Core* core, Payload* payload, bint shared, int64_t* cop
         return items
     if payload.wrapped:
         return value_of(read_wrapped(core, payload, shared, copied))
-    return guard(core, <object>payload.object, copied) if shared else <object>payload.object
+    value = raise_value(<Msg*>payload.native) if payload.object == NULL else <object>payload.object
+    return guard(core, value, copied) if shared else value
 
 
 cdef object read_guarded(Core* core, Token* token, int64_t* copied):
@@ -103,9 +109,10 @@ cdef object read_guarded(Core* core, Token* token, int64_t* copied):
 cdef FlowMsg read_message(Core* core, Token* token, int64_t* copied):
     """The token's value and header, as a message of the consumer's own."""
     cdef FlowMsg msg
-    if token.payload == NULL or not token.payload.wrapped:
+    cdef Payload* payload = token.payload
+    if payload == NULL or not (payload.wrapped or (payload.object == NULL and not payload.is_list)):
         return make_msg(read_value(core, token, copied), &token.header)
-    msg = read_wrapped(core, token.payload, token.payload.shared, copied)
+    msg = read_wrapped(core, payload, payload.shared, copied)
     msg.header = token.header
     return msg
 

@@ -1,7 +1,8 @@
 from dflow._core.scheduler import Scheduler
 from dflow._core.stage import Crew
 
-__all__ = ["serve_instance", "serve_pool"]
+__all__ = ["serve_instance", "serve_pool", "staff_for_native"]
 
 def serve_pool(scheduler: Scheduler) -> None: ...
 def serve_instance(scheduler: Scheduler, crew: Crew, index: int) -> None: ...
+def staff_for_native(scheduler: Scheduler, threads: int) -> None: ...

@@ -1,17 +1,45 @@
-"""The loops of the threads that a graph starts. Both wait without the GIL."""
+"""The loops of the threads that a graph starts. They wait, and run native jobs, with no GIL."""
 
 from libc.stdint cimport int64_t
 
+from dflow._core.buffer cimport drop_deferred
 from dflow._core.dispatch cimport (
-    PINNED, POOL, TICK_NS, dispatch, execute, lock, pool_slot, sweep, unlock,
+    PINNED, POOL, TICK_NS, dispatch, execute, execute_native, lock, needs_spare, pool_slot, rouse,
+    start_spare, sweep, unlock,
 )
-from dflow._core.park cimport df_futex_wait, df_now_ns
+from dflow._core.park cimport df_futex, df_futex_wait, df_now_ns
 from dflow._core.probes cimport asking_for_gil, got_gil
 from dflow._core.scheduler cimport Scheduler
 from dflow._core.stage cimport Crew, Instance, Stage, fire_timers
 from dflow._core.state cimport NEVER, Core, Sleeper, delist, enlist, is_idle
 
-__all__ = ["serve_instance", "serve_pool"]
+__all__ = ["serve_instance", "serve_pool", "staff_for_native"]
+
+
+cdef enum:
+    MAX_TRASH = 256  # objects that may wait for the GIL while native jobs go on
+    STARTING_NS = 100000
+
+
+def staff_for_native(Scheduler scheduler not None, int threads):
+    """Start up to that many pool threads now, since starting one later would take the GIL."""
+    cdef Core* core = &scheduler.core
+    cdef df_futex never = 0
+    lock(core)
+    core.has_native = True
+    cdef int missing = max(0, min(threads, core.cap) - core.threads)
+    core.threads += missing
+    core.starting += missing
+    unlock(core)
+    for _ in range(missing):
+        start_spare(core)
+    with nogil:
+        lock(core)
+        while core.starting:
+            unlock(core)
+            df_futex_wait(&never, 0, STARTING_NS, False)
+            lock(core)
+        unlock(core)
 
 
 def serve_pool(Scheduler scheduler not None):
@@ -25,7 +53,7 @@ def serve_pool(Scheduler scheduler not None):
     while not core.stopping:
         if summoned or has_neglected_job(core):
             work(core)
-        if core.trash != NULL:
+        if core.trash != NULL and not has_native_job(core):
             dispatch(core, False)
             sweep(core)
             lock(core)
@@ -37,6 +65,7 @@ def serve_pool(Scheduler scheduler not None):
         got_gil(asked)
         lock(core)
         core.summoned -= 1
+        core.seekers -= 1
     core.threads -= 1
     unlock(core)
     pool_slot()[0] = NULL
@@ -46,9 +75,58 @@ cdef void work(Core* core) noexcept:
     while not core.stopping:
         if core.next_timer != NEVER:
             fire_timers(core)
-        if core.ready_head == NULL or core.working >= core.cap:
+        if core.ready_head == NULL or core.working >= core.cap or has_native_job(core):
             return
         execute(core, <Stage>core.ready_head, POOL, NULL)
+
+
+cdef inline bint has_native_job(Core* core) noexcept nogil:
+    return core.ready_head != NULL and (<Stage>core.ready_head).is_native
+
+
+cdef bint work_natively(Core* core) noexcept nogil:
+    """Run native jobs until none is ready. False if a Python job is next."""
+    cdef void* stage
+    cdef int spoken_for
+    while not core.stopping:
+        if core.next_timer != NEVER:
+            fire_timers(core)
+        if core.ready_head == NULL or core.working >= core.cap:
+            break
+        stage, spoken_for = core.ready_head, core.seekers
+        while spoken_for and stage != NULL and not (<Stage>stage).is_native:
+            stage, spoken_for = (<Stage>stage).ready_next, spoken_for - 1
+        if stage == NULL or not (<Stage>stage).is_native:
+            return False
+        if needs_spare(core):  # before the job is claimed, so that another may take it meanwhile
+            unlock(core)
+            with gil:
+                start_spare(core)
+            lock(core)
+            continue
+        execute_native(core, <Stage>stage, POOL)
+        if needs_sweep(core):
+            sweep_with_gil(core)
+    return True
+
+
+cdef inline bint needs_sweep(Core* core) noexcept nogil:
+    if core.trash == NULL or core.sweeper:
+        return False
+    return core.listeners_due or core.trash_count >= MAX_TRASH or is_idle(core)
+
+
+cdef void sweep_with_gil(Core* core) noexcept nogil:
+    """One thread at a time waits for the GIL to do this, so that the others carry on."""
+    core.sweeper = True
+    dispatch(core, True)
+    unlock(core)
+    with gil:
+        lock(core)
+        core.sweeper = False
+        sweep(core)
+        drop_deferred()
+    lock(core)
 
 
 cdef inline bint has_neglected_job(Core* core) noexcept nogil:
@@ -59,19 +137,31 @@ cdef inline bint has_neglected_job(Core* core) noexcept nogil:
 
 
 cdef bint rest(Core* core) noexcept nogil:
-    """Sleep until there is a use for this thread, and return whether it was summoned.
+    """Sleep, or run native jobs, until this thread needs the GIL. True if it was summoned.
 
     Returns without the lock, so as to take the GIL, and counted in Core.summoned meanwhile.
     """
     cdef Sleeper me
-    me.summoned = False
-    while not (core.stopping or me.summoned or has_neglected_job(core)):
-        if core.trash != NULL and is_idle(core):  # a timer has discarded something
+    me.summoned = has_native_job(core)
+    while not core.stopping:
+        if me.summoned or has_neglected_job(core):
+            if not core.has_native:
+                break
+            me.summoned = not work_natively(core)
+            if me.summoned or core.stopping:
+                break
+        if core.has_native:
+            if needs_sweep(core):
+                sweep_with_gil(core)
+                me.summoned = True  # anything may have come meanwhile
+                continue
+        elif core.trash != NULL and is_idle(core):  # a timer has discarded something
             break
         doze(core, &me)
         if core.next_timer != NEVER:
             fire_timers(core)
     core.summoned += 1
+    core.seekers += 1
     unlock(core)
     return me.summoned
 
@@ -112,6 +202,10 @@ def serve_instance(Scheduler scheduler not None, Crew crew not None, int index):
     cdef void* stage
     cdef int turn = 0, tried = 0
     cdef int64_t asked
+    if crew.stage_count == 1 and (<Stage>crew.stages[0]).is_native:
+        with nogil:
+            serve_native(core, <Stage>crew.stages[0], index)
+        return
     lock(core)
     while not core.stopping:
         turn = (turn + 1) % crew.stage_count
@@ -135,5 +229,26 @@ def serve_instance(Scheduler scheduler not None, Crew crew not None, int index):
                     df_futex_wait(&me.woken, 0, -1, False)
                 asked = asking_for_gil()
             got_gil(asked)
+        lock(core)
+    unlock(core)
+
+
+cdef void serve_native(Core* core, Stage stage, int index) noexcept nogil:
+    cdef Sleeper me
+    lock(core)
+    while not core.stopping:
+        if needs_sweep(core):
+            if core.idle_workers == NULL and core.summoned == 0:
+                sweep_with_gil(core)
+                continue
+            rouse(core, False)  # a pool thread can wait for the GIL without holding this node up
+        if stage.ready and stage.next_instance == index:
+            execute_native(core, stage, PINNED)
+            continue
+        dispatch(core, True)
+        enlist(&stage.crew.instances[index].sleeper, &me)
+        unlock(core)
+        while not me.woken:
+            df_futex_wait(&me.woken, 0, -1, False)
         lock(core)
     unlock(core)

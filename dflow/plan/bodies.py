@@ -77,6 +77,15 @@ class ModelBody(NamedTuple):
     gives_tensors: bool = False
 
 
+class NativeBody(NamedTuple):
+    """A node of dflow.h."""
+
+    library: str  # a path, or the name of an extension module
+    symbol: str
+    params: Mapping[str, object]
+    is_module: bool = False
+
+
 class GraphBody(NamedTuple):
     plan: "Plan"
     arguments: Arguments
@@ -92,4 +101,13 @@ class GatherBody(NamedTuple):
     pass
 
 
-Body = FunctionBody | ClassBody | UdfBody | ModelBody | GraphBody | WindowBody | GatherBody
+Body = (
+    FunctionBody
+    | ClassBody
+    | UdfBody
+    | ModelBody
+    | NativeBody
+    | GraphBody
+    | WindowBody
+    | GatherBody
+)

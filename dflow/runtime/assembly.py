@@ -10,7 +10,7 @@ from dflow._core.stages.call import CallStage
 from dflow._core.stages.sink import Sink
 from dflow._core.stages.source import Source
 from dflow.plan.batches import CountBatch, DynamicBatch
-from dflow.plan.bodies import ModelBody, UdfBody, WindowBody
+from dflow.plan.bodies import ModelBody, NativeBody, UdfBody, WindowBody
 from dflow.plan.nodes import Node, Plan
 from dflow.plan.steps import Layout, Step
 from dflow.runtime.hosts import HOSTS
@@ -39,6 +39,9 @@ class Assembly:
                 ]
                 stage.connect(port, edges, self.counters, step.gathered)
                 self.counters += numbers
+                if any(_is_native(consumer) for consumer, _ in consumers):
+                    stage.lower_output(port)
+        self.has_native = any(map(_is_native, layout.steps))
         if not plan.by_value:
             self._offer_relays()
 
@@ -137,6 +140,10 @@ class Assembly:
         def runner(seat: Seat, target: Callable[..., Any]) -> Runner:
             if isinstance(node.body, UdfBody):
                 return MessageRunner(node.name, step.outputs, seat.identity, target)
+            if _is_native(step):
+                from dflow._core.native.runner import NativeRunner
+
+                return NativeRunner(node.name, step.outputs, seat.identity, target)  # type: ignore[arg-type]
             return FunctionRunner(
                 node.name,
                 step.outputs,
@@ -215,6 +222,16 @@ class Assembly:
         runners = [runner(seat, each.functions[position]) for seat, each in self._loaded[step.name]]
         self.runners += runners
         return tuple(runners)
+
+
+def _is_native(step: Step) -> bool:
+    """Whether its values go straight to C in this process, rather than through a Python call."""
+    if step.kind == "join":
+        return _is_native(step.consumers[0][0][0])
+    node = step.node
+    if step.kind != "call" or node is None or HOSTS[node.options.run_on].remote:
+        return False
+    return isinstance(node.body, NativeBody)
 
 
 def _queue(step: Step) -> dict[str, Any]:

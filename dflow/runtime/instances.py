@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dflow._core.runner import call_as
-from dflow.plan.bodies import ClassBody, FunctionBody, GraphBody, ModelBody, UdfBody
+from dflow.plan.bodies import ClassBody, FunctionBody, GraphBody, ModelBody, NativeBody, UdfBody
 from dflow.plan.nodes import Node
 
 if TYPE_CHECKING:
@@ -66,6 +66,10 @@ def _load(seat: Seat) -> Instance:
         from dflow.runtime.model_instance import ModelInstance
 
         return ModelInstance(body, seat.threads, seat.node.outputs)
+    if isinstance(body, NativeBody):
+        from dflow.runtime.native_instance import LoadedNative
+
+        return LoadedNative(seat, body)
     assert isinstance(body, GraphBody) and seat.inner is not None
     from dflow.runtime.nested import GraphInstance
 

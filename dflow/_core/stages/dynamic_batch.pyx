@@ -9,6 +9,7 @@ from libc.stdlib cimport free, qsort
 from dflow._core.arrays cimport df_tensor
 from dflow._core.ledger cimport discard, discard_doomed, strip
 from dflow._core.message cimport DF_FLAG_EOS, DF_FLAG_SEG
+from dflow._core.native.msg cimport Msg
 from dflow._core.park cimport df_now_ns
 from dflow._core.runner cimport coded_input
 from dflow._core.stage cimport (
@@ -118,9 +119,14 @@ cdef class BatchStage(NodeStage):
         cdef uint64_t signature
         cdef int64_t* shape
         cdef int rank, axis
+        cdef Msg* msg = NULL if payload == NULL else <Msg*>payload.native
         if value == NULL:
-            return 0
-        if is_array(value):
+            if msg == NULL or msg.tensor.dtype < 0:
+                return 0
+            tensor = &msg.tensor
+            signature = scramble(1 + 2 * tensor.dtype + msg.as_tensor)
+            rank, shape = tensor.ndim, tensor.shape
+        elif is_array(value):
             signature = 1 + 2 * cnp.PyArray_TYPE(<cnp.ndarray>value)
             rank = cnp.PyArray_NDIM(<cnp.ndarray>value)
             shape = <int64_t*>cnp.PyArray_DIMS(<cnp.ndarray>value)
@@ -299,6 +305,8 @@ cdef class BatchStage(NodeStage):
 
 
 cdef inline bint is_empty(Token* token) noexcept nogil:
+    if token.payload != NULL and token.payload.native != NULL:
+        return (<Msg*>token.payload.native).tensor.block == NULL
     return token.payload == NULL or is_none(token.payload.object)
 
 

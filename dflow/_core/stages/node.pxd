@@ -49,9 +49,10 @@ cdef class NodeStage(QueueStage):
     cdef Token* realise(self, Emission* emission, Token* inputs) noexcept nogil
 
     cdef inline Payload* payload_of(self, Emission* emission) noexcept nogil:
-        if emission.object == NULL:
+        if emission.object == NULL and emission.native == NULL:
             return NULL
         cdef Payload* payload = new_payload(self.core, emission.object)
+        payload.native = emission.native
         payload.shared = emission.shared
         payload.wrapped = emission.wrapped
         return payload

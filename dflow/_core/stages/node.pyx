@@ -83,6 +83,7 @@ cdef class NodeStage(QueueStage):
         self.runner_of = <void**>zeroed(crew.size * sizeof(void*))
         for i, runner in enumerate(runners):
             self.runner_of[i] = <void*>runner
+            self.is_native = runner.is_native
         self.taken = <bint*>zeroed(crew.size * sizeof(bint))
         self.routing = {"any": ANY_FREE, "by_id": BY_ID, "sticky": STICKY}[routing]
         if self.routing == STICKY:
@@ -104,6 +105,11 @@ cdef class NodeStage(QueueStage):
         free(self.runner_of)
         free(self.taken)
         free(self.routes)
+
+    def lower_output(self, int port):
+        super().lower_output(port)
+        for runner in self.runners:
+            (<Runner>runner).lowers = self.lowers
 
     cdef bint has_room(self, int port) noexcept nogil:
         return self.queued < self.depth or self.on_full != BLOCK

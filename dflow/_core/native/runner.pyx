@@ -1,0 +1,161 @@
+"""The runner of a native node. It takes the GIL only for a failure, or a value that needs it."""
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int32_t
+
+from dflow._core.native.call cimport Call, drop_sent, error_of, run_call, sort_sent
+from dflow._core.native.loaded cimport NativeFunction
+from dflow._core.native.msg cimport (
+    Msg, copy_data, guard_msg, lower_message, lower_value, new_msg, release_msg, share_msg,
+)
+from dflow._core.runner cimport Runner, coded_input, emit_blank
+from dflow._core.state cimport SKIPPED, VALUE, Emission, Job, Payload, Token
+from dflow._core.values cimport is_sole_native, read_message, read_value
+from dflow_node cimport DFLOW_OK
+
+__all__ = ["NativeRunner"]
+
+
+cdef extern from "Python.h":
+    PyObject* Py_None
+
+
+@cython.final
+cdef class NativeRunner(Runner):
+    """Keeps the function's instance from being destroyed until `release`."""
+
+    cdef Call* call
+
+    def __init__(self, name, outputs, identity, NativeFunction function not None):
+        super().__init__(name, outputs, identity)
+        function.instance.enter()
+        self.function = function
+        self.call = function.call
+        self.is_native = True
+
+    def release(self):
+        with cython.critical_section(self):
+            function, self.function = self.function, None
+        if function is not None:
+            (<NativeFunction>function).instance.leave()
+
+    cdef bint can_relay_to(self, Runner follower) noexcept:
+        return type(follower) is NativeRunner
+
+    cdef void run_native(self, Job* job) noexcept nogil:
+        cdef Call* call = self.call
+        cdef Token* token = job.inputs
+        cdef Token* coded = coded_input(token)
+        cdef Msg* msg
+        if coded != NULL:
+            self.forward(job, coded, 0)
+            return
+        cdef int count = take_inputs(job, call)
+        if count < 0:
+            return
+        call.by_value = job.core.by_value
+        cdef int32_t code = run_call(call, count)
+        while job.relayed < job.relay and code == DFLOW_OK and call.count == 1:
+            msg = call.sent[0].msg
+            if msg.header.ret_code or msg.header.transaction_id == 0 or token.stream.cancelled:
+                break
+            job.runner = <void*>(<Runner>job.runner).follower
+            job.identity = <PyObject*>(<Runner>job.runner).identity
+            job.relayed += 1
+            call.count = 0
+            call = (<NativeRunner>job.runner).call
+            call.inputs[0] = msg
+            code = run_call(call, 1)
+        job.copied += call.copied
+        call.copied = 0
+        if code == DFLOW_OK or job.expands:
+            emit_sent(job, call)
+        if code != DFLOW_OK:
+            drop_sent(call)
+            with gil:
+                fail(job, error_of(call, code))
+
+
+cdef void fail(Job* job, object error) noexcept:
+    if (<Runner>job.runner).fail(job, error, True) is not None:
+        from _thread import interrupt_main
+        interrupt_main()  # Ctrl-C came while the failure was logged
+
+
+cdef inline int take_inputs(Job* job, Call* call) noexcept nogil:
+    """How many messages the call now has, or -1 if the job has failed."""
+    cdef Token* token = job.inputs
+    cdef Token* taken
+    cdef Msg* msg
+    cdef int count = 0
+    cdef bint is_set = token.partner != NULL
+    while token != NULL:
+        if is_sole_native(token):
+            msg, token.payload.native = <Msg*>token.payload.native, NULL
+        else:
+            msg = make_input(job, token)
+        if msg == NULL:
+            taken = job.inputs
+            while taken != token:
+                release_msg(call.inputs[taken.port])
+                taken = taken.partner
+            return -1
+        msg.header = token.header
+        call.inputs[token.port if is_set else 0] = msg
+        count += 1
+        token = token.partner
+    return count
+
+
+cdef Msg* make_input(Job* job, Token* token) noexcept nogil:
+    cdef Payload* payload = token.payload
+    cdef Msg* msg
+    if payload == NULL or payload.object == Py_None:
+        return new_msg(NULL)
+    if payload.native != NULL:
+        msg = share_msg(<Msg*>payload.native)
+        if job.core.by_value and copy_data(msg):
+            job.copied += msg.tensor.nbytes
+        else:
+            guard_msg(msg)
+        return msg
+    with gil:
+        try:
+            if payload.wrapped:
+                msg = lower_message(read_message(job.core, token, &job.copied))
+            else:
+                msg = lower_value(read_value(job.core, token, &job.copied))
+        except BaseException as error:
+            fail(job, error)
+            return NULL
+    if payload.shared and not job.core.by_value:
+        guard_msg(msg)
+    return msg
+
+
+cdef inline void emit_sent(Job* job, Call* call) noexcept nogil:
+    """Emit row by row, with a skip for each port that has nothing in a row."""
+    cdef Emission* emission
+    cdef Msg* msg
+    cdef int row = 0, port, done = 0
+    if call.count == 1 and call.outputs == 1 and not job.expands:
+        msg = call.sent[0].msg
+        if msg.header.transaction_id:  # the input's token travels on, so it takes the header
+            job.inputs.header = msg.header
+            emit_blank(job, 0, VALUE, 0).native = msg
+            call.count = 0
+            return
+    sort_sent(call)
+    while done < call.count or (row == 0 and not job.expands):
+        for port in range(call.outputs):
+            if row >= call.rows[port]:
+                emit_blank(job, port, SKIPPED, 0)
+                continue
+            emission = emit_blank(job, port, VALUE, 0)
+            emission.native = call.sent[done].msg
+            emission.has_header = True
+            emission.header = call.sent[done].msg.header
+            done += 1
+        row += 1
+    call.count = 0
