@@ -1,29 +1,121 @@
-"""Records a range for each PyTorch operator. Never imports PyTorch itself."""
+"""Records a range for each PyTorch operator. Never imports PyTorch itself.
+
+A dispatch mode sees every operator and changes nothing that runs, but PyTorch's profiler would
+count each one twice under it. So while that is on in a thread, a function mode stands in, which it
+cannot see. The modes are pushed directly: entering them would save and restore process-wide flags,
+which threads that overlap leave set for ever.
+"""
 
 import functools
 import sys
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from dflow._core.trace import start_tagged, stop_range
 
+_NOTICES = {"_run_on_profiler_start": True, "_run_on_profiler_stop": False}
 
-def operator_ranges() -> AbstractContextManager[object] | None:
+_thread = threading.local()
+_lock = threading.Lock()
+_originals: dict[str, Callable[[], None]] = {}
+
+
+def operator_ranges() -> "_Watch | None":
     """A context for this thread, or None if PyTorch is not loaded or the thread is in one."""
     torch = sys.modules.get("torch")
+    if "torch.utils._python_dispatch" not in sys.modules or getattr(_thread, "watch", None):
+        return None
     if torch is None or getattr(torch.__spec__, "_initializing", False):
         return None
-    dispatch = sys.modules.get("torch.utils._python_dispatch")
-    if dispatch is None:
-        return None
-    mode = _mode(dispatch)
-    is_inside = any(type(each) is mode for each in dispatch._get_current_dispatch_mode_stack())
-    return None if is_inside else mode()
+    if not _originals:
+        _hear_of_their_profiler(torch.autograd.profiler)
+    return _Watch(torch)
+
+
+def withdraw() -> None:
+    """Leave PyTorch as it was."""
+    with _lock:
+        while _originals:
+            setattr(sys.modules["torch.autograd.profiler"], *_originals.popitem())
+
+
+def _hear_of_their_profiler(module: Any) -> None:
+    def notice(original: Callable[[], None], is_on: bool) -> None:
+        original()
+        if watch := getattr(_thread, "watch", None):
+            watch.change(beside_profiler=is_on)
+
+    with _lock:
+        for name, is_on in _NOTICES.items():
+            if name not in _originals and hasattr(module, name):
+                _originals[name] = getattr(module, name)
+                setattr(module, name, functools.partial(notice, _originals[name], is_on))
+
+
+class _Watch:
+    def __init__(self, torch: Any) -> None:
+        self._core = torch._C
+        self._by_dispatch, self._by_function = (mode() for mode in _modes(torch))
+        self._beside_profiler = bool(torch.autograd._profiler_enabled())
+
+    def __enter__(self) -> None:
+        _thread.watch = self
+        self._push()
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        _thread.watch = None
+        self._remove()
+
+    def change(self, *, beside_profiler: bool) -> None:
+        if self._depth() == 0:  # otherwise a mode of the user's is on top, and will pop itself
+            self._remove()
+            self._beside_profiler = beside_profiler
+            self._push()
+
+    def _stack(self) -> tuple[Any, Any, Any, Any, Any]:
+        """The mode in use, and the length, item, push and pop of its stack."""
+        c = self._core
+        if self._beside_profiler:
+            push, pop = c._push_on_torch_function_stack, c._pop_torch_function_stack
+            return (
+                self._by_function,
+                c._len_torch_function_stack,
+                c._get_function_stack_at,
+                push,
+                pop,
+            )
+        push, pop = c._push_on_torch_dispatch_stack, lambda: c._pop_torch_dispatch_stack(None)
+        return self._by_dispatch, c._len_torch_dispatch_stack, c._get_dispatch_stack_at, push, pop
+
+    def _depth(self) -> int | None:
+        mode, length, item, _, _ = self._stack()
+        return next((n for n in range(length()) if item(length() - 1 - n) is mode), None)
+
+    def _push(self) -> None:
+        mode, _, _, push, _ = self._stack()
+        push(mode)
+
+    def _remove(self) -> None:
+        """A generator may have paused inside modes of its own, which stay."""
+        _, _, _, push, pop = self._stack()
+        if (depth := self._depth()) is not None:
+            *above, _ = [pop() for _ in range(depth + 1)]
+            for mode in reversed(above):
+                push(mode)
+
+
+def _timed(name: str, function: Any, args: Any, kwargs: Any) -> Any:
+    opened = start_tagged("torch_op", name)
+    try:
+        return function(*args, **(kwargs or {}))
+    finally:
+        stop_range(opened)
 
 
 @functools.cache
-def _mode(dispatch: Any) -> Any:
-    class OperatorRanges(dispatch.TorchDispatchMode):  # type: ignore[misc]
+def _modes(torch: Any) -> tuple[Any, Any]:
+    class ByDispatch(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[misc]
         supports_higher_order_operators = True
 
         @classmethod
@@ -35,12 +127,21 @@ def _mode(dispatch: Any) -> Any:
             return False  # otherwise the first operator would import all of torch._dynamo
 
         def __torch_dispatch__(
-            self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            opened = start_tagged("torch_op", operator.name().partition(".")[0])
-            try:
-                return operator(*args, **(kwargs or {}))
-            finally:
-                stop_range(opened)
+            return _timed(op.name().partition(".")[0], op, args, kwargs)
 
-    return OperatorRanges
+    class ByFunction(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(self, f: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            name = (
+                "" if torch.compiler.is_compiling() else operator_name(getattr(f, "__name__", ""))
+            )
+            return _timed(name, f, args, kwargs) if name else f(*args, **(kwargs or {}))
+
+    @functools.cache
+    def operator_name(function: str) -> str:
+        name = function.partition(".")[0]
+        name = name[2:-2] if name.startswith("__") else name
+        return f"aten::{name}" if name and hasattr(torch.ops.aten, name) else ""
+
+    return ByDispatch, ByFunction
