@@ -4,13 +4,13 @@ import contextlib
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any, TypeAlias
 
 from dflow._core import trace
 from dflow.profiler import hooks
-from dflow.profiler.events import LAYOUT, DeviceLabel, Kind, Label
+from dflow.profiler.events import LAYOUT, Kind
 from dflow.profiler.session import Session
 from dflow.profiler.torch_hook import operator_ranges
 
@@ -64,13 +64,15 @@ _collector: _Collector | None = None
 
 
 def call_traced(
-    asked: Settings, node: str, function: Callable[..., Any], *args: Any
+    asked: Settings | None, node: str, function: Callable[..., Any], *args: Any
 ) -> tuple[Any, Events | None]:
     """In the worker: the function's result, and what to give to `adopt`.
 
     If the function raises, its events go with those of the next call.
     """
     global _collector
+    if asked is None:
+        return function(*args), None
     if _collector is None or _collector.asked != asked:
         with hooks.lock:
             if _collector is not None:
@@ -91,23 +93,31 @@ def call_traced(
     return result, (_collector.process, began, time.monotonic_ns(), *_collector.take())
 
 
-def adopt(carried: Events | None, sent_ns: int) -> None:
-    """In the parent, on the thread that sent the call at `sent_ns` and has just had the reply."""
+def adopt(replies: Sequence[Events | None], sent_ns: int) -> None:
+    """In the parent, on the thread that sent these calls at `sent_ns` and has just had replies."""
     session, now = hooks.active, time.monotonic_ns()
-    if session is None or carried is None or sent_ns < session.recording.began:
+    calls = [reply for reply in replies if reply is not None]
+    if session is None or not calls or sent_ns < session.recording.began:
         return
-    process, began, ended, events, lost = carried
-    # The processes of one machine share the clock. Another machine's call is put in the middle.
+    began, ended = calls[0][1], calls[-1][2]
+    # The processes of one machine share the clock. Another machine's calls are put in the middle.
     shift = 0 if sent_ns <= began <= ended <= now else (sent_ns + now - began - ended) // 2
     with hooks.lock:
-        session.lost_elsewhere += lost
-        for kind, label, start, end, key, value, thread in events:
-            if kind == Kind.DEVICE_RAN and isinstance(label, DeviceLabel):
-                label = label._replace(device=f"{label.device} of {process}")
-            elif kind != Kind.DEVICE_RAN:
-                known = session.elsewhere
-                value = known.setdefault((process, f"thread {thread}"), -1 - len(known))
-                key |= -known.setdefault((process, "thread 0"), -1 - len(known)) << 32
-                label = Label("user", label, "") if isinstance(label, str) else label
-            subject = 0 if label is None else trace.label(label)
-            trace.add(kind, subject, start + shift, end + shift, key, value)
+        for process, _, _, events, lost in calls:
+            session.lost_elsewhere += lost
+            _add(session.elsewhere, process, events, shift)
+
+
+def _add(
+    places: dict[tuple[str, str], int], process: str, events: list[tuple[Any, ...]], shift: int
+) -> None:
+    def place(thread: int) -> int:
+        return places.setdefault((process, f"thread {thread}"), -1 - len(places))
+
+    for kind, label, start, end, key, value, thread in events:
+        if kind != Kind.DEVICE_RAN:
+            key, value = key | -place(0) << 32, place(thread)  # each process counts its own ids
+        elif label is not None:
+            label = label._replace(device=f"{label.device} of {process}")
+        subject = 0 if label is None else trace.label(label)
+        trace.add(kind, subject, start + shift, end + shift, key, value)

@@ -9,7 +9,7 @@ from typing import Any
 from dflow._core import probes, trace
 from dflow.profiler import hooks
 from dflow.profiler.events import DeviceLabel, Kind, Trace
-from dflow.profiler.torch_hook import operator_ranges
+from dflow.profiler.torch_hook import operator_ranges, withdraw
 
 _MOST_FRAMES = 64
 _OWN_MODULES = ("dflow.", "torch._dynamo.eval_frame", "torch._compile", "threading", "runpy")
@@ -44,6 +44,7 @@ class Session:
     def end(self) -> Trace:
         self.recording.close()
         probes.set_hook("torch", None)
+        withdraw()
         for devices in hooks.devices:
             devices.listeners.remove(_device_ran)
         self._sampler.stop()

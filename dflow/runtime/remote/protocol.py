@@ -13,6 +13,10 @@ RESUME: Final = -2  # the answer to the last request, if any
 THROW: Final = -3  # an exception, for the last request to raise
 CLOSE: Final = -4
 
+# Takes the profiler's settings, then another operation and its arguments. Gives that operation's
+# result, and the events that were recorded meanwhile.
+TRACED: Final = -5
+
 # Events.
 RETURNED: Final = 0
 YIELDED: Final = 1

@@ -11,6 +11,7 @@ from dflow._core.remote import retire_instance
 from dflow.errors import GraphClosed, TransportError
 from dflow.plan.bodies import ModelBody
 from dflow.runtime.instances import Instance, Seat
+from dflow.runtime.remote.traced import watched
 from dflow.transport.worker import WorkerDied
 
 # How long a cancelled call may go on before its process is killed. Less than the engine waits.
@@ -81,7 +82,7 @@ class Supervisor(Instance):
             self.handler = handler
             while peer := self.peer if self._ready else self._revive():
                 try:
-                    result = peer.call(op, info, args)
+                    result = watched(peer).call(op, info, args)
                 except BaseException as error:
                     if not self._is_death(error):
                         raise
@@ -104,7 +105,7 @@ class Supervisor(Instance):
             if peer is not self.peer:
                 raise self._closed_error() or WorkerDied("its process has died", 0, False)
             try:
-                return peer.call(op, info, args)
+                return watched(peer).call(op, info, args)
             except BaseException as error:
                 if self._is_death(error):
                     self._count_death(error)
@@ -122,7 +123,7 @@ class Supervisor(Instance):
             if peer is None:
                 return None
             try:
-                outcomes = work(peer)
+                outcomes = work(watched(peer))
             except WorkerDied as death:
                 self._count_death(death, crashes=0)
                 return None
