@@ -22,7 +22,6 @@ def add_up(rows: NDArray[np.float32]) -> list[float]:
     return [float(row.sum()) for row in rows]
 
 
-@df.pyflow
 class Scale:
     def __init__(self, factor: float) -> None:
         self.factor = factor
@@ -33,8 +32,8 @@ class Scale:
 
 
 def run_a_graph() -> None:
-    line = df.FlowData()
-    with df.FlowGraph([Scale.fnode(2.0).apply(add_up(parse(line)))], workers=2) as graph:
+    scale = df.pyflow(Scale).fnode(2.0)  # mypy does not follow a decorator on a class
+    with df.FlowGraph([scale.apply(add_up(parse(df.FlowData())))], workers=2) as graph:
         future: Future[Any] = graph.submit("1 2", timeout=30)
         results: Iterator[Any] = graph.map(["3 4"], on_error="return")
         assert (future.result(), next(results), asyncio.run(graph.acall("5 6"))) == (6, 14, 22)
