@@ -6,7 +6,7 @@ EXTRAS := onnx,pictures,progress,testing
 FIRST :=  # pins to install before anything can ask for another version
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: build demo test test-all test-c fuzz lint bench clean
+.PHONY: build demo test test-all test-c test-on test-install sanitize fuzz lint bench clean
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -31,20 +31,33 @@ demo: build
 test: build
 	$(BIN)/python -m pytest -q
 
-# Every test, those that need PyTorch, Ray, TensorFlow and MindSpore too, in an environment of its
-# own. Downloads come first: OFFLINE then runs the tests where the only network is loopback.
+# Ray and others look for outside hosts. Downloads come first, and OFFLINE then runs a command
+# where the only network is loopback.
+OFFLINE ?= $(PYTHON) tests/support/offline.py
+DOWNLOAD := import runpy; s = runpy.run_path("docs/examples/semantic_search.py"); s["model_files"](s["MODEL"])
+QUIETLY := HF_HUB_OFFLINE=1 RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
+
+# Every test, those that need PyTorch, Ray, TensorFlow and MindSpore too, in its own environment.
 ALL_VENV ?= .venv-all
 TORCH ?= torch==2.13.0
-OFFLINE ?= $(ALL_VENV)/bin/python tests/support/offline.py
 
 test-all:
 	$(MAKE) build VENV=$(ALL_VENV) FIRST="$(TORCH)" EXTRAS=$(EXTRAS),mindspore,ray,tensorflow,torch
-	PYTHONPATH=docs/examples $(ALL_VENV)/bin/python -c "import semantic_search as s; s.model_files(s.MODEL)"
-	HF_HUB_OFFLINE=1 RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 \
-		$(OFFLINE) $(ALL_VENV)/bin/python -m pytest -q -m ""
+	$(ALL_VENV)/bin/python -c '$(DOWNLOAD)'
+	$(QUIETLY) $(OFFLINE) $(ALL_VENV)/bin/python -m pytest -q -m ""
 
 test-c:
 	$(MAKE) -C tests/c
+
+# For example: make test-on PYTHON=python3.10 PINS='numpy==1.26.*'
+test-on:
+	tests/builds/other-python $(PYTHON) $(foreach pin,$(PINS),'$(pin)')
+
+test-install:
+	tests/builds/installed $(PYTHON)
+
+sanitize: $(VENV)/ready
+	tests/builds/sanitized $(BIN)/python
 
 FUZZ_SECONDS ?= 60
 fuzz: $(VENV)/has-fuzz
@@ -58,8 +71,10 @@ lint: build $(VENV)/has-lint
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml dflow._core dflow.transport
 
+# For example: make bench ARGS='core --quick'
 bench: build $(VENV)/has-bench
-	$(BIN)/python -m bench
+	-$(BIN)/python -c '$(DOWNLOAD)'
+	$(QUIETLY) $(OFFLINE) $(BIN)/python -m bench $(ARGS)
 
 clean:
 	rm -rf build dist *.egg-info
