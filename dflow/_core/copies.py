@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dflow.codecs import deserialize, msg_type_register, serialize
@@ -22,3 +23,17 @@ def copy_object(value: Any) -> Any:
         import cloudpickle
 
         return pickle.loads(cloudpickle.dumps(value))
+
+
+def copy_arguments(
+    args: Sequence[object], kwargs: Mapping[str, object]
+) -> tuple[tuple[object, ...], dict[str, object]]:
+    """A constructor's own copy of each. What cannot be copied, such as a lock, stays shared."""
+
+    def own(value: object) -> object:
+        try:
+            return copy_object(value)
+        except Exception:
+            return value
+
+    return tuple(map(own, args)), {key: own(value) for key, value in kwargs.items()}

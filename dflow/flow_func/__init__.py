@@ -8,6 +8,21 @@ from dflow.codecs import (
     MSG_TYPE_TORCH_TENSOR_MSG,
     MSG_TYPE_USER_DEFINE_START,
 )
+from dflow.dtypes import (
+    DT_BOOL,
+    DT_DOUBLE,
+    DT_FLOAT,
+    DT_FLOAT16,
+    DT_INT8,
+    DT_INT16,
+    DT_INT32,
+    DT_INT64,
+    DT_STRING,
+    DT_UINT8,
+    DT_UINT16,
+    DT_UINT32,
+    DT_UINT64,
+)
 from dflow.errors import (
     FLOW_FUNC_ERR_ATTR_NOT_EXITS,
     FLOW_FUNC_ERR_ATTR_TYPE_MISMATCH,
@@ -37,6 +52,19 @@ from dflow.flow_func._params import PyMetaParams
 from dflow.flow_func._queues import FlowMsgQueue
 
 __all__ = [
+    "DT_BOOL",
+    "DT_DOUBLE",
+    "DT_FLOAT",
+    "DT_FLOAT16",
+    "DT_INT8",
+    "DT_INT16",
+    "DT_INT32",
+    "DT_INT64",
+    "DT_STRING",
+    "DT_UINT8",
+    "DT_UINT16",
+    "DT_UINT32",
+    "DT_UINT64",
     "FLOW_FLAG_EOS",
     "FLOW_FLAG_SEG",
     "FLOW_FUNC_ERR_ATTR_NOT_EXITS",

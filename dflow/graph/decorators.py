@@ -2,9 +2,11 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
+from dflow._core.copies import copy_arguments
 from dflow.errors import GraphError, OptionError
 from dflow.graph.definition import GraphDefinition
 from dflow.graph.nodes import FlowNode, ReadyPoint
@@ -214,13 +216,21 @@ class FlowClass:
             functions.append(shape.function(name, *ports, is_generator(method)))
             bindings.append(arguments)
             inputs, outputs = inputs + count, outputs + results
-        body = ClassBody(cls, args, kwargs, tuple(bindings), before_load)
+        body = ClassBody(*self._constructor(functions, args), kwargs, tuple(bindings), before_load)
         node = ClassNode._holding(
             ReadyPoint(cls.__name__, body, functions), inputs, outputs, options
         )
         node._methods = {function.name: function for function in functions}
+        if "dataflow" in sys.modules:  # CANN saves the arguments now, and its programs reuse them
+            own_args, own_kwargs = copy_arguments(body.args, kwargs)
+            node._snapshot = body._replace(args=own_args, kwargs=own_kwargs)
         _cann_node(node, cls.__name__)
         return node
+
+    def _constructor(
+        self, functions: Sequence[Function], args: tuple[object, ...]
+    ) -> tuple[type, tuple[object, ...]]:
+        return self._cls, args
 
     def __repr__(self) -> str:
         return f"<pyflow class {self._cls.__name__}>"

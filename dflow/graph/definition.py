@@ -63,6 +63,9 @@ class GraphDefinition:
         parts = find_parts(self._outputs)
         self._inputs = parts.inputs
         nodes, outputs = read_nodes(parts, self._outputs)
+        if self._settings.by_value:
+            pairs = zip(nodes, parts.nodes, strict=True)
+            nodes = tuple(node._replace(body=made._snapshot or node.body) for node, made in pairs)
         inputs = tuple(Input(each.name, each.schema) for each in parts.inputs)
         plan = self._settings._replace(inputs=inputs, nodes=nodes, outputs=outputs)
         options = self._own_options if nested else self._options

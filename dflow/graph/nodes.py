@@ -73,6 +73,7 @@ class FlowNode:
         self._output_map: dict[int, list[Mapping]] = {}
         self._attributes: dict[str, bool | int | str] = {}
         self._balance: str | None = None
+        self._snapshot: Body | None = None  # its body as it was when made, for `by_value`
 
     def __call__(self, *inputs: Port) -> Any:
         """Wire all inputs. Gives None, one FlowOutput or a tuple of them, by `output_num`."""

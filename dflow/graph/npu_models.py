@@ -7,10 +7,9 @@ from typing import Any
 
 from dflow.dtypes import DT_STRING, TensorDesc
 from dflow.errors import OptionError
-from dflow.graph.decorators import ClassNode, FlowClass, FlowFunction, Shape
-from dflow.graph.nodes import ReadyPoint
+from dflow.graph.decorators import FlowClass, FlowFunction, Shape
 from dflow.graph.signatures import all_as_inputs, is_generator, name_of
-from dflow.plan.bodies import ClassBody
+from dflow.plan.nodes import Function
 
 _CLASS_KEYWORDS = ("optimize_level", "input_descs")
 
@@ -87,15 +86,11 @@ class TorchClass(FlowClass):
             )
         return tuple(descs)
 
-    def fnode(self, *args: object, **kwargs: object) -> ClassNode:
+    def _constructor(
+        self, functions: Sequence[Function], args: tuple[object, ...]
+    ) -> tuple[type, tuple[object, ...]]:
         from dflow.models.torch_calls import TorchInstance
 
-        node = super().fnode(*args, **kwargs)
-        point = node._points[0]
-        assert isinstance(point, ReadyPoint) and isinstance(point._body, ClassBody)
         descs = self._descs
-        entries = {f.name: descs and [descs[i] for i in f.inputs] for f in point._functions}
-        point._body = point._body._replace(
-            cls=TorchInstance, args=(self._cls, args, kwargs, entries), kwargs={}
-        )
-        return node
+        entries = {f.name: descs and [descs[i] for i in f.inputs] for f in functions}
+        return TorchInstance, (self._cls, entries, *args)

@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,8 +11,10 @@ from dflow._extras import require
 from dflow.dtypes import DT_BF16, DType, TensorDesc
 from dflow.errors import DATATYPE_INVALID, SHAPE_INVALID, GraphError
 
-# Sizes to trace a dynamic axis with. A small one costs least, but may not survive a convolution.
-_TRIAL_SIZES = (4, 32, 224)
+_MAX_GRAPHS = 16  # of one method; the one unused for longest makes way
+_REFUSALS = ("Guard failed", "Expected input at")  # how a graph turns down the sizes of its inputs
+
+_exporting = threading.Lock()  # tracing keeps its state in globals
 
 
 def _torch() -> Any:
@@ -44,9 +48,10 @@ class TorchInstance:
     def __init__(
         self,
         cls: type,
-        args: Sequence[object],
-        kwargs: Mapping[str, object],
         entries: Mapping[str, Sequence[TensorDesc] | None],
+        /,
+        *args: object,
+        **kwargs: object,
     ) -> None:
         target = cls(*args, **kwargs)
         is_module = isinstance(target, _torch().nn.Module)
@@ -60,12 +65,18 @@ class TorchInstance:
 
 
 class _Exported:
+    """Fixed shapes are exported at once, and dynamic ones for the first inputs that come.
+
+    A graph holds only for the sizes that tracing did not set apart (it always sets 0 and 1 apart),
+    so inputs that no graph accepts are exported anew.
+    """
+
     def __init__(
         self, owner: object, method: Callable[..., Any], descs: Sequence[TensorDesc]
     ) -> None:
         torch = _torch()
         parameters = inspect.signature(method).parameters
-        self._descs = descs
+        self._descs, self._name = descs, type(owner).__name__
 
         class Entry(torch.nn.Module):  # type: ignore[misc, name-defined]
             def forward(self, inputs: Sequence[Any]) -> Any:
@@ -73,28 +84,31 @@ class _Exported:
                 keywords = {p.name: value for p, value in named if p.kind == p.KEYWORD_ONLY}
                 return method(*inputs[: len(inputs) - len(keywords)], **keywords)
 
-        entry = Entry()
-        entry.owner = owner  # so that its weights become the graph's
+        self._entry = Entry()
+        self._entry.owner = owner  # so that its weights become the graph's
         auto = torch.export.Dim.AUTO
-        axes = [{i: auto for i, size in enumerate(d.shape) if size < 0} or None for d in descs]
-        failures = []
-        for trial in _TRIAL_SIZES if any(axes) else _TRIAL_SIZES[:1]:
-            examples = [
-                torch.ones([trial if size < 0 else size for size in d.shape], dtype=_dtype(d.dtype))
-                for d in descs
-            ]
-            try:
-                with torch.no_grad():
-                    program = torch.export.export(entry, (examples,), dynamic_shapes=(axes,))
-            except Exception as error:
-                failures.append(error)
-            else:
-                self._graph = program.module()
-                return
-        raise GraphError(
-            f"torch.export cannot make a graph of {type(owner).__name__} for these input_descs "
-            f"(optimize_level=1 needs none): {failures[0]}"
-        ) from failures[0]
+        self._axes = [{i: auto for i, n in enumerate(d.shape) if n < 0} or None for d in descs]
+        self._graphs: deque[Any] = deque(maxlen=_MAX_GRAPHS)
+        if not any(self._axes):
+            self._export([torch.ones(d.shape, dtype=_dtype(d.dtype)) for d in descs])
+
+    def _export(self, inputs: Sequence[Any]) -> Any:
+        torch = _torch()
+        # Copies, since tracing takes two inputs that are one tensor to be so always.
+        examples = [x.detach().clone(memory_format=torch.contiguous_format) for x in inputs]
+        try:
+            with _exporting, torch.no_grad():
+                program = torch.export.export(
+                    self._entry, (examples,), dynamic_shapes=(self._axes,), strict=False
+                )
+                graph = program.module()
+        except Exception as error:
+            raise GraphError(
+                f"torch.export cannot make a graph of {self._name} for the shapes "
+                f"{[list(x.shape) for x in inputs]} (optimize_level=1 needs none): {error}"
+            ) from error
+        self._graphs.appendleft(graph)
+        return graph
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         inputs = [*args, *kwargs.values()]
@@ -106,8 +120,19 @@ class _Exported:
                 0 <= wanted != size for wanted, size in zip(desc.shape, value.shape, strict=True)
             ):
                 raise GraphError(f"{given}, but input_descs has {desc}", SHAPE_INVALID)
+        inputs = [value.contiguous() for value in inputs]
         with _torch().no_grad():
-            return self._graph(inputs)
+            for graph in self._graphs:
+                try:
+                    result = graph(inputs)
+                except (AssertionError, RuntimeError) as error:
+                    if str(error).startswith(_REFUSALS):
+                        continue
+                    raise
+                self._graphs.remove(graph)
+                self._graphs.appendleft(graph)
+                return result
+            return self._export(inputs)(inputs)
 
 
 @functools.cache

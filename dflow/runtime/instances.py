@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from dflow._core.copies import copy_arguments
 from dflow._core.runner import call_as
 from dflow.plan.bodies import ClassBody, FunctionBody, GraphBody, ModelBody, NativeBody, UdfBody
 from dflow.plan.nodes import Node
@@ -55,7 +56,10 @@ def _load(seat: Seat) -> Instance:
     if isinstance(body, FunctionBody):
         return Instance([body.arguments.bind(body.function)])
     if isinstance(body, ClassBody):
-        target = body.cls(*body.args, **body.kwargs)
+        args, kwargs = body.args, body.kwargs
+        if seat.runtime is not None and seat.runtime.plan.by_value:
+            args, kwargs = copy_arguments(args, kwargs)
+        target = body.cls(*args, **kwargs)
         methods = zip(seat.node.functions, body.method_arguments, strict=True)
         return Instance([arguments.bind(getattr(target, f.name)) for f, arguments in methods])
     if isinstance(body, UdfBody):

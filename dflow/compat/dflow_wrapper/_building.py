@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import dflow
+from dflow.compat.dflow_wrapper._arguments import expect
 from dflow.compat.dflow_wrapper._process_points import ProcessPoint
 from dflow.errors import DfException, GraphError
 from dflow.graph.session import node_names
@@ -71,21 +72,21 @@ class FlowNode(FlowOperator):
         node = self._inner
         with self._deferring():
             check_count(f"node {node.name!r}: an input", dst, 0, node.input_num - 1)
-            node._inputs[dst], self._sources[dst] = op._port(src), op
+            node._inputs[dst], self._sources[dst] = expect(op, FlowOperator)._port(src), op
 
     def add_pp(self, pp: ProcessPoint) -> None:
-        self._inner.add_process_point(pp._inner)
+        self._inner.add_process_point(expect(pp, ProcessPoint)._inner)
 
     def map_input(
         self, i: int, pp: ProcessPoint, j: int, attrs: Sequence[DataFlowInputAttr] = ()
     ) -> None:
-        batches: list[Any] = [attr.attr_value for attr in attrs]
+        batches: list[Any] = [expect(attr, DataFlowInputAttr).attr_value for attr in attrs]
         with self._deferring():
-            self._inner.map_input(i, pp._inner, j, batches)
+            self._inner.map_input(i, expect(pp, ProcessPoint)._inner, j, batches)
 
     def map_output(self, i: int, pp: ProcessPoint, j: int) -> None:
         with self._deferring():
-            self._inner.map_output(i, pp._inner, j)
+            self._inner.map_output(i, expect(pp, ProcessPoint)._inner, j)
 
     def set_balance_scatter(self) -> None:
         self._inner.set_balance_scatter()
@@ -103,7 +104,7 @@ class FlowGraph:
         self._alignment = 0, -1, False
 
     def set_inputs(self, ops: Sequence[FlowData]) -> None:
-        self._inputs = sorted(ops, key=lambda op: op._index)
+        self._inputs = sorted((expect(op, FlowData) for op in ops), key=lambda op: op._index)
 
     def set_outputs(self, ops: Sequence[FlowOperator | tuple[FlowOperator, Sequence[int]]]) -> None:
         """An operator alone, or with no indexes, stands for all its outputs."""
@@ -111,7 +112,7 @@ class FlowGraph:
         for entry in ops:
             op, indexes = (entry, ()) if isinstance(entry, FlowOperator) else entry
             every = range(op._inner.output_num if isinstance(op, FlowNode) else 1)
-            self._outputs += [(op, index) for index in indexes or every]
+            self._outputs += [(expect(op, FlowOperator), index) for index in indexes or every]
 
     def set_contains_n_mapping_node(self, contains_n_mapping_node: bool) -> None:
         self._n_mapping = contains_n_mapping_node

@@ -8,6 +8,7 @@ import numpy as np
 
 import dflow
 from dflow._core.buffer import alloc_bytes
+from dflow.compat.dflow_wrapper._arguments import expect
 from dflow.compat.dflow_wrapper._exporter import Exporter
 from dflow.dtypes import DT_STRING, DTYPES, DataType
 from dflow.errors import DfException
@@ -138,7 +139,7 @@ class FlowBufferFactory:
     @staticmethod
     def to_tensor_flow_msg(tensor: Tensor) -> FlowMsg:
         """A message that shares the tensor's memory."""
-        return FlowMsg(dflow.FlowMsg(tensor._inner))
+        return FlowMsg(dflow.FlowMsg(expect(tensor, Tensor)._inner))
 
     @staticmethod
     def to_raw_data_flow_msg(buffer: Any) -> FlowMsg:

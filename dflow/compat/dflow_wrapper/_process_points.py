@@ -1,6 +1,7 @@
 """The binding's process points, each around one of dflow's."""
 
 import dflow
+from dflow.compat.dflow_wrapper._arguments import expect
 from dflow.dtypes import DTYPES, DataType
 
 
@@ -42,7 +43,8 @@ class FunctionPp(ProcessPoint):
         self._inner.set_init_param(name, _with_dtypes(value))
 
     def add_invoked_closure(self, name: str, pp: GraphPp | FlowGraphPp) -> None:
-        self._inner.add_invoked_closure(name, pp._inner)
+        graph = pp if isinstance(pp, FlowGraphPp) else expect(pp, GraphPp)
+        self._inner.add_invoked_closure(name, graph._inner)
 
 
 def _with_dtypes(value: object) -> object:

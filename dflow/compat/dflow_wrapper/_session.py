@@ -6,6 +6,7 @@ from typing import Any
 import dflow
 from dflow import errors
 from dflow._core.values import copy_message
+from dflow.compat.dflow_wrapper._arguments import expect
 from dflow.compat.dflow_wrapper._building import FlowGraph
 from dflow.compat.dflow_wrapper._messages import FlowInfo, FlowMsg, ReturnMessage, Tensor
 from dflow.compat.dflow_wrapper._process_points import FlowGraphPp, GraphPp
@@ -67,7 +68,7 @@ def load_flow_graph_pp(
     graph: FlowGraph, config: str, name: str
 ) -> tuple[ReturnMessage, FlowGraphPp | None]:
     try:
-        point = dflow.FlowGraphProcessPoint(graph._build({}), config, name)
+        point = dflow.FlowGraphProcessPoint(expect(graph, FlowGraph)._build({}), config, name)
     except DfException as error:
         return ReturnMessage(FAILED, error.message), None
     return ReturnMessage(), FlowGraphPp(point)
@@ -84,7 +85,7 @@ class DFlowSession:
         self, graph_id: int, graph: FlowGraph, options: Mapping[str, str] | None = None
     ) -> ReturnMessage:
         try:
-            built = graph._build(self._options | dict(options or {}))
+            built = expect(graph, FlowGraph)._build(self._options | dict(options or {}))
         except DfException as error:
             return ReturnMessage(FAILED, error.message)
         entry = built, [op._inner for op in graph._inputs]
@@ -123,7 +124,8 @@ class DFlowSession:
         timeout: int = -1,
     ) -> ReturnMessage:
         """Send copies of the tensors. With none, and the EOS flag, send empty messages."""
-        values: list[object] = [dflow.Tensor(tensor._inner) for tensor in tensors]
+        values: list[object] = [dflow.Tensor(expect(t, Tensor)._inner) for t in tensors]
+        expect(info, FlowInfo)
         try:
             if not values and info.flow_flags & dflow.FlowFlag.DATA_FLOW_FLAG_EOS:
                 values = [dflow.FlowMsg()] * len(indexes or self._find(graph_id)[1])
@@ -136,8 +138,9 @@ class DFlowSession:
         self, graph_id: int, indexes: Sequence[int], msgs: Sequence[FlowMsg], timeout: int = -1
     ) -> ReturnMessage:
         """Send the messages without copying their payloads."""
+        copies = [copy_message(expect(msg, FlowMsg)._inner) for msg in msgs]
         try:
-            graph, feed = self._prepare(graph_id, indexes, [copy_message(m._inner) for m in msgs])
+            graph, feed = self._prepare(graph_id, indexes, copies)
         except DfException as error:
             return _refusal(error)
         return _message(graph.feed(feed, timeout, partial_inputs=True))

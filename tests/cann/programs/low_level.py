@@ -132,6 +132,10 @@ for tensors, info in ([one], dw.FlowInfo()), ([five], dw.FlowInfo()), ([], end):
 assert (np.asarray(batch).tolist(), batch.get_dtype()) == ([[1], [5]], DataType.DT_INT64)
 
 # Faults are reported with their reasons
+error = raises(TypeError, session.feed_data, 4, [], [array], dw.FlowInfo(), -1)
+assert str(error) == "expected a dflow_wrapper.Tensor, not a numpy.ndarray"
+raises(TypeError, node.add_pp, None)
+raises(TypeError, graph.set_inputs, [node])
 node.map_input(3, pp, 0, [])
 assert "an input must be at most 0" in session.add_flow_graph(5, graph, {}).error_msg
 pp = dw.FunctionPp("pp")

@@ -22,7 +22,7 @@ NAMES = {
     "dataflow.dataflow": "FlowGraph FlowNode FlowData Tensor FlowInfo",
     "dataflow.flow_func": "init_wrapper proc_wrapper FlowMsg PyMetaParams MetaRunContext "
     "FlowMsgQueue BalanceConfig AffinityPolicy FlowFuncLogger logger FlowFuncRegister "
-    "FlowFuncInfos FLOW_FUNC_SUCCESS FLOW_FLAG_EOS MSG_TYPE_RAW_MSG",
+    "FlowFuncInfos FLOW_FUNC_SUCCESS FLOW_FLAG_EOS MSG_TYPE_RAW_MSG DT_INT32",
     "dataflow.utils.log": "debug info warning error log get_logger set_log_level DEBUG ERROR",
     "dataflow.tools.create_func_ws": "main",
 }

@@ -52,7 +52,8 @@ for call, (count, height) in enumerate([(1, 9), (5, 40), (2, 7)], 1):
         assert not result.requires_grad
     assert results[1].item() == call and results[4].tolist() == [1] * count
     traced.add(results[3].item())
-assert len(traced) == 1, "the exported graph ran the Python code again"
+assert dag.feed({images: torch.rand(3, 1, 20, 8), shifts: shift}) == 0
+assert dag.fetch()[0][3].item() in traced, "the exported graph ran the Python code again"
 
 assert dag.feed({images: torch.rand(1, 1, 9, 9), shifts: shift}) == 0
 assert [dag.fetch(indexes)[1] for indexes in ([0, 1], [2, 3, 4])] == [0, 564000]
@@ -62,6 +63,26 @@ assert dag.fetch() == ([], 564000)
 node = exported.fnode(3).options(run_on="process")
 remote = df.FlowGraph([node(df.pyflow(normalise, run_on="process")(images), shifts)[0]])
 torch.testing.assert_close(remote(image, shift), expected)
+
+
+@df.npu_model(optimize_level=2, input_descs=[df.TensorDesc(df.DT_FLOAT, [-1, -1])])
+class Head(nn.Module):
+    """Takes one width only, and its loop fixes the height in each exported graph."""
+
+    def __init__(self, linear):
+        super().__init__()
+        self.linear = linear
+
+    def forward(self, x):
+        return sum(self.linear(x[i]) for i in range(len(x)))
+
+
+linear = nn.Linear(10, 3)
+heads = df.FlowGraph([Head.fnode(linear).options(replicas=2)(images)])
+batches = [torch.rand(10, rows).T for rows in (2, 3, 3, 2, 2, 3)]
+for batch, result in zip(batches, heads.map(batches), strict=True):
+    torch.testing.assert_close(result, linear(batch).sum(0))
+assert "for the shapes [[2, 9]]" in str(raises(df.NodeError, heads, torch.rand(2, 9)))
 
 
 @df.npu_model(optimize_level=2, input_descs=[df.TensorDesc(df.DT_FLOAT, [1])])
