@@ -1,7 +1,9 @@
 """Puts arrays and Tensors together, for windows and batches."""
 
 cimport numpy as cnp
+from libc.string cimport memcpy, memset
 
+from dflow._core.arrays cimport DF_TYPE_STRING
 from dflow._core.buffer cimport copy_memory
 from dflow._core.tensor cimport Tensor, as_array, as_tensor
 
@@ -12,6 +14,10 @@ from dflow.dtypes import AxisScaleOffset, BwAxisScaleOffset
 __all__ = []
 
 cnp.import_array()
+
+cdef enum:
+    MAX_FAST_RANK = 8
+    SMALL_BYTES = 4096  # large copies are left to copy_memory, which releases the GIL
 
 cdef tuple NUMBERS = (np.generic, int, float, complex)
 
@@ -28,6 +34,18 @@ cdef inline object encoding_of(object value):
     return (<Tensor>value).encoding if type(value) is Tensor else None
 
 
+cdef object blank_string(object value):
+    """The empty item of a string Tensor, whose arrays differ in dtype by content. Else None."""
+    if type(value) is not Tensor or (<Tensor>value).tensor.dtype != DF_TYPE_STRING:
+        return None
+    return b"" if (<Tensor>value).tensor.binary else ""
+
+
+cdef bint are_like_strings(object value, object like) except -1:
+    blank = blank_string(value)
+    return blank is not None and type(blank) is type(blank_string(like))
+
+
 cdef inline bint same_type(cnp.ndarray a, cnp.ndarray b) except -1:
     if cnp.PyArray_DESCR(a) == cnp.PyArray_DESCR(b):
         return True
@@ -42,7 +60,7 @@ cdef str mismatch(object value, object like, int free):
         same = same and (axis == free or cnp.PyArray_DIM(a, axis) == cnp.PyArray_DIM(b, axis))
     if not same:
         return f"it has shape {np.shape(a)}, but those before it have {np.shape(b)}"
-    if not same_type(a, b):
+    if not (same_type(a, b) or are_like_strings(value, like)):
         return f"it has dtype {a.dtype}, but those before it have {b.dtype}"
     mine, theirs = encoding_of(value), encoding_of(like)
     if mine is not theirs and mine != theirs:
@@ -50,7 +68,45 @@ cdef str mismatch(object value, object like, int free):
     return None
 
 
+cdef bint are_small_twins(list items) noexcept:
+    """Whether all are small contiguous arrays of numbers, with one shape and dtype."""
+    if not cnp.PyArray_CheckExact(items[0]):
+        return False
+    cdef cnp.ndarray like = <cnp.ndarray>items[0]
+    for item in items:
+        if not (
+            cnp.PyArray_CheckExact(item)
+            and cnp.PyArray_TYPE(<cnp.ndarray>item) == cnp.PyArray_TYPE(like)
+            and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>item)
+            and cnp.PyArray_SAMESHAPE(<cnp.ndarray>item, like)
+        ):
+            return False
+    return (
+        cnp.PyArray_ISNUMBER(like)
+        and cnp.PyArray_NDIM(like) < MAX_FAST_RANK
+        and cnp.PyArray_NBYTES(like) <= SMALL_BYTES
+    )
+
+
+cdef cnp.ndarray stack_twins(list items, Py_ssize_t rows):
+    cdef cnp.ndarray like = <cnp.ndarray>items[0]
+    cdef Py_ssize_t size = cnp.PyArray_NBYTES(like), count = len(items), row
+    cdef int rank = cnp.PyArray_NDIM(like), axis
+    cdef cnp.npy_intp shape[MAX_FAST_RANK]
+    shape[0] = rows
+    for axis in range(rank):
+        shape[axis + 1] = cnp.PyArray_DIM(like, axis)
+    cdef cnp.ndarray out = cnp.PyArray_EMPTY(rank + 1, shape, cnp.PyArray_TYPE(like), 0)
+    cdef char* data = cnp.PyArray_BYTES(out)
+    for row in range(count):
+        memcpy(data + row * size, cnp.PyArray_DATA(<cnp.ndarray>items[row]), size)
+    memset(data + count * size, 0, (rows - count) * size)
+    return out
+
+
 cdef object stack(list items, Py_ssize_t rows, object pad):
+    if are_small_twins(items):
+        return stack_twins(items, rows)
     like = items[0]
     cdef cnp.ndarray array = array_of(like), out
     cdef bint padded = pad is not None and cnp.PyArray_NDIM(array) > 0
@@ -67,11 +123,12 @@ cdef object stack(list items, Py_ssize_t rows, object pad):
         arrays.append(array)
     shape = np.shape(array)
     dtype = np.result_type(*arrays) if array.dtype.kind in "US" else array.dtype
+    blank = blank_string(like)
     out = np.empty((rows, longest, *shape[1:]) if padded else (rows, *shape), dtype)
     if shortest < longest:
         out[...] = pad
     if rows > len(arrays):
-        out[len(arrays):] = np.zeros((), dtype)
+        out[len(arrays):] = np.zeros((), dtype) if blank is None else blank
     cdef bint plain = not dtype.hasobject and dtype.kind not in "UST"
     for row in range(len(arrays)):
         array = <cnp.ndarray>arrays[row]

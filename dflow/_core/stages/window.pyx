@@ -16,6 +16,10 @@ __all__ = ["Windower"]
 
 cnp.import_array()
 
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewLikeArray(cnp.ndarray like, cnp.NPY_ORDER order, void* dtype, int subclass)
+
 cdef enum:
     BOUNDARY = DF_FLAG_EOS | DF_FLAG_SEG
     WINDOWS_PER_STEP = 8  # a long chunk pauses after so many, as a generator would
@@ -120,7 +124,7 @@ cdef class Windower(Runner):
 
     cdef int send_full(self, Job* job) except -1:
         cdef cnp.ndarray full = self.window
-        self.window = np.empty_like(full)
+        self.window = PyArray_NewLikeArray(full, cnp.NPY_CORDER, NULL, 0)
         self.filled = self.size - self.hop
         self.repeated = max(0, self.filled)
         if self.repeated:
