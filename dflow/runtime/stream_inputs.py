@@ -8,7 +8,7 @@ from dflow._core.message import FlowMsg
 from dflow._core.outcomes import SKIP, Failure, InstanceLost
 from dflow._core.runner import current_info
 from dflow._core.stages.stream_input import StreamStage
-from dflow.errors import DfAbortException
+from dflow.errors import FLOW_FUNC_FAILED, DfAbortException, DfException
 from dflow.flow_func import FlowMsgQueue
 from dflow.plan.bodies import UdfBody
 from dflow.plan.nodes import Function
@@ -55,9 +55,12 @@ def serve_stream(
             fatal = info is None or cause is not error
             if fatal:
                 losses.lose_node(seat.node, cause)
-            failure = Failure.of_node(seat.node.name, info.transaction_id if info else 0, cause)
+            # The error that a queue raises for a message with a code passes that code on.
+            marked = info.ret_code if info and isinstance(error, DfException) else 0
+            code, identifier = marked or FLOW_FUNC_FAILED, info.transaction_id if info else 0
+            failure = Failure.of_node(seat.node.name, identifier, cause, code)
             failure.log()
-            stage.fail(index, failure, fatal)
+            stage.fail(index, failure, code, fatal)
 
     stage.serve(index, seat.identity, call)
 

@@ -1,7 +1,9 @@
 """The stage of a function that pulls messages from queues by itself, on a thread of its own.
 
 What it sends is counted towards the message that it took last, which stays in flight until the
-function asks for the next.
+function takes or blocks for the next. A function that collects messages until none is waiting, or
+until a timeout, answers only after it has found nothing. So a message that has had no answer also
+outlasts a few such polls, or one timed wait.
 """
 
 cimport cython
@@ -31,14 +33,19 @@ from dflow._core.state cimport (
 from dflow._core.trace cimport COPIED, FAILED, is_tracing
 from dflow._core.values cimport read_message, unwrap
 
-from dflow.errors import FLOW_FUNC_FAILED, FLOW_FUNC_STATUS_EXIT, DfAbortException
+from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException
 
 __all__ = ["StreamStage"]
+
+
+cdef enum:
+    POLLS = 8  # for each input
 
 
 cdef struct Puller:
     Job job  # only so that the thread knows which node it is in
     Token* current
+    int grace  # how many more times it may find nothing and still keep `current`
     int64_t since  # when it last became active
     int64_t traced_since  # when it began on the message in hand, or resumed; 0 if not traced
     bint active  # counted as running
@@ -191,7 +198,14 @@ cdef class StreamStage(QueueStage):
         discard(self.core, puller.current)
         puller.current = NULL
         puller.job.header = NULL
+        puller.grace = 0
         settle(self.core)
+
+    cdef void found_nothing(self, Puller* puller) noexcept nogil:
+        if puller.grace:
+            puller.grace -= 1
+        else:
+            self.let_go(puller)
 
     cdef int64_t count_for(self, int instance, int port) noexcept nogil:
         cdef Token* token = self.queues[port].head
@@ -247,31 +261,37 @@ cdef class StreamStage(QueueStage):
         cdef Puller* puller = &self.pullers[instance]
         cdef int64_t deadline = deadline_after(timeout), copied = 0
         lock(self.core)
-        self.let_go(puller)
-        while not self.is_closed():
-            puller.current = self.pop_for(instance, port)
-            if puller.current != NULL or df_now_ns() >= deadline:
-                break
+        cdef Token* token = self.pop_for(instance, port)
+        if token == NULL and deadline != NEVER:
+            self.found_nothing(puller)
+        elif token == NULL:
+            self.let_go(puller)
+        while token == NULL and not self.is_closed() and df_now_ns() < deadline:
+            puller.grace = 0
             self.sleep(instance, deadline)
-        if is_tracing() and puller.current != NULL:
-            puller.traced_since = df_now_ns()
-            note_taken(self, instance, puller.current, puller.traced_since)
+            token = self.pop_for(instance, port)
+        if token != NULL:
+            self.let_go(puller)
+            puller.current, puller.grace = token, POLLS * self.inputs
+            if is_tracing():
+                puller.traced_since = df_now_ns()
+                note_taken(self, instance, token, puller.traced_since)
         cdef bint is_closed = self.is_closed()
         leave(self.core, True)
         if is_closed:
             raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
-        if puller.current == NULL:
+        if token == NULL:
             return None
         puller.job.header = &puller.current.header
         return read_message(self.core, puller.current, &copied)
 
     def size(self, int instance, int port):
-        """How many messages wait. A function that finds none is done with the one it took."""
+        """How many messages wait."""
         lock(self.core)
         cdef int64_t count = self.count_for(instance, port)
         cdef bint is_closed = self.is_closed()
         if self.queued == 0:
-            self.let_go(&self.pullers[instance])
+            self.found_nothing(&self.pullers[instance])
         leave(self.core, True)
         if is_closed:
             raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
@@ -288,7 +308,7 @@ cdef class StreamStage(QueueStage):
         while not (self.is_closed() or is_doomed(self.core, token) or self.can_put(port, token)):
             puller.blocked = port + 1
             self.sleep(instance, NEVER)
-        puller.blocked = 0
+        puller.blocked = puller.grace = 0
         cdef bint is_closed = self.is_closed()
         Py_INCREF(value)
         token.payload = new_payload(self.core, <PyObject*>value)
@@ -330,10 +350,9 @@ cdef class StreamStage(QueueStage):
             return False
         return can_send(&self.outlets[port])
 
-    def fail(self, int instance, failure, bint fatal):
+    def fail(self, int instance, failure, int code, bint fatal):
         """Fail the message in hand. With `fatal`, or if there is none, the node is lost."""
         cdef Puller* puller = &self.pullers[instance]
-        cdef int code = FLOW_FUNC_FAILED
         lock(self.core)
         cdef Token* token = puller.current
         puller.current = NULL
