@@ -12,8 +12,10 @@ from libc.string cimport memset
 
 from dflow._core.ledger cimport derive, discard, is_doomed, release_payload, strip
 from dflow._core.probes cimport note
-from dflow._core.stage cimport Stage, clock, made_room, send, set_timer
-from dflow._core.state cimport DROPPED, NEVER, SKIPPED, VALUE, Payload, Token, scramble, zeroed
+from dflow._core.stage cimport Stage, clock, made_room, send, set_timer, touch
+from dflow._core.state cimport (
+    DROPPED, NEVER, SKIPPED, VALUE, Payload, Token, Tokens, append, pop, scramble, zeroed,
+)
 from dflow._core.trace cimport DROPPED_ONE, is_tracing
 
 from dflow.errors import FLOW_FUNC_ERR_DATA_ALIGN_FAILED
@@ -59,6 +61,7 @@ cdef class Join(Stage):
     cdef int lead, paired
     cdef int64_t limit
     cdef bint same_rate
+    cdef Tokens due  # sets that lack only their `latest` inputs; empty once the graph has settled
 
     cdef Group** buckets
     cdef uint64_t mask
@@ -103,13 +106,39 @@ cdef class Join(Stage):
             return True
         if self.limit:
             return held < self.limit
-        if held + (<Stage>node).queued < self.depth:
+        if held + self.due.count + (<Stage>node).queued < self.depth:
             return True
         (<Stage>node).was_full = True
         return False
 
     cdef void advance(self) noexcept nogil:
+        cdef Token* token
+        while self.due.head != NULL:
+            token = pop(&self.due)
+            if token.kind == VALUE:
+                self.add_newest(token)
+            send(self.core, self.outlets, token)
         made_room(self)
+
+    cdef inline void pass_on(self, Token* token) noexcept nogil:
+        """A `latest` input is read only after all that came at the same instant has arrived."""
+        if self.paired == self.inputs:
+            send(self.core, self.outlets, token)
+        else:
+            append(&self.due, token)
+            touch(self)
+
+    cdef void add_newest(self, Token* lead) noexcept nogil:
+        cdef Token* token
+        cdef int port
+        for port in range(self.inputs):
+            if self.ports[port].newest != NULL:
+                token = derive(self.core, lead)
+                token.port = port
+                token.header.ret_code = 0
+                token.payload = self.ports[port].newest
+                token.payload.refs += 1
+                token.partner, lead.partner = lead.partner, token
 
     cdef void accept(self, int port, Token* token) noexcept nogil:
         cdef Payload* newest = self.ports[port].newest
@@ -128,12 +157,12 @@ cdef class Join(Stage):
         elif token.key:
             self.add(port, token)
         elif port == self.lead:
-            send(self.core, self.outlets, token)
+            self.pass_on(token)
         elif self.same_rate or token.kind <= SKIPPED:
             discard(self.core, token)
         else:
             token.credit = 0  # the lead's tokens account for the transaction
-            send(self.core, self.outlets, token)
+            self.pass_on(token)
 
     cdef void add(self, int port, Token* token) noexcept nogil:
         cdef Group* group = self.find(port, token)
@@ -191,20 +220,13 @@ cdef class Join(Stage):
         else:
             for port in range(self.inputs - 1, -1, -1):
                 token = group.tokens[port]
-                if token != NULL:
-                    self.ports[port].held -= 1
-                else:
-                    token = derive(self.core, lead)
-                    token.port = port
-                    token.header.ret_code = 0
-                    token.payload = self.ports[port].newest
-                    token.payload.refs += 1
-                if token != lead:
+                self.ports[port].held -= token != NULL
+                if token != NULL and token != lead:
                     token.partner, lead.partner = lead.partner, token
             if self.limit:
                 made_room(self)
         self.remove(group)
-        send(self.core, self.outlets, lead)
+        self.pass_on(lead)
 
     cdef Token* any_token(self, Group* group) noexcept nogil:
         cdef int port
@@ -318,13 +340,14 @@ cdef class Join(Stage):
         return group
 
     cdef Group* next_lower(self, Group* group) noexcept nogil:
-        """Keys mostly rise, so this looks from the highest."""
-        cdef Group* other = self.last[BY_KEY]
-        while other != NULL and (
-            other.key > group.key or (other.key == group.key and other.label > group.label)
-        ):
-            other = other.before[BY_KEY]
-        return other
+        """A new key is mostly the highest, or else the lowest, so look from both ends."""
+        cdef Group* high = self.last[BY_KEY]
+        cdef Group* low = self.first[BY_KEY]
+        while high != NULL and is_above(high, group):
+            if is_above(low, group):
+                return low.before[BY_KEY]
+            high, low = high.before[BY_KEY], low.after[BY_KEY]
+        return high
 
     cdef void link(self, Group* group, int order, Group* before) noexcept nogil:
         cdef Group** forward = &self.first[order] if before == NULL else &before.after[order]
@@ -364,6 +387,10 @@ cdef class Join(Stage):
             link = self.bucket(group.stream, group.key, group.label)
             group.chain, link[0] = link[0], group
             group = group.before[BY_AGE]
+
+
+cdef inline bint is_above(Group* group, Group* other) noexcept nogil:
+    return group.key > other.key or (group.key == other.key and group.label > other.label)
 
 
 cdef Payload* lasting_payload(object value) noexcept:
