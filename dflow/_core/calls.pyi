@@ -3,9 +3,10 @@ from typing import Any, final
 
 from dflow._core.entrance import Entrance
 
-__all__ = ["Ticket", "call"]
+__all__ = ["Ticket", "call", "call_in_turn"]
 
 def call(entrance: Entrance, values: tuple[object, ...], timeout: float | None) -> Any: ...
+def call_in_turn(entrance: Entrance, values: tuple[object, ...]) -> Any: ...
 
 @final
 class Ticket:

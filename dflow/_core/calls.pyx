@@ -4,15 +4,17 @@ cimport cython
 from cpython.ref cimport Py_INCREF, PyObject
 
 from dflow._core.dispatch cimport (
-    Wait, begin_wait, deadline_after, end_wait, keep_waiting, leave, lock, run_all,
+    Wait, begin_wait, deadline_after, end_wait, keep_waiting, leave, lock, publish, run_all,
+    unlock,
 )
 from dflow._core.entrance cimport Entrance
 from dflow._core.ledger cimport abandon_stream, cancel_stream, open_stream
+from dflow._core.runner cimport job_slot
 from dflow._core.stage cimport purge_stages
 from dflow._core.stages.source cimport ADMITTED, WAITING, Admission, Request
 from dflow._core.state cimport ON_ADMISSION, ON_RESULT, ONE_CALL, Core, Item, Stream
 
-__all__ = ["Ticket", "call"]
+__all__ = ["Ticket", "call", "call_in_turn"]
 
 
 cdef inline Stream* open_call(Core* core) noexcept nogil:
@@ -47,6 +49,15 @@ cdef object outcome(Entrance entrance, Request* request, Stream* stream, bint* i
 
 cpdef object call(Entrance entrance, tuple values, object timeout):
     """Run one transaction and return its result. Without a timeout, this thread helps."""
+    return run_call(entrance, values, timeout, False)
+
+
+def call_in_turn(Entrance entrance not None, tuple values not None):
+    """As `call`, from a node that takes turns: its next job may begin once this one has queued."""
+    return run_call(entrance, values, None, job_slot()[0] != NULL and job_slot()[0].core != NULL)
+
+
+cdef inline object run_call(Entrance entrance, tuple values, object timeout, bint ends_turn):
     cdef Core* core = entrance.core
     cdef Request request
     cdef Wait wait
@@ -57,6 +68,10 @@ cpdef object call(Entrance entrance, tuple values, object timeout):
     lock(core)
     wait.stream = open_call(core)
     entrance.offer(&request, wait.stream, values)
+    if ends_turn:
+        unlock(core)
+        publish(job_slot()[0])
+        lock(core)
     while in_time and is_pending(&request, wait.stream):
         in_time = keep_waiting(core, &wait)
     if in_time:

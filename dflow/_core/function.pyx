@@ -19,6 +19,7 @@ cdef extern from "Python.h":
     object PyObject_CallOneArg(object function, object argument)
 
 cdef object EXHAUSTED = object()
+cdef object InnerError = outcomes.InnerError
 cdef object Marker = outcomes.Marker
 
 
@@ -79,10 +80,14 @@ cdef class FunctionRunner(Runner):
                 steps.close()
             return 0
         result = next(steps, EXHAUSTED)
-        if result is not EXHAUSTED:
+        if result is EXHAUSTED:
+            return 0
+        if type(result) is InnerError:
+            self.emit_failure(job, self.failure(job, result, job.inputs), 0)
+        else:
             self.emit_result(job, result, 0)
-            self.steps = steps
-            job.more = True
+        self.steps = steps
+        job.more = True
         return 0
 
 

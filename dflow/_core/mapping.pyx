@@ -195,7 +195,7 @@ cdef class MapIterator:
             elif state != WAITING:  # no more input will come
                 if item == NULL and state != ADMITTED:
                     return REFUSE
-                if is_idle(core) and flush_first(core, stream):
+                if (is_idle(core) or is_spent(core, stream)) and flush_first(core, stream):
                     continue
                 if item == NULL and not (core.solo == stream and is_holding(core)):
                     return FINISH
@@ -244,7 +244,22 @@ cdef bint is_holding(Core* core) noexcept nogil:
 
 
 cdef bint is_in_use(Core* core) noexcept nogil:
-    return core.solo != NULL or core.in_flight or is_holding(core)
+    """What is left of a cancelled stream does not count: the stages will start afresh."""
+    cdef Stream* stream = core.streams
+    while stream != NULL and (stream.cancelled or stream.top.live == 0):
+        stream = stream.next
+    return core.solo != NULL or stream != NULL or is_holding(core)
+
+
+cdef bint is_spent(Core* core, Stream* stream) noexcept nogil:
+    """Whether only a flush is left of the stream, so that work behind `latest` need not end."""
+    cdef int i
+    if core.solo != stream or stream.top.live:
+        return False
+    for i in range(core.stage_count):
+        if (<Stage>core.stages[i]).ready and (<Stage>core.stages[i]).is_holding():
+            return False
+    return is_holding(core)
 
 
 cdef bint flush_first(Core* core, Stream* stream) noexcept nogil:

@@ -37,6 +37,13 @@ class InstanceLost(Exception):
         self.whole_node = whole_node
 
 
+class InnerError(Exception):
+    """Raised or yielded by a nested graph's node, for a message that failed inside the graph."""
+
+    def __init__(self, error: NodeError) -> None:
+        self.error = error
+
+
 def logger() -> "logging.Logger":
     import logging
 
@@ -68,6 +75,10 @@ class Failure:
     def of_node(
         cls, node: str, transaction_id: int, cause: BaseException, code: int = FLOW_FUNC_FAILED
     ) -> "Failure":
+        if isinstance(cause, InnerError):
+            inner = cause.error
+            error = NodeError(f"in {node!r}: {inner}", inner.node, transaction_id, inner.error_code)
+            return cls(error, inner.__cause__)
         message = f"node {node!r} failed on transaction {transaction_id}: {summary(cause)}"
         return cls(NodeError(message, node, transaction_id, code), cause)
 

@@ -7,7 +7,7 @@ from libc.stdlib cimport free
 from libc.string cimport memmove
 
 from dflow._core.dispatch cimport (
-    Wait, begin_wait, deadline_after, end_wait, keep_waiting, leave, lock, sweep, unlock,
+    Wait, begin_wait, deadline_after, end_wait, keep_waiting, leave, lock, run_all, sweep, unlock,
 )
 from dflow._core.ledger cimport abandon_stream, cancel_stream, free_spares, open_stream
 from dflow._core.runner cimport Runner, job_slot
@@ -182,10 +182,14 @@ cdef class Scheduler:
 
     def set_clock(self, double seconds):
         """Stop the clock that the stages' timers read, at this time. For tests."""
+        cdef Wait wait
+        begin_wait(&self.core, &wait, NULL, ON_IDLE, NEVER)
         lock(&self.core)
         self.core.manual_clock = <int64_t>(seconds * 1e9 + 0.5)
         fire_timers(&self.core)
+        run_all(&self.core, &wait)
         leave(&self.core, True)
+        end_wait(&wait)
 
     def snapshot(self):
         """The counters at one instant: the graph's, each stage's, and each output's unread."""

@@ -15,10 +15,7 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
     _trace_outputs(steps)
     if plan.alignment is None:
         _keep_markers_in_order(steps)
-    for step in steps:
-        if step.kind in QUEUES and step.on_full is None:
-            # Work behind `latest` must never hold up a transaction, so it sheds load instead.
-            step.on_full = "drop_oldest" if _enters_aside(step) else "block"
+    _choose_policies(steps)
     exclusive = any(step.kind in ("absorb", "stream") for step in steps)
     return Layout(
         steps,
@@ -64,11 +61,20 @@ def _keep_markers_in_order(steps: list[Step]) -> None:
                     outlet.step.in_order = True
 
 
-def _enters_aside(step: Step) -> bool:
-    feeder = step.inputs[0].step
-    entry = feeder if feeder.kind == "join" else step
-    paired = [outlet for port, outlet in enumerate(entry.inputs) if port not in entry.latest]
-    return step.aside and any(not outlet.step.aside for outlet in paired)
+def _choose_policies(steps: list[Step]) -> None:
+    """Work behind `latest` must never hold up a transaction, so its first function sheds load.
+
+    Windows and batches before that function stay lossless, or they would have gaps.
+    """
+    holds_up: set[Step] = set()  # while one of these waits, so does a transaction
+    for step in steps:
+        paired = [outlet for port, outlet in enumerate(step.inputs) if port not in step.latest]
+        exposed = not step.aside or any(outlet.step in holds_up for outlet in paired)
+        if step.kind in QUEUES and step.on_full is None:
+            sheds = step.aside and exposed and step.kind != "absorb"
+            step.on_full = "drop_oldest" if sheds else "block"
+        if not step.aside or (exposed and step.on_full in (None, "block")):
+            holds_up.add(step)
 
 
 def _capacity(plan: Plan, step: Step) -> int:

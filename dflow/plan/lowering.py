@@ -98,7 +98,10 @@ class _Lowering:
         step.depth, step.on_full = self.queue(node, [wire])
         if not isinstance(how, WindowBody) and node.options.on_full:
             step.on_full = "block"  # the option is about the batches that wait for the node
-        return Outlet(step, 0, outlet.root, step, (*outlet.rate, repr(how)), node.name)
+        flushes = not isinstance(how, WindowBody) or how.tail != "drop"
+        rate = (*outlet.rate, _describe_absorber(how))
+        leftovers = node.name if flushes else outlet.leftovers
+        return Outlet(step, 0, outlet.root, step, rate, node.name, leftovers)
 
     def gather(self, node: Node, outlet: Outlet) -> Outlet:
         if outlet.root is None:
@@ -107,7 +110,8 @@ class _Lowering:
                 f"inputs or functions that share an output lie before it, in {outlet.several!r}"
             )
         announcements = Outlet(self.source, len(self.plan.inputs) + outlet.root, outlet.root)
-        return Outlet(self.add(Step("gather", [outlet, announcements], 1, node)), 0, outlet.root)
+        step = self.add(Step("gather", [outlet, announcements], 1, node))
+        return Outlet(step, 0, outlet.root, leftovers=outlet.leftovers)
 
     def join(self, consumer: Step, wires: list[Wire], inputs: list[Outlet]) -> Outlet:
         join = self.add(Step("join", inputs, 1, consumer.node, depth=consumer.depth))
@@ -122,7 +126,21 @@ class _Lowering:
                 f"({_describe(lead)}, and {_describe(other)}), so it pairs them by arrival and "
                 "can stall; collect the faster with df.gather, or take one with df.latest"
             )
+        leftovers = {outlet.leftovers for outlet in paired}
+        if not join.by_arrival and None in leftovers and len(leftovers) > 1:
+            holder = min(name for name in leftovers if name is not None)
+            self.warnings.append(
+                f"node {consumer.name!r} joins lists gathered after {holder!r}, whose items may "
+                "belong to earlier transactions, and whose last ones will find no partner and "
+                "stall; use DynamicBatch, or a window with tail='drop', before df.gather"
+            )
         return lead._replace(step=join, port=0)
+
+
+def _describe_absorber(how: WindowBody | CountBatch | TimeBatch) -> str:
+    if isinstance(how, WindowBody):
+        return f"window({how.size}, {how.hop}, tail={how.tail!r})"
+    return repr(how)
 
 
 def _describe(outlet: Outlet) -> str:

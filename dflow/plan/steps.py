@@ -20,6 +20,7 @@ class Outlet(NamedTuple):
     scope: Hashable = None  # outlets of one scope carry the same items, in step
     rate: tuple[str, ...] = ()  # what upstream is known to change the number of messages
     several: str | None = None  # the node because of which a transaction may have several results
+    leftovers: str | None = None  # the node whose timer or flush may send what no input started
 
 
 @dataclass(eq=False)

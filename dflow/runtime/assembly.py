@@ -10,7 +10,7 @@ from dflow._core.stages.call import CallStage
 from dflow._core.stages.sink import Sink
 from dflow._core.stages.source import Source
 from dflow.plan.batches import CountBatch, DynamicBatch
-from dflow.plan.bodies import ModelBody, NativeBody, UdfBody, WindowBody
+from dflow.plan.bodies import GraphBody, ModelBody, NativeBody, UdfBody, WindowBody
 from dflow.plan.nodes import Node, Plan
 from dflow.plan.steps import Layout, Step
 from dflow.runtime.hosts import HOSTS
@@ -130,6 +130,7 @@ class Assembly:
             routing="any",
             rate="absorbs",
             timed=isinstance(how, CountBatch) and how.timeout > 0,
+            aside=step.aside,
             **_queue(step),
         )
 
@@ -169,6 +170,7 @@ class Assembly:
             self._runners(step, runner),
             routing="sticky" if self._plan.dynamic_schedule else routing,
             rate=step.rate,
+            takes_turns=isinstance(node.body, GraphBody) and step.rate == "same",
             **_queue(step),
         )
 

@@ -19,7 +19,7 @@ from dflow.profiler import hooks
 from dflow.runtime import registry
 from dflow.runtime.assembly import Assembly
 from dflow.runtime.deadlines import Deadlines
-from dflow.runtime.explanation import explain
+from dflow.runtime.explanation import explain, waits
 from dflow.runtime.feeding import Feeding
 from dflow.runtime.hosts import HOSTS
 from dflow.runtime.loading import Loader
@@ -59,6 +59,7 @@ class Runtime:
         self._shares: dict[int, int] = outer._shares if outer else thread_shares(plan)
         self._loader = Loader(self, self._shares)
         self._nested: list[Runtime] = []
+        self._node = ""  # of the graph in which this one is nested
         self._outer: list[Scheduler] = []  # of the graphs in which this one is nested
         self._assembly: Assembly | None = None
         self._scheduler: Scheduler | None = None
@@ -181,12 +182,13 @@ class Runtime:
                 serve = partial(serve_stream, stage, step, seat, function, self.losses)  # type: ignore[arg-type]
                 self.threads.start(f"{step.name} stream", serve)
 
-    def nest(self, plan: Plan) -> "Runtime":
-        """Start a graph that lives and ends with this one."""
+    def nest(self, node: str, plan: Plan) -> "Runtime":
+        """Start a graph for one of this one's nodes. It lives and ends with this one."""
         from dflow.plan.lowering import lower
 
         plan = plan._replace(workers=0) if self.plan.workers == 0 else plan
         inner = Runtime(plan, lower(plan), range(len(plan.inputs)), self)
+        inner._node = node
         self._nested.append(inner)
         inner.start()
         return inner
@@ -224,7 +226,15 @@ class Runtime:
     def explain(self) -> str:
         if not self.started:
             return "The graph is closed." if self.closed else "The graph is loading its nodes."
-        return explain(self.plan, self.snapshot(), closed=self.closed)
+        return explain(self.plan, self.snapshot(), self._causes(), closed=self.closed)
+
+    def _causes(self) -> list[str]:
+        """What the counters do not show: a lost node, and the waits inside nested graphs."""
+        causes = [self.loss().message] if self.losses.has_lost_node else []
+        for inner in self._nested:
+            lines = [*inner._causes(), *waits(inner.plan, inner.snapshot())]
+            causes += [f"In {inner._node!r}: {line}" for line in lines]
+        return causes
 
     def traced(self) -> "TracedGraph":
         from dflow.runtime.tracing import traced
@@ -272,7 +282,7 @@ class Runtime:
                 if not self._scheduler.drain(timeout):
                     late = TimeoutError(
                         f"work was still in flight after {timeout} s, and has been cancelled. "
-                        + explain(self.plan, self.snapshot(), closed=False)
+                        + explain(self.plan, self.snapshot(), self._causes(), closed=False)
                     )
         finally:
             self.cancel()

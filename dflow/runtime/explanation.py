@@ -9,7 +9,8 @@ from dflow.runtime.snapshot import Snapshot, StepState, is_own_call
 MOST_LINES = 12
 
 
-def explain(plan: Plan, snapshot: Snapshot, *, closed: bool) -> str:
+def explain(plan: Plan, snapshot: Snapshot, causes: list[str], *, closed: bool) -> str:
+    """`causes` are lines that go before those of the snapshot."""
     stats = snapshot.stats()
     if closed:
         heading = "The graph is closed"
@@ -17,9 +18,7 @@ def explain(plan: Plan, snapshot: Snapshot, *, closed: bool) -> str:
         heading = f"The graph has {stats.in_flight} transaction(s) in flight"
     else:
         heading = "The graph is idle"
-    lines = list(_unread(plan, snapshot))
-    for step, state in reversed(snapshot.steps.items()):  # causes lie downstream of their effects
-        lines += _waits(plan, snapshot, step, state)
+    lines = [*_unread(plan, snapshot), *dict.fromkeys(causes), *waits(plan, snapshot)]
     if len(lines) > MOST_LINES:
         lines[MOST_LINES:] = [f"{len(lines) - MOST_LINES} more wait further upstream."]
     lines += [
@@ -29,6 +28,12 @@ def explain(plan: Plan, snapshot: Snapshot, *, closed: bool) -> str:
     ]
     lines += _bottleneck(plan, snapshot)
     return "\n".join([f"{heading}; {stats.fed} fed so far.", *(f"- {line}" for line in lines)])
+
+
+def waits(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
+    """Who waits for whom. Causes lie downstream of their effects, so the last step comes first."""
+    for step, state in reversed(snapshot.steps.items()):
+        yield from _waits(plan, snapshot, step, state)
 
 
 def _unread(plan: Plan, snapshot: Snapshot) -> Iterator[str]:

@@ -29,6 +29,8 @@ class GraphLink:
         self._runtime, self._closures = runtime, closures
 
     def report(self, code: int, context_id: int) -> None:
+        if self.reported is not None:  # only the first report counts
+            return
         info, runtime = current_info(), self._runtime
         catches = runtime.plan.catches and not self.function.stream_input
         if not (catches and current_is_fed()):

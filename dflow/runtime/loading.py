@@ -64,13 +64,15 @@ class Loader:
 
     def _seats(self, node: Node) -> list[Seat]:
         runtime = self._runtime
-        inner = runtime.nest(node.body.plan) if isinstance(node.body, GraphBody) else None
         devices = node.devices or (0,) * node.instances
         threads = self._shares.get(id(node.body))
-        return [
-            Seat(node, (device, index, len(devices)), threads, self._links(node), inner, runtime)
-            for index, device in enumerate(devices)
-        ]
+        seats, inner = [], None
+        for index, device in enumerate(devices):
+            if isinstance(node.body, GraphBody) and (inner is None or node.functions[0].yields):
+                inner = runtime.nest(node.name, node.body.plan)
+            identity = device, index, len(devices)
+            seats.append(Seat(node, identity, threads, self._links(node), inner, runtime))
+        return seats
 
     def _links(self, node: Node) -> list["GraphLink"]:
         if not isinstance(node.body, UdfBody):
@@ -79,7 +81,8 @@ class Loader:
         from dflow.runtime.nested import Closure
 
         runtime = self._runtime
-        closures = {key: Closure(runtime.nest(plan)) for key, plan in node.body.closures.items()}
+        plans = node.body.closures
+        closures = {key: Closure(runtime.nest(node.name, plan)) for key, plan in plans.items()}
         return [GraphLink(runtime, node, function, closures) for function in node.functions]
 
 

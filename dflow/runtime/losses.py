@@ -40,6 +40,10 @@ class Losses:
         with self._lock:
             self._fatal = self._fatal or (node.name, error)
 
+    @property
+    def has_lost_node(self) -> bool:
+        return self._fatal is not None
+
     def error(self) -> NodeError:
         """The error for a call that finds a node with no instance left."""
         assert self._fatal is not None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from dflow._core import calls
 from dflow._core.mapping import MapIterator
 from dflow._core.message import FlowMsg
-from dflow._core.outcomes import DROP, SKIP
+from dflow._core.outcomes import DROP, SKIP, InnerError
 from dflow._core.runner import current_info
 from dflow._core.values import copy_message
 from dflow.errors import FLOW_FUNC_FAILED, DfException, NodeError, NoResult
@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 
 
 class GraphInstance(Instance):
-    """One place in a nested graph. All the instances of its node share the one graph."""
+    """One place in a nested graph, which its node's instances share and enter in order.
+
+    A graph that gives several results is the exception: each instance has its own, since one that
+    is paused with results unread would otherwise hold up the others.
+    """
 
     def __init__(self, runtime: "Runtime", arguments: Arguments, *, yields: bool) -> None:
         self._entrance = runtime.entrance
@@ -28,7 +32,9 @@ class GraphInstance(Instance):
 
     def _result(self, *values: object) -> Any:
         try:
-            return calls.call(self._entrance, _with_header(values), None)
+            return calls.call_in_turn(self._entrance, _with_header(values))
+        except NodeError as error:
+            raise InnerError(error) from None
         except NoResult as absence:
             return _marker(absence)
 
@@ -39,8 +45,9 @@ class GraphInstance(Instance):
         try:
             for result in results:
                 if isinstance(result, NodeError):
-                    raise result
-                yield _marker(result) if isinstance(result, NoResult) else result
+                    yield InnerError(result)
+                else:
+                    yield _marker(result) if isinstance(result, NoResult) else result
         finally:
             results.close()
 

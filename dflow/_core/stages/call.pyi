@@ -20,5 +20,7 @@ class CallStage(NodeStage):
         routing: str,
         rate: str,
         timed: bool = False,
+        takes_turns: bool = False,
+        aside: bool = False,
     ) -> None: ...
     def relay_to(self, follower: CallStage) -> None: ...

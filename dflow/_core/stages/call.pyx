@@ -5,7 +5,8 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
 
 from dflow._core.ledger cimport (
-    blank_token, clone, derive, discard, discard_doomed, is_doomed, may_grow, open_item, strip,
+    blank_token, clone, derive, discard, discard_doomed, is_doomed, may_grow, open_item,
+    release_item, strip,
 )
 from dflow._core.runner cimport Runner
 from dflow._core.stage cimport (
@@ -31,10 +32,17 @@ cdef enum Rate:
 
 @cython.final
 cdef class CallStage(NodeStage):
-    """`rate` is "same", "loose", "yields" or "absorbs". With `timed`, runners read the clock."""
+    """`rate` is "same", "loose", "yields" or "absorbs". With `timed`, runners read the clock.
+
+    With `takes_turns`, a job begins only when the one before has ended or called `publish`.
+    An `aside` stage serves only `latest`, so no stream waits for what it holds.
+    """
 
     cdef Rate rate
-    cdef bint timed
+    cdef bint timed, takes_turns, aside
+    cdef Job* has_turn
+    cdef Tokens* backlogs  # by port: results of the first job that other ports have overtaken
+    cdef int64_t backlog
     cdef Job* first  # the outstanding jobs, in the order of their inputs
     cdef Job* last
     cdef int paused
@@ -54,16 +62,19 @@ cdef class CallStage(NodeStage):
     cdef Item** children
 
     def __init__(
-        self, name, outputs, crew, runners, *, depth, on_full, routing, rate, bint timed=False
+        self, name, outputs, crew, runners, *, depth, on_full, routing, rate, bint timed=False,
+        bint takes_turns=False, bint aside=False,
     ):
         super().__init__(name, outputs, crew, runners, depth, on_full, routing)
         self.rate = {"same": SAME, "loose": LOOSE, "yields": YIELDS, "absorbs": ABSORBS}[rate]
-        self.timed = timed
+        self.timed, self.takes_turns, self.aside = timed, takes_turns, aside
+        self.backlogs = <Tokens*>zeroed(self.outputs * sizeof(Tokens))
         self.notices = <int*>zeroed(self.crew.size * sizeof(int))
         self.remaining = <int*>zeroed(self.outputs * sizeof(int))
         self.children = <Item**>zeroed(self.outputs * sizeof(Item*))
 
     def __dealloc__(self):
+        free(self.backlogs)
         free(self.notices)
         free(self.remaining)
         free(self.children)
@@ -89,7 +100,7 @@ cdef class CallStage(NodeStage):
         cdef int instance
         if self.paused and self.offer_resumption():
             return
-        if self.free_jobs != NULL:
+        if self.free_jobs != NULL and self.has_turn == NULL:
             if (self.notice_count or self.timer_due or self.flush_due) and self.offer_errand():
                 return
             if head != NULL and head.kind == VALUE:
@@ -164,6 +175,8 @@ cdef class CallStage(NodeStage):
             else:
                 self.last.next = job
             self.last = job
+            if self.takes_turns:
+                self.has_turn = job
             job.expands = self.rate != SAME
             if job.expands:
                 for port in range(self.outputs):
@@ -235,17 +248,25 @@ cdef class CallStage(NodeStage):
             self.notice_count -= 1
         else:
             self.timer_due = self.flush_due = False
-        return blank_token(self.core)
+        cdef Token* token = blank_token(self.core)
+        if self.aside:
+            token.stream.refs += 1
+            release_item(self.core, token.item)
+            token.item = NULL
+        return token
 
     # Sending results
 
     cdef void publish(self, Job* job) noexcept nogil:
+        self.has_turn = NULL
         self.commit(job, False)
         touch(self)
 
     cdef void finish(self, Job* job) noexcept nogil:
         cdef Job* heir = self.end_relay(job) if job.relay else job
         self.release(job)
+        if self.has_turn == job:
+            self.has_turn = NULL
         if not job.expands:
             (<CallStage>heir.stage).answer(job, &heir.outbox)
             if heir != job:
@@ -341,18 +362,10 @@ cdef class CallStage(NodeStage):
 
     cdef void advance(self) noexcept nogil:
         cdef Job* job = self.first
-        cdef Token* token
-        cdef Outlet* outlet
         while job != NULL:
-            while job.outbox.head != NULL:
-                outlet = &self.outlets[job.outbox.head.port]
-                if job.outbox.head.kind == VALUE and not can_send(outlet):
-                    self.review()
-                    return
-                token = pop(&job.outbox)
-                if self.rate != SAME and token.key and not is_doomed(self.core, token):
-                    number(outlet, token)
-                send(self.core, outlet, token)
+            if not (self.send_by_port(job) if self.rate == LOOSE else self.send_all(&job.outbox)):
+                self.review()
+                return
             if job.inputs != NULL:
                 break
             self.first = job.next
@@ -362,6 +375,35 @@ cdef class CallStage(NodeStage):
         while self.queue.head != NULL and self.first == NULL and self.pass_first():
             pass
         self.review()
+
+    cdef inline bint send_all(self, Tokens* tokens) noexcept nogil:
+        """False if one of them has to wait for room."""
+        cdef Token* token
+        cdef Outlet* outlet
+        while tokens.head != NULL:
+            outlet = &self.outlets[tokens.head.port]
+            if tokens.head.kind == VALUE and not can_send(outlet):
+                return False
+            token = pop(tokens)
+            if self.rate != SAME and token.key and not is_doomed(self.core, token):
+                number(outlet, token)
+            send(self.core, outlet, token)
+        return True
+
+    cdef bint send_by_port(self, Job* job) noexcept nogil:
+        """A UDF may fill one port before the next, so a full port must not hold up the others."""
+        cdef Token* token
+        cdef int port
+        if self.backlog == 0 and self.send_all(&job.outbox):
+            return True
+        while job.outbox.head != NULL:
+            token = pop(&job.outbox)
+            append(&self.backlogs[token.port], token)
+        self.backlog = 0
+        for port in range(self.outputs):
+            self.send_all(&self.backlogs[port])
+            self.backlog += self.backlogs[port].count
+        return self.backlog == 0
 
     cdef void pass_marker(self, Token* marker) noexcept nogil:
         cdef Token* token
@@ -382,6 +424,9 @@ cdef class CallStage(NodeStage):
 
     cdef void purge(self) noexcept nogil:
         cdef Job* job = self.first
+        cdef int port
+        for port in range(self.outputs):
+            discard_doomed(self.core, &self.backlogs[port])
         while job != NULL:
             discard_doomed(self.core, &job.outbox)
             job = job.next
@@ -404,7 +449,7 @@ cdef class CallStage(NodeStage):
         return True
 
     cdef bint is_holding(self) noexcept nogil:
-        return self.holds and self.epoch == self.core.epoch
+        return self.holds and self.epoch == self.core.epoch and not self.aside
 
     cdef void notify(self) noexcept nogil:
         cdef int i
@@ -414,6 +459,10 @@ cdef class CallStage(NodeStage):
         touch(self)
 
     cdef int blocked_port(self) noexcept nogil:
+        cdef int port
+        for port in range(self.outputs):
+            if self.backlogs[port].head != NULL:
+                return port
         if self.first == NULL or self.first.outbox.head == NULL:
             return -1
         return self.first.outbox.head.port
