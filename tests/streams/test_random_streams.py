@@ -1,0 +1,90 @@
+"""Graphs that mix every kind of stage end, keep their order and account for every input."""
+
+import logging
+import time
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.stream_programs import ERROR, SKIP, build, expect, programs
+
+import dflow as df
+
+PATIENCE = 10
+
+
+@pytest.fixture(autouse=True)
+def planned_errors_are_not_logged(monkeypatch):
+    monkeypatch.setattr(logging.getLogger("dflow"), "disabled", True)
+
+
+def through_map(graph, inputs):
+    return [r for r in graph.map(inputs, on_error="return") if not isinstance(r, Exception)]
+
+
+def through_submit(graph, inputs):
+    futures = [graph.submit(value, timeout=PATIENCE) for value in inputs]
+    for future in futures:
+        assert isinstance(future.exception(), df.NodeError | df.NoResult | None)
+    return [future.result() for future in futures if future.exception() is None]
+
+
+def through_feed(graph, port, inputs):
+    results, fed, deadline = [], 0, time.monotonic() + PATIENCE
+    while True:
+        while fed < len(inputs) and graph.feed({port: inputs[fed]}, timeout=0) == 0:
+            fed += 1
+        is_over = fed == len(inputs) and graph.stats().in_flight == 0
+        values, code = graph.fetch(timeout=0 if is_over else 1)
+        results += values
+        if is_over and code == df.errors.QUEUE_EMPTY:
+            return results
+        assert time.monotonic() < deadline, graph.explain()
+
+
+def run(program, count, workers, door):
+    operations, facts = program
+    inputs = [np.array([[number, number]]) for number in range(count)]
+    complaints = []
+    ports = build(operations, complaints)
+    with df.FlowGraph([ports[-1]], workers=workers) as graph:
+        graph.start()
+        if door == "submit" and facts[-1].scope != 0:
+            door = "map"
+        if door == "feed":
+            results = through_feed(graph, ports[0], inputs)
+        else:
+            results = (through_map if door == "map" else through_submit)(graph, inputs)
+        stats = graph.stats()
+    assert not complaints
+    assert (stats.fed, stats.in_flight, stats.cancelled) == (count, 0, 0)
+    assert stats.delivered + stats.skipped + stats.dropped + stats.failed == count
+    if facts[-1].lossy:
+        return
+    entries = expect(operations, inputs, door == "map")[-1]
+    values = [entry.result.tolist() for entry in entries if not isinstance(entry.result, str)]
+    assert [result.tolist() for result in results] == values
+    failed = {entry.transaction for entry in entries if entry.result is ERROR}
+    ended = {entry.transaction for entry in entries if entry.result is not SKIP}
+    fates = Counter("failed" if n in failed else n in ended for n in range(count))
+    assert (stats.failed, stats.delivered, stats.dropped) == (fates["failed"], fates[True], 0)
+
+
+SETTINGS = {
+    "count": st.sampled_from([1, 3, 8, 25]),
+    "workers": st.sampled_from([None, 0, 1, 2]),
+}
+
+
+@pytest.mark.parametrize("door", ["map", "submit", "feed"])
+@given(program=programs(lossy=False), **SETTINGS)
+def test_a_lossless_graph_gives_what_plain_python_would(program, count, workers, door):
+    run(program, count, workers, door)
+
+
+@pytest.mark.parametrize("door", ["map", "submit", "feed"])
+@given(program=programs(lossy=True), **SETTINGS)
+def test_a_graph_that_drops_ends_and_its_joins_stay_in_step(program, count, workers, door):
+    run(program, count, workers, door)

@@ -1,0 +1,262 @@
+"""Random streaming programs, each of which can be built as a graph or worked out in plain Python.
+
+A program is a list of operations, and each adds a port. A value is [[identity, checksum]]: the
+identity tells a join whether it was given partners, and the checksum covers all that led to it.
+"""
+
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+import dflow as df
+
+SKIP, ERROR = "skip", "error"
+
+
+@dataclass
+class Operation:
+    kind: str
+    sources: tuple[int, ...]
+    options: dict
+    fates: tuple = ("pass",)  # what becomes of a value, by its identity
+    counts: tuple = ()  # how many results a generator makes of it
+    shape: tuple = ()  # of a window or batch
+    inner: list = field(default_factory=list)
+
+
+class PortFacts(NamedTuple):
+    scope: object = 0  # ports of one scope can be joined
+    lossy: bool = False
+    leftovers: bool = False  # the end of a map may add results that belong to no input
+
+
+def _pick(table, value):
+    return table[int(value[0, 0]) % len(table)]
+
+
+def _mixed(identity, values):
+    checksum = 1
+    for value in values:
+        checksum = (checksum * 31 + int(value[0, 1])) % 1_000_003
+    return np.array([[identity, checksum]])
+
+
+def _apply(operation, *values):
+    """One call's result, or SKIP or ERROR."""
+    fate = _pick(operation.fates, values[0])
+    return fate if fate in (SKIP, ERROR) else _mixed(values[0][0, 0], values)
+
+
+def _split(operation, value):
+    for part in range(_pick(operation.counts, value)):
+        result = _apply(operation, value * [[7, 1]] + part)
+        yield result
+        if result is ERROR:
+            return
+
+
+def _squeeze(rows):
+    rows = np.reshape(rows, (-1, 1, 2))
+    return _mixed(rows[-1, 0, 0], rows)
+
+
+# Drawing
+
+
+@st.composite
+def _options(draw, lossy, replicas=True):
+    options = {"depth": draw(st.sampled_from([1, 1, 2, 5]))}
+    if replicas:
+        options["replicas"] = draw(st.sampled_from([1, 1, 2, 3]))
+    if lossy and draw(st.integers(0, 2)) == 0:
+        options["on_full"] = draw(st.sampled_from(["drop_oldest", "drop_newest"]))
+    return options
+
+
+_FATES = st.lists(st.sampled_from(["pass"] * 5 + ["slow", SKIP, ERROR]), min_size=1, max_size=5)
+_COUNTS = st.lists(st.sampled_from([0, 1, 2, 3, 9]), min_size=1, max_size=3)
+_KINDS = ["call", "join", "join", "split", "split", "gather", "gather", "latest", "dynamic"]
+
+
+@st.composite
+def programs(draw, lossy, nested=False):
+    """(operations, the facts of each port). Port 0 is the input."""
+    operations, facts = [], [PortFacts()]
+    for number in range(1, draw(st.integers(1, 3 if nested else 8)) + 1):
+        kind = draw(st.sampled_from(_KINDS + ([] if nested else ["window", "count", "nested"])))
+        source = number - 1 - draw(st.sampled_from([0, 0, 0, 1, 2, 3])) % number
+        fact = facts[source]
+        options = draw(_options(lossy))
+        operation = Operation(kind, (source,), options, tuple(draw(_FATES)))
+        if kind == "join":
+            partners = [port for port, other in enumerate(facts) if other.scope == fact.scope]
+            others = draw(st.lists(st.sampled_from(partners), min_size=1, max_size=2))
+            operation.sources = tuple(draw(st.permutations([source, *others])))
+            fact = fact._replace(lossy=any(facts[port].lossy for port in operation.sources))
+        elif kind == "latest":
+            operation.sources = (draw(st.integers(0, number - 1)), source)
+            fact = facts[operation.sources[0]]
+        elif kind == "split":
+            operation.counts = tuple(draw(_COUNTS))
+            fact = fact._replace(scope=number)
+        elif kind == "gather":
+            operation.shape = (fact.leftovers,)
+            fact = fact._replace(scope=number if fact.leftovers else 0)
+        elif kind == "dynamic":
+            operation.shape = (draw(st.integers(1, 4)),)
+        elif kind == "window":
+            tail = draw(st.sampled_from(["drop", "drop", "keep"]))
+            operation.shape = (draw(st.integers(1, 3)), draw(st.integers(1, 3)), tail)
+            fact = PortFacts(number, fact.lossy, fact.leftovers or tail != "drop")
+        elif kind == "count":
+            operation.shape = (draw(st.integers(1, 3)),)
+            fact = PortFacts(number, fact.lossy, True)
+        elif kind == "nested":
+            operation.inner, inner_facts = draw(programs(lossy, nested=True))
+            operation.shape = (inner_facts[-1].scope != 0,)
+            scope = number if operation.shape[0] else fact.scope
+            fact = PortFacts(scope, fact.lossy or inner_facts[-1].lossy, fact.leftovers)
+        operations.append(operation)
+        facts.append(fact._replace(lossy=fact.lossy or "on_full" in options))
+    return operations, facts
+
+
+# Building
+
+
+def build(operations, complaints):
+    """The program's ports. A join that gets strangers adds them to `complaints`."""
+    ports = [df.FlowData()]
+    for number, operation in enumerate(operations, 1):
+        ports.append(_wire(operation, f"{operation.kind}{number}", ports, complaints))
+    return ports
+
+
+def _wire(operation, name, ports, complaints):
+    kind, sources = operation.kind, [ports[port] for port in operation.sources]
+
+    def node(function, **options):
+        return df.pyflow(function, name=name, **operation.options, **options)
+
+    def acted(result):
+        if result is ERROR:
+            raise ValueError("planned")
+        return df.SKIP if result is SKIP else result
+
+    def call(*values):
+        if len({int(value[0, 0]) for value in values}) > 1:
+            complaints.append((name, values))
+        if _pick(operation.fates, values[0]) == "slow":
+            time.sleep(0.0002)  # long enough for the pool to take the node over
+        return acted(_apply(operation, *values))
+
+    def split(value):
+        yield from map(acted, _split(operation, value))
+
+    if kind in ("call", "join"):
+        return node(call)(*sources)
+    if kind == "latest":
+        return node(lambda newest, value: call(value))(df.latest(sources[1]), sources[0])
+    if kind == "split":
+        return node(split)(*sources)
+    if kind == "dynamic":
+        batch = df.DynamicBatch(*operation.shape, isolate_errors=True)
+        return node(lambda rows: [call(row) for row in rows], batch=batch)(*sources)
+    if kind == "gather" and operation.shape[0]:
+        return node(lambda items: call(_mixed(0, items)))(df.gather(*sources))
+    if kind == "gather":
+        gathered = df.gather(*sources)
+        return node(lambda items, frame: call(_mixed(frame[0, 0], items)))(gathered, ports[0])
+    if kind == "window":
+        size, hop, tail = operation.shape
+        windows = df.window(*sources, size, hop, tail=tail)
+        windows.node.options(depth=operation.options["depth"])
+        return node(lambda rows: call(_squeeze(rows)))(windows)
+    if kind == "count":
+        batch = df.CountBatch(*operation.shape)
+        return node(lambda rows: call(_squeeze(rows)), batch=batch)(*sources)
+    return node(df.FlowGraph([build(operation.inner, complaints)[-1]]))(*sources)
+
+
+# Working it out
+
+
+class Entry(NamedTuple):
+    transaction: object
+    result: object
+    paired: bool = True  # false for a marker that stands for no item of this scope
+
+
+def _is_value(entry):
+    return isinstance(entry.result, np.ndarray)
+
+
+def expect(operations, inputs, flushes):
+    """The entries on each port if nothing is dropped. With `flushes` the stream ends."""
+    ports = [[Entry(number, value) for number, value in enumerate(inputs)]]
+    for number, operation in enumerate(operations, 1):
+        sources = [ports[port] for port in operation.sources]
+        kind, entries = operation.kind, sources[0]
+        if kind == "join":
+            ports.append(list(_joined(operation, sources)))
+            continue
+        if kind in ("split", "nested"):
+            ports.append([out for entry in entries for out in _expanded(operation, entry)])
+            continue
+        if kind == "gather":
+            entries = _gathered(entries, inputs, framed=not operation.shape[0])
+        elif kind in ("window", "count"):
+            entries = _windows(operation, entries, -number if flushes else None)
+        ports.append(
+            [e._replace(result=_apply(operation, e.result)) if _is_value(e) else e for e in entries]
+        )
+    return ports
+
+
+def _joined(operation, sources):
+    others = [iter([entry for entry in source if entry.paired]) for source in sources[1:]]
+    for entry in sources[0]:
+        results = [entry.result, *(next(other).result for other in others if entry.paired)]
+        markers = [result for result in results if isinstance(result, str)]
+        yield entry._replace(result=min(markers) if markers else _apply(operation, *results))
+
+
+def _expanded(operation, entry):
+    several = operation.kind == "split" or operation.shape[0]
+    if not _is_value(entry):
+        return [entry._replace(paired=entry.paired and not several)]
+    if operation.kind == "split":
+        results = _split(operation, entry.result)
+    else:
+        results = [each.result for each in expect(operation.inner, [entry.result], False)[-1]]
+    return [Entry(entry.transaction, result) for result in results]
+
+
+def _gathered(entries, inputs, framed):
+    lists = {transaction: [] for transaction in range(len(inputs))}
+    for entry in entries:
+        lists.setdefault(entry.transaction, []).append(entry.result)
+    for transaction, results in lists.items():
+        if any(result is ERROR for result in results):
+            yield Entry(transaction, ERROR)
+        else:
+            identity = inputs[transaction][0, 0] if framed else 0
+            yield Entry(transaction, _mixed(identity, [r for r in results if r is not SKIP]))
+
+
+def _windows(operation, entries, flush):
+    size, hop, tail = operation.shape if operation.kind == "window" else (*operation.shape * 2, "")
+    seen, start, covered = [], 0, 0
+    for entry in entries:
+        if not _is_value(entry):
+            yield entry._replace(paired=False)
+            continue
+        seen.append(entry.result)
+        if len(seen) == start + size:
+            yield Entry(entry.transaction, _squeeze(seen[start:]))
+            start, covered = start + hop, len(seen)
+    if flush is not None and tail != "drop" and len(seen) > max(start, covered):
+        yield Entry(flush, _squeeze(seen[start:]))
