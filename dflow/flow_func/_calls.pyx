@@ -24,13 +24,13 @@ cdef class CallState:
     """The base of MetaRunContext: the header of the call in progress, and what uses it."""
 
     cdef df_header header
-    cdef object send
+    cdef object send  # looked up late: a stream function's is set when its thread starts
     cdef readonly object _link
     cdef readonly dict _positions  # of the node's ports among the function's outputs
     cdef public object _exception
 
     def __init__(self, link, outputs):
-        self._link, self.send = link, link.send
+        self._link = link
         self._positions = {port: position for position, port in enumerate(outputs)}
 
     cpdef _begin(self, list inputs):
@@ -77,6 +77,8 @@ cdef class CallState:
                 output = make_msg(as_tensor(output), &self.header)  # sending it makes the copy
             else:
                 output = self._as_message(output)
+        if self.send is None:
+            self.send = self._link.send
         self.send(position, output)
         return 0
 

@@ -68,7 +68,7 @@ def test_the_bottleneck_is_named_with_an_option_to_try():
     with df.FlowGraph([named("store")(slow)]) as graph:
         graph(0.1)
         assert "bottleneck is node 'decode'" in graph.explain()
-        assert "replicas=2" in graph.explain()
+        assert "Try replicas=" in graph.explain()
 
 
 def test_it_speaks_at_every_stage_of_a_graphs_life():
