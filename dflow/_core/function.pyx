@@ -1,12 +1,15 @@
 """Runners for Python code: functions and generators of values, and UDFs of messages."""
 
 cimport cython
+cimport numpy as cnp
 from cpython.object cimport Py_TYPE, PyObject
+from cpython.ref cimport Py_INCREF
 
-from dflow._core.dispatch cimport publish
+from dflow._core.dispatch cimport lock, publish, unlock
+from dflow._core.ledger cimport new_payload, release_payload
 from dflow._core.message cimport DF_FLAG_EOS, FlowMsg
 from dflow._core.runner cimport Runner, arguments, coded_input, emit_message, job_slot
-from dflow._core.state cimport ABORT, INPUT, NOTICE, Job, Token
+from dflow._core.state cimport ABORT, INPUT, NOTICE, Core, Job, Token
 from dflow._core.values cimport read_message, read_value
 
 from dflow._core import outcomes
@@ -14,9 +17,14 @@ from dflow.errors import GraphError
 
 __all__ = ["FunctionRunner", "MessageRunner", "send_message"]
 
+cnp.import_array()
+
 
 cdef extern from "Python.h":
     object PyObject_CallOneArg(object function, object argument)
+
+cdef enum:
+    MAX_SPENT = 32  # values that a relay has done with, and that wait to be dropped
 
 cdef object EXHAUSTED = object()
 cdef object InnerError = outcomes.InnerError
@@ -25,6 +33,25 @@ cdef object Marker = outcomes.Marker
 
 cdef inline bint is_plain_result(object result) noexcept:
     return type(result) is not FlowMsg and <PyObject*>Py_TYPE(result) != <PyObject*>Marker
+
+
+cdef inline bint is_inert(object value) noexcept:
+    """Whether dropping the value is known to run no finaliser."""
+    if type(value) is int or type(value) is float or type(value) is str or type(value) is bytes:
+        return True
+    if cnp.PyArray_CheckExact(value):
+        return cnp.PyArray_BASE(value) == NULL and cnp.PyArray_ISNUMBER(value)
+    return value is None or type(value) is bool
+
+
+cdef bint put_in_trash(Core* core, object value) noexcept:
+    """A finaliser may call the graph, so it must wait for the job's end. False if many wait."""
+    Py_INCREF(value)
+    lock(core)
+    release_payload(core, new_payload(core, <PyObject*>value))
+    cdef bint has_room = core.trash_count < MAX_SPENT
+    unlock(core)
+    return has_room
 
 
 @cython.final
@@ -70,7 +97,11 @@ cdef class FunctionRunner(Runner):
             job.runner = <void*>(<Runner>job.runner).follower
             job.identity = <PyObject*>(<Runner>job.runner).identity
             job.relayed += 1
-            result = PyObject_CallOneArg((<Runner>job.runner).function, result)
+            spent = result
+            result = PyObject_CallOneArg((<Runner>job.runner).function, spent)
+            if not (spent is result or is_inert(spent) or put_in_trash(job.core, spent)):
+                break
+            spent = None
         return (<Runner>job.runner).emit_result(job, result, 0)
 
     cdef int step(self, Job* job) except -1:
