@@ -84,7 +84,7 @@ def open_source(source, rate):
         return paced(read_pictures(path), rate or 30), rate or 30
     is_camera = source.isdecimal() and not path.exists()
     if not (is_camera or path.exists()):
-        sys.exit(f"there is no {source}; give a video file, a folder of pictures or a camera number")
+        sys.exit(f"there is no {source}; give a video, a folder of pictures or a camera number")
     capture = cv2.VideoCapture(int(source) if is_camera else str(path.resolve()))
     if not capture.isOpened():
         sys.exit(f"cannot open {source} as a {'camera' if is_camera else 'video'}")
