@@ -17,7 +17,6 @@ class RemoteError(TransportError):
 
 def pack(error: BaseException, pickler: Pickler, place: str) -> tuple[Any, ...]:
     """Plain values that describe `error`, whether or not it can be pickled."""
-    import traceback
 
     def attempt(value: object) -> bytes | None:
         try:
@@ -33,8 +32,19 @@ def pack(error: BaseException, pickler: Pickler, place: str) -> tuple[Any, ...]:
         attempt((kind, args, attributes)),
         f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins."),
         _text(error, str),
-        f"in {place}\n{''.join(traceback.format_exception(error)).rstrip()}",
+        f"in {place}\n{_trace(error)}",
     )
+
+
+def _trace(error: BaseException) -> str:
+    """From the first frame that is not dflow's, if there is one."""
+    import traceback
+
+    start = error.__traceback__
+    while start is not None and start.tb_frame.f_globals.get("__name__", "").startswith("dflow."):
+        start = start.tb_next
+    lines = traceback.format_exception(type(error), error, start or error.__traceback__)
+    return "".join(lines).rstrip()
 
 
 def unpack(packed: tuple[Any, ...]) -> BaseException:

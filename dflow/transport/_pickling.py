@@ -7,9 +7,7 @@ introduces such a class once, and from then on both sides name it by a token.
 
 import copyreg
 import io
-import marshal
 import pickle
-import types
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -18,6 +16,7 @@ import cloudpickle
 
 from dflow import codecs
 from dflow.errors import TransportError
+from dflow.transport._script_code import REDUCERS
 from dflow.transport._torch import reduce_tensor, tensor_class
 
 _MAX_CLASSES = 1024  # per worker; further ones go by value each time
@@ -95,8 +94,8 @@ class _CloudPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self.known:
             return _class_named, (self.known[id(value)][0],)
-        if type(value) is types.CodeType:  # cloudpickle may drop the file name of tracebacks
-            return marshal.loads, (marshal.dumps(value),)
+        if type(value) in REDUCERS:
+            return REDUCERS[type(value)](value)
         msg_type = codecs.msg_type_register.get_msg_type(type(value))
         if msg_type is not None:
             data = codecs.serialize(msg_type, value)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from dflow.errors import TransportError
+from dflow.transport._pickling import Pickler
 
 _MAX_DEPTH = 12
 
@@ -13,9 +14,7 @@ _MAX_DEPTH = 12
 def dumps(value: object, what: str, pickle: Callable[[Any], bytes] | None = None) -> bytes:
     """`value`, cloudpickled. Raises a TransportError that names `what` and the part at fault."""
     if pickle is None:
-        import cloudpickle
-
-        pickle = cloudpickle.dumps
+        pickle = Pickler(in_worker=False).dumps_whole
     try:
         return pickle(value)
     except Exception as error:

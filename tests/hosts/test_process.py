@@ -1,6 +1,7 @@
 """What is particular to run_on="process"."""
 
 import ctypes
+import linecache
 import os
 import signal
 import sys
@@ -80,6 +81,33 @@ def test_kept_results_stay_as_they_are_with_few_descriptors_or_little_memory(lim
     """
     env = {**os.environ, "DFLOW_SHARED_MEMORY_LIMIT": limit}
     assert run_script(script(source), env=env) == "True 5000\n"
+
+
+def test_a_script_may_use_the_decorators_of_functools():
+    source = """
+        import functools
+        @functools.lru_cache(maxsize=7)
+        def fib(n):
+            return n if n < 2 else fib(n - 1) + fib(n - 2)
+        class Term:
+            value = functools.cached_property(lambda self: fib(80))
+        describe = functools.singledispatch(lambda _: "other")
+        describe.register(Term, lambda term: (term.value, fib.cache_info().maxsize))
+        expected = [describe(Term()), describe(1)]
+        with graph_of(describe, run_on="process") as graph:
+            print([graph(Term()), graph(1)] == expected)
+    """
+    assert run_script(script(source)) == "True\n"
+
+
+def test_a_traceback_starts_at_the_users_code_and_shows_a_notebooks_cell(monkeypatch):
+    cell, name, scope = "def halve(n):\n    return n / 2\n", "<cell 1>", {"__name__": "__main__"}
+    monkeypatch.setitem(linecache.cache, name, (len(cell), None, cell.splitlines(True), name))
+    exec(compile(cell, name, "exec"), scope)
+    with graph_of(scope["halve"], run_on="process") as graph:
+        (error,) = graph.map(["text"], on_error="return")
+    lines = str(error.__cause__.__cause__).splitlines()
+    assert lines[2:4] == ['  File "<cell 1>", line 2, in halve', "    return n / 2"]
 
 
 def test_a_module_may_run_a_graph_while_it_is_imported(tmp_path):
