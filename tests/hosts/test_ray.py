@@ -1,15 +1,17 @@
 """What is particular to run_on="ray"."""
 
+import collections
 import sys
 
 import numpy as np
 import pytest
 from support.cann import deploy_options
 from support.onnx_models import affine
-from support.placed import eventually, fragile, graph_of, hung_pid
+from support.placed import eventually, fragile, graph_of, hung_pid, kill
 from support.workers import spawn_script
 
 import dflow as df
+from dflow.runtime.remote.ray_parcels import CALL_BYTES
 
 extras = pytest.mark.extras
 
@@ -107,6 +109,40 @@ def test_kept_results_take_no_room_in_the_store(ray, cluster):
 def test_waiting_messages_travel_in_one_call(ray, cluster):
     with graph_of(lambda _: ray.get_runtime_context().get_task_id(), run_on="ray") as graph:
         assert len(set(graph.map(range(2000)))) < 1000
+
+
+@extras
+def test_a_killed_actor_fails_the_running_message_of_several_in_one_call(cluster, tmp_path):
+    def gated(value):
+        if value == "hold":
+            (tmp_path / "entered").touch()
+            eventually((tmp_path / "open").exists)
+        return fragile(value)
+
+    with graph_of(gated, run_on="ray") as graph:
+        graph.start()
+        held = graph.submit("hold")
+        eventually((tmp_path / "entered").exists)
+        futures = [graph.submit(value) for value in (1, tmp_path / "pid", 2)]
+        (tmp_path / "open").touch()
+        held.result()
+        kill(hung_pid(tmp_path / "pid"))
+        assert "actor" in str(futures[1].exception(60))
+        assert [futures[0].result(), futures[2].result()] == [1, 2]
+
+
+@extras
+@pytest.mark.parametrize("large", ["arguments", "results"])
+def test_a_call_holds_a_bounded_number_of_bytes(ray, cluster, large):
+    def task_of(value):
+        result = np.zeros(value, np.uint8) if isinstance(value, int) else None
+        return ray.get_runtime_context().get_task_id(), result
+
+    size = CALL_BYTES // 2
+    value = size if large == "results" else np.zeros(size, np.uint8)
+    with graph_of(task_of, run_on="ray") as graph:
+        tasks = [task for task, _ in graph.map([0] * 100 + [value] * 12)]
+    assert max(collections.Counter(tasks[100:]).values()) <= 2
 
 
 @extras

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from dflow._core.message import FlowMsg
-from dflow.runtime.remote.ray_parcels import Packed, Parcel, pack, shipment, unpack
+from dflow.runtime.remote.ray_parcels import CALL_BYTES, Packed, Parcel, pack, shipment, size_of, unpack
+from dflow.runtime.remote.ray_progress import Address, Progress
 from dflow.runtime.remote.resident import Resident, read_only
 from dflow.transport import _failures, startup
 from dflow.transport._pickling import Pickler
@@ -22,9 +23,11 @@ class DflowNode:
     def __init__(self) -> None:
         self._pickler = Pickler(in_worker=True)
         self._parcels: list[Packed] = []
+        self._size = 0  # of the reply that is being made
+        self._progress = Progress()
 
-    def ping(self) -> None:
-        pass
+    def ping(self) -> Address | None:
+        return self._progress.address
 
     def load(self, start: dict[str, Any], forwarded: Forwarded) -> Reply:
         self._place, self._forwarded = f"actor {start['name']!r}", forwarded
@@ -39,25 +42,29 @@ class DflowNode:
         return True, pack(None, self._pickler)
 
     def unload(self) -> None:
+        self._progress.close()
         del self._resident
         gc.collect()
 
     def run(self, calls: list[Packed], refs: list[Any]) -> Any:
-        """A reply for each call. A node with forwarded outputs gives its parcels beside them."""
-        shipment.refs = refs
+        """A reply for each of the first calls, up to CALL_BYTES, and beside them any parcels."""
+        shipment.refs, self._size = refs, 0
         try:
-            replies = [self._run(call) for call in calls]
+            replies = [self._run(call) for call in calls if self._size < CALL_BYTES]
             return (replies, self._parcels) if self._forwarded else replies
         finally:
             shipment.refs, self._parcels = [], []
 
     def _run(self, call: Packed) -> Reply:
+        self._progress.begin_call()
         try:
-            return True, pack(self._resident.serve(*unpack(call)), self._pickler)
+            packed = pack(self._resident.serve(*unpack(call)), self._pickler)
         except SystemExit:
             raise
         except BaseException as error:
             return self._failure(error)
+        self._size += size_of(packed)
+        return True, packed
 
     def _failure(self, error: BaseException) -> Reply:
         return False, _failures.pack(error, self._pickler, self._place)
@@ -79,4 +86,5 @@ class DflowNode:
         if all(type(buffer) is bytes for buffer in packed[1]):
             return value
         self._parcels.append(packed)
+        self._size += size_of(packed)
         return Parcel(len(self._parcels) - 1)

@@ -17,6 +17,8 @@ from dflow.runtime.remote.ray_actor import Forwarded
 from dflow.runtime.remote.ray_cluster import Connection
 from dflow.runtime.remote.ray_peer import ActorPeer, Outcome
 from dflow.runtime.remote.supervisor import Supervisor
+from dflow.runtime.remote.traced import watched
+from dflow.transport.worker import WorkerDied
 
 
 def load(seat: Seat) -> Instance:
@@ -59,13 +61,38 @@ class ActorSupervisor(Supervisor):
             raise
 
     def call_bundle(self, position: int, calls: list[Any]) -> list[Outcome]:
-        """Run several messages in one call, or singly if the actor dies, to find the culprit."""
-        if len(calls) > 1:
-            bundle = [(position, *call) for call in calls]
-            outcomes = self.attempt(lambda peer: peer.call_many(bundle))
-            if outcomes is not None:
+        """Run several messages in as few of Ray's calls as their size allows."""
+        outcomes: list[Outcome] = []
+        while rest := calls[len(outcomes) :]:
+            outcomes += self._call_together(position, rest) or [
+                self._call_alone(position, *call) for call in rest
+            ]
+        return outcomes
+
+    def _call_together(self, position: int, calls: list[Any]) -> list[Outcome]:
+        """The outcomes of the first one or more, or of none if they must go singly.
+
+        If the actor dies, the results before the message that it was running are made again.
+        """
+        with self._turn:
+            peer = self._revive() if len(calls) > 1 else None
+            if not isinstance(peer, ActorPeer):
+                return []
+            try:
+                outcomes = watched(peer).call_many([(position, *call) for call in calls])
+            except WorkerDied as death:
+                running = peer.last_begun()
+                if running:
+                    self.succeeded()
+                self._count_death(death, crashes=int(running is not None))
+                if running is None:
+                    return []
+                failure = self._failure(death)
+            else:
+                if any(error is None for error, _ in outcomes):
+                    self.succeeded()
                 return outcomes
-        return [self._call_alone(position, *call) for call in calls]
+        return [*self.call_bundle(position, calls[:running]), (failure, None)]
 
     def _call_alone(self, position: int, info: Any, args: tuple[Any, ...]) -> Outcome:
         try:

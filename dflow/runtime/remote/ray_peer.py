@@ -9,10 +9,11 @@ from dflow._core.message import FlowInfo
 from dflow.errors import GraphError
 from dflow.plan.nodes import Node
 from dflow.runtime.registry import GRACE_SECONDS
+from dflow.runtime.remote import ray_progress
 from dflow.runtime.remote.portable import pickling
 from dflow.runtime.remote.ray_actor import DflowNode, Forwarded, Reply
 from dflow.runtime.remote.ray_cluster import Connection
-from dflow.runtime.remote.ray_parcels import pack, shipment, size_of, unpack
+from dflow.runtime.remote.ray_parcels import CALL_BYTES, Packed, pack, shipment, size_of, unpack
 from dflow.runtime.remote.ray_placement import demand, describe
 from dflow.transport import _failures, startup
 from dflow.transport._pickling import Pickler
@@ -21,6 +22,7 @@ from dflow.transport.worker import WorkerDied
 PLACEMENT_SECONDS = 60.0  # how long an actor may wait for resources that others hold
 _SLICE_SECONDS = 0.2  # a waiting call looks this often whether it was closed
 _PROBE_SECONDS = 2.0  # and this often whether the cluster is still there
+_INQUEST_SECONDS = 10.0  # how long a dead actor's machine has to say what it was running
 _FRESH_SECONDS = 0.001  # an actor that answered this recently is taken to be alive
 
 Call = tuple[int, FlowInfo | None, tuple[Any, ...]]
@@ -44,6 +46,8 @@ class ActorPeer:
         self._forwards = bool(forwarded)
         self._pickler = Pickler(in_worker=False)
         self._answered_at = 0.0
+        self._answers = 0
+        self._progress: ray_progress.Address | None = None
         self._killed = False
         with pickling(node):
             start = startup.describe(arrival, node.name, self._pickler)
@@ -54,7 +58,7 @@ class ActorPeer:
 
     def wait_ready(self) -> None:
         try:
-            self._get(self._placed, started=False, seconds=PLACEMENT_SECONDS)
+            self._progress = self._get(self._placed, started=False, seconds=PLACEMENT_SECONDS)
         except TimeoutError:
             raise GraphError(
                 f"Ray found no place for it within {PLACEMENT_SECONDS:g} s: it asks for "
@@ -76,27 +80,54 @@ class ActorPeer:
         return result
 
     def call_many(self, calls: Sequence[Call]) -> list[Outcome]:
-        """Run them in order, in one call of Ray's."""
-        unsent: dict[int, Outcome] = {}
-        requests = []
+        """Run the first one or more, in order and in one call of Ray's, and give their outcomes."""
+        shipment.refs = []
         try:
-            shipment.refs = []
-            for number, call in enumerate(calls):
-                try:
-                    requests.append(pack(call, self._pickler))
-                except Exception as error:
-                    self._pickler.resend_classes()
-                    unsent[number] = error, None
-            self.copied_bytes += sum(map(size_of, requests))
+            try:
+                requests = self._pack(calls)
+            except Exception as error:
+                return [(error, None)]
             self._check_open()
             returned = self._run.remote(requests, shipment.refs)
-            replies = iter(self._get(returned[0] if self._forwards else returned, started=True))
+            replies = self._get(returned[0] if self._forwards else returned, started=True)
+            self._answers += len(replies)
+            self.copied_bytes += sum(map(size_of, requests))
+            if len(replies) < len(requests):
+                self._pickler.resend_classes()
             shipment.refs = returned[1:] if self._forwards else []
-            outcomes = [unsent.get(n) or self._outcome(next(replies)) for n in range(len(calls))]
+            outcomes = [self._outcome(reply) for reply in replies]
         finally:
             shipment.refs = []
         self._answered_at = time.monotonic()
         return outcomes
+
+    def _pack(self, calls: Sequence[Call]) -> list[Packed]:
+        """Stops before a call that cannot be pickled, and raises if that is the first."""
+        requests: list[Packed] = []
+        size = 0
+        for call in calls:
+            try:
+                requests.append(pack(call, self._pickler))
+            except Exception:
+                self._pickler.resend_classes()
+                if not requests:
+                    raise
+                break
+            size += size_of(requests[-1])
+            if size >= CALL_BYTES:
+                break
+        return requests
+
+    def last_begun(self) -> int | None:
+        """After a death in `call_many`: which of its calls was running, if any is known to be."""
+        if self._progress is None or self._killed or self._connection.problem():
+            return None
+        count = ray_progress.request(self._ray, self._progress)
+        try:
+            begun = self._get(count, started=False, seconds=_INQUEST_SECONDS) or 0
+        except (WorkerDied, TimeoutError):
+            return None
+        return begun - self._answers - 1 if begun > self._answers else None
 
     def _outcome(self, reply: Reply) -> Outcome:
         returned, packed = reply

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn, Protocol
+from typing import Any, Protocol
 
 from dflow._core.message import FlowInfo
 from dflow._core.outcomes import InstanceLost, logger, summary
@@ -88,7 +88,7 @@ class Supervisor(Instance):
                         raise
                     self._count_death(error)
                     if error.started:  # type: ignore[attr-defined]
-                        self._fail(error)
+                        raise self._failure(error) from None
                 else:
                     self._abandoned = False
                     if op >= 0:
@@ -110,26 +110,8 @@ class Supervisor(Instance):
                 if self._is_death(error):
                     self._count_death(error)
                     if error.started:  # type: ignore[attr-defined]
-                        self._fail(error)
+                        raise self._failure(error) from None
                 raise
-
-    def attempt(self, work: Callable[[Any], list[Any]]) -> list[Any] | None:
-        """`work(peer)`, which gives an (error, result) for each of several messages.
-
-        None if the peer dies. That is not counted, since nobody knows which message is to blame.
-        """
-        with self._turn:
-            peer = self.peer if self._ready else self._revive()
-            if peer is None:
-                return None
-            try:
-                outcomes = work(watched(peer))
-            except WorkerDied as death:
-                self._count_death(death, crashes=0)
-                return None
-            if any(error is None for error, _ in outcomes):
-                self._crashes = 0
-            return outcomes
 
     def succeeded(self) -> None:
         self._crashes = 0
@@ -158,10 +140,9 @@ class Supervisor(Instance):
         except Exception as error:
             self._lose(Crash(f"{summary(death)}, and cannot restart: {summary(error)}"))
 
-    def _fail(self, death: BaseException) -> NoReturn:
-        if self._lost is not None:
-            raise self._loss()
-        raise Crash(summary(death)) from None
+    def _failure(self, death: BaseException) -> BaseException:
+        """What the message in hand fails with, once the death has been counted."""
+        return Crash(summary(death)) if self._lost is None else self._loss()
 
     def _revive(self) -> Peer | None:
         """Wait for the replacement, and for its replacements. None if the instance is lost."""
