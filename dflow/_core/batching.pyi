@@ -3,7 +3,7 @@ from typing import Any, final
 
 from dflow._core.runner import Runner
 
-__all__ = ["BatchRunner"]
+__all__ = ["BatchRunner", "Batcher"]
 
 @final
 class BatchRunner(Runner):
@@ -14,9 +14,16 @@ class BatchRunner(Runner):
         identity: tuple[int, int, int],
         function: Callable[..., Any],
         *,
-        pad: object,
-        trim: object,
-        rows: int,
         isolate_errors: bool,
+    ) -> None: ...
+
+@final
+class Batcher:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        outputs: int,
+        batch: object,
         converters: tuple[Callable[[Any], Any], ...] | None,
     ) -> None: ...
+    def __call__(self, items: list[tuple[Any, ...]]) -> list[Any]: ...

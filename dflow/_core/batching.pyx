@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from libc.stdint cimport int64_t
 
 from dflow._core.message cimport DF_FLAG_EOS
 from dflow._core.runner cimport Runner, arguments, coded_input
@@ -12,30 +13,20 @@ from dflow._core.tensor cimport Tensor
 from dflow._core.outcomes import SKIP, InstanceLost
 from dflow.errors import DfAbortException, GraphClosed
 
-__all__ = ["BatchRunner"]
+__all__ = ["BatchRunner", "Batcher"]
 
 cnp.import_array()
 
 
 @cython.final
 cdef class BatchRunner(Runner):
-    """`rows` is what to fill a batch up to, or 0. `trim` is a bool or a set of outputs.
+    """`function` is a Batcher, or stands for one in another process."""
 
-    `converters`, one for each input, make arrays of other values.
-    """
-
-    cdef object pad, trim
-    cdef tuple converters
-    cdef Py_ssize_t rows
     cdef bint isolate_errors
 
-    def __init__(
-        self, name, outputs, identity, function, *, pad, trim, rows, isolate_errors, converters
-    ):
+    def __init__(self, name, outputs, identity, function, *, isolate_errors):
         super().__init__(name, outputs, identity)
-        self.function, self.pad, self.trim, self.rows = function, pad, trim, rows
-        self.isolate_errors = isolate_errors
-        self.converters = converters
+        self.function, self.isolate_errors = function, isolate_errors
 
     cdef int run(self, Job* job) except -1:
         cdef Token* token = coded_input(job.inputs)
@@ -75,7 +66,33 @@ cdef class BatchRunner(Runner):
         return 0
 
     cdef list call(self, Job* job, list items):
-        """One result for each tuple of arguments."""
+        if type(self.function) is Batcher:
+            return (<Batcher>self.function).call(items, &job.copied)
+        return self.function(items)
+
+
+@cython.final
+cdef class Batcher:
+    """Takes a list of tuples of arguments, calls `function` once, and gives a result for each.
+
+    `batch` is a DynamicBatch. `converters`, one for each input, make arrays of other values.
+    """
+
+    cdef object function, pad, trim
+    cdef tuple converters
+    cdef Py_ssize_t rows  # what to fill a batch up to
+    cdef int outputs
+
+    def __init__(self, function, outputs, batch, converters):
+        self.function, self.outputs, self.converters = function, outputs, converters
+        self.pad, self.trim = batch.pad, batch.trim
+        self.rows = batch.max_size if batch.fill else 0
+
+    def __call__(self, list items not None):
+        cdef int64_t copied = 0
+        return self.call(items, &copied)
+
+    cdef list call(self, list items, int64_t* copied):
         cdef Py_ssize_t count = len(items), rows = max(count, self.rows)
         cdef list inputs = [], lengths = [], column
         cdef int port
@@ -87,7 +104,7 @@ cdef class BatchRunner(Runner):
                 inputs.append(column + column[-1:] * (rows - count))
                 continue
             inputs.append(stack(column, rows, self.pad))
-            job.copied += inputs[port].nbytes
+            copied[0] += inputs[port].nbytes
             if self.trim and len(column[0].shape):
                 lengths.append([value.shape[0] for value in column])
         result = self.function(*inputs)

@@ -175,7 +175,7 @@ class Assembly:
         )
 
     def _batch(self, step: Step) -> Stage:
-        from dflow._core.batching import BatchRunner
+        from dflow._core.batching import Batcher, BatchRunner
         from dflow._core.stages.dynamic_batch import BatchStage
 
         node = step.node
@@ -184,16 +184,10 @@ class Assembly:
         converters = node.body.converters if isinstance(node.body, ModelBody) else None
 
         def runner(seat: Seat, target: Callable[..., Any]) -> Runner:
+            if not self._loaded[node.name][0][1].stacks_batches:
+                target = Batcher(target, step.outputs, batch, converters)
             return BatchRunner(
-                node.name,
-                step.outputs,
-                seat.identity,
-                target,
-                pad=batch.pad,
-                trim=batch.trim,
-                rows=batch.max_size if batch.fill else 0,
-                isolate_errors=batch.isolate_errors,
-                converters=converters,
+                node.name, step.outputs, seat.identity, target, isolate_errors=batch.isolate_errors
             )
 
         return BatchStage(

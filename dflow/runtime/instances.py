@@ -22,6 +22,7 @@ class Instance:
     """
 
     copied_bytes = 0  # on the way to and from another process
+    stacks_batches = False  # its callables are Batchers, and take a batch's items as they are
 
     def __init__(self, functions: Sequence[Callable[..., Any]]) -> None:
         self.functions = functions

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.cann import deploy_options
 from support.onnx_models import affine
-from support.placed import eventually, fragile, graph_of, hung_pid, kill
+from support.placed import eventually, fragile, graph_of, hang, hung_pid, kill
 from support.workers import spawn_script
 
 import dflow as df
@@ -99,6 +99,29 @@ def test_large_arrays_pass_the_caller_by_and_the_store_does_not_fill(ray, cluste
 
 
 @extras
+def test_large_arrays_pass_the_caller_by_on_both_sides_of_a_batch(cluster):
+    def double(frames):
+        return 2 * frames, [len(frames)] * len(frames)
+
+    make = df.pyflow(lambda n: np.full((2 + n % 2, 50_000), n), name="make", run_on="ray")
+    batch = df.DynamicBatch(4, max_wait_ms=60_000)
+    frame, size = df.pyflow(double, num_returns=2, run_on="ray", batch=batch)(make(df.FlowData()))
+    read = df.pyflow(lambda frame: (len(frame), frame.max()), name="read", run_on="ray")
+    with df.FlowGraph([read(frame), size]) as graph:
+        assert list(graph.map(range(8))) == [((2 + n % 2, 2 * n), 2) for n in range(8)]
+        assert all(node.copied_bytes < 50_000 for node in graph.stats().nodes.values())
+
+
+@extras
+def test_a_model_in_an_actor_converts_stacks_and_fills_its_own_batches(cluster):
+    batch = df.DynamicBatch(4, fill=True, isolate_errors=True)
+    model = df.model(affine(2 * np.eye(2)), run_on="ray", batch=batch)
+    with df.FlowGraph([model(df.pyflow(list, run_on="ray")(df.FlowData()))]) as graph:
+        first, wrong, last = graph.map([(1, 2), ("a", "b"), (3, 4)], on_error="return")
+    assert (first.tolist(), type(wrong), last.tolist()) == ([2, 4], df.NodeError, [6, 8])
+
+
+@extras
 def test_kept_results_take_no_room_in_the_store(ray, cluster):
     with graph_of(lambda n: np.full(1 << 20, n, np.int32), run_on="ray", depth=4) as graph:
         results = list(graph.map(range(60)))  # 240 MB
@@ -112,23 +135,22 @@ def test_waiting_messages_travel_in_one_call(ray, cluster):
 
 
 @extras
-def test_a_killed_actor_fails_the_running_message_of_several_in_one_call(cluster, tmp_path):
-    def gated(value):
-        if value == "hold":
-            (tmp_path / "entered").touch()
-            eventually((tmp_path / "open").exists)
-        return fragile(value)
+def test_a_killed_actor_fails_the_running_message_of_several_in_one_call(ray, cluster, tmp_path):
+    tasks, chosen = set(), tmp_path / "chosen"
 
-    with graph_of(gated, run_on="ray") as graph:
-        graph.start()
-        held = graph.submit("hold")
-        eventually((tmp_path / "entered").exists)
-        futures = [graph.submit(value) for value in (1, tmp_path / "pid", 2)]
-        (tmp_path / "open").touch()
-        held.result()
+    def hangs_in_company(n):
+        task = ray.get_runtime_context().get_task_id()
+        if task in tasks and not chosen.exists():
+            chosen.write_text(str(n))
+        tasks.add(task)
+        return hang(tmp_path / "pid") if chosen.exists() and chosen.read_text() == str(n) else n
+
+    with graph_of(hangs_in_company, run_on="ray") as graph:
+        futures = [graph.submit(n, timeout=100) for n in range(100)]
         kill(hung_pid(tmp_path / "pid"))
-        assert "actor" in str(futures[1].exception(60))
-        assert [futures[0].result(), futures[2].result()] == [1, 2]
+        stuck = int(chosen.read_text())
+        assert "actor 'hangs_in_company' died" in str(futures.pop(stuck).exception())
+        assert [future.result() for future in futures] == [n for n in range(100) if n != stuck]
 
 
 @extras

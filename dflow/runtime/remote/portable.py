@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from dflow._core.runner import call_as
-from dflow.plan.bodies import ClassBody, FunctionBody, ModelBody, UdfBody
+from dflow.plan.bodies import ClassBody, FunctionBody, UdfBody
 from dflow.plan.nodes import Node, Wire
 from dflow.runtime.instances import Seat
 from dflow.transport import captures
@@ -44,8 +44,6 @@ def portable(seat: Seat, *, same_modules: bool) -> tuple[object, Seat]:
         body = body._replace(cls=_by_name(body.cls))
     elif isinstance(body, UdfBody):
         body = body._replace(closures={})
-    elif isinstance(body, ModelBody):
-        body = body._replace(converters=None)
     node = node._replace(
         body=body,
         functions=tuple(function._replace(choice=None) for function in node.functions),

@@ -1,20 +1,25 @@
 """The actor that holds one instance."""
 
 import gc
-from collections.abc import Mapping
 from typing import Any
 
 from dflow._core.message import FlowMsg
-from dflow.runtime.remote.ray_parcels import CALL_BYTES, Packed, Parcel, pack, shipment, size_of, unpack
+from dflow.runtime.remote.ray_parcels import (
+    CALL_BYTES,
+    Packed,
+    Parcel,
+    pack,
+    shipment,
+    size_of,
+    unpack,
+)
 from dflow.runtime.remote.ray_progress import Address, Progress
+from dflow.runtime.remote.ray_routes import Routes
 from dflow.runtime.remote.resident import Resident, read_only
 from dflow.transport import _failures, startup
 from dflow.transport._pickling import Pickler
 
 Reply = tuple[bool, Any]  # whether the call returned; a packed result, or else a packed exception
-
-# By function and output: those that only actors read, and whether several do.
-Forwarded = Mapping[tuple[int, int], bool]
 
 
 class DflowNode:
@@ -29,14 +34,15 @@ class DflowNode:
     def ping(self) -> Address | None:
         return self._progress.address
 
-    def load(self, start: dict[str, Any], forwarded: Forwarded) -> Reply:
-        self._place, self._forwarded = f"actor {start['name']!r}", forwarded
+    def load(self, start: dict[str, Any], routes: Routes) -> Reply:
+        self._place, self._forwarded = f"actor {start['name']!r}", routes.forwarded
         try:
             startup.find_modules(start)
             self._pickler.shared_types = frozenset(start["codecs"])
             _, seat = startup.unpickle(start)
             self._outputs = [len(function.outputs) for function in seat.node.functions]
-            self._resident = Resident(seat, export=self._export if forwarded else None)
+            export = self._export if routes.forwarded else None
+            self._resident = Resident(seat, export=export, stacks_batches=routes.stacks_batches)
         except Exception as error:
             return self._failure(error)
         return True, pack(None, self._pickler)

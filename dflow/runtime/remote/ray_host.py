@@ -2,20 +2,18 @@
 
 import math
 import pickle
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from dflow.errors import TransportError
-from dflow.plan.bodies import ModelBody, UdfBody
-from dflow.plan.steps import Step
+from dflow.plan.bodies import ModelBody
 from dflow.runtime.instances import Instance, Seat
 from dflow.runtime.remote import ray_placement as placement
 from dflow.runtime.remote.portable import portable
 from dflow.runtime.remote.proxies import load_remote
-from dflow.runtime.remote.ray_actor import Forwarded
 from dflow.runtime.remote.ray_cluster import Connection
 from dflow.runtime.remote.ray_peer import ActorPeer, Outcome
+from dflow.runtime.remote.ray_routes import routes_of
 from dflow.runtime.remote.supervisor import Supervisor
 from dflow.runtime.remote.traced import watched
 from dflow.transport.worker import WorkerDied
@@ -30,7 +28,9 @@ class ActorSupervisor(Supervisor):
         super().__init__(seat)
         self._seat = seat
         self._arrival = portable(_with_model(seat), same_modules=False)
-        self._forwarded = _forwarded(seat)
+        assert seat.runtime is not None
+        self._routes = routes_of(seat.node, seat.runtime.layout, seat.runtime.plan.by_value)
+        self.stacks_batches = self._routes.stacks_batches
         self._connection: Connection | None = None
         self._home: placement.RayNode | None = None
 
@@ -51,7 +51,7 @@ class ActorSupervisor(Supervisor):
         if self._home and all(each["NodeID"] != self._home["NodeID"] for each in nodes):
             self._home = None
         options = placement.actor_options(needs, self._home)
-        return ActorPeer(connection, node, self._arrival, self._forwarded, options)
+        return ActorPeer(connection, node, self._arrival, self._routes, options)
 
     def load(self) -> None:
         try:
@@ -79,7 +79,9 @@ class ActorSupervisor(Supervisor):
             if not isinstance(peer, ActorPeer):
                 return []
             try:
-                outcomes = watched(peer).call_many([(position, *call) for call in calls])
+                outcomes: list[Outcome] = watched(peer).call_many(
+                    [(position, *call) for call in calls]
+                )
             except WorkerDied as death:
                 running = peer.last_begun()
                 if running:
@@ -125,34 +127,3 @@ def _with_model(seat: Seat) -> Seat:
 
 def _reopen(pickled: bytes, threads: int | None) -> Any:
     return pickle.loads(pickled)
-
-
-def _forwarded(seat: Seat) -> Forwarded:
-    """The node's outputs whose values nothing in the caller's process has to look at."""
-    assert seat.runtime is not None
-    found = {}
-    for step in seat.runtime.layout.steps:
-        if step.name != seat.node.name or not _is_opaque(step) or step.function is None:
-            continue
-        for port in range(0 if step.function.choice else step.outputs):
-            readers = list(_readers(step, port))
-            if readers and all(map(_is_opaque, readers)):
-                is_shared = len(readers) > 1 and not seat.runtime.plan.by_value
-                found[seat.node.functions.index(step.function), port] = is_shared
-    return found
-
-
-def _readers(step: Step, port: int) -> Iterator[Step]:
-    for consumer, _ in step.consumers[port]:
-        if consumer.kind in ("join", "merge"):
-            yield from _readers(consumer, 0)
-        else:
-            yield consumer
-
-
-def _is_opaque(step: Step) -> bool:
-    """Whether the step's values go to and from an actor as they are."""
-    node = step.node
-    if step.kind != "call" or node is None:
-        return False
-    return node.options.run_on == "ray" and not isinstance(node.body, UdfBody)

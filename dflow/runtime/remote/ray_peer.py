@@ -11,10 +11,11 @@ from dflow.plan.nodes import Node
 from dflow.runtime.registry import GRACE_SECONDS
 from dflow.runtime.remote import ray_progress
 from dflow.runtime.remote.portable import pickling
-from dflow.runtime.remote.ray_actor import DflowNode, Forwarded, Reply
+from dflow.runtime.remote.ray_actor import DflowNode, Reply
 from dflow.runtime.remote.ray_cluster import Connection
 from dflow.runtime.remote.ray_parcels import CALL_BYTES, Packed, pack, shipment, size_of, unpack
 from dflow.runtime.remote.ray_placement import demand, describe
+from dflow.runtime.remote.ray_routes import Routes
 from dflow.transport import _failures, startup
 from dflow.transport._pickling import Pickler
 from dflow.transport.worker import WorkerDied
@@ -37,13 +38,13 @@ class ActorPeer:
         connection: Connection,
         node: Node,
         arrival: object,
-        forwarded: Forwarded,
+        routes: Routes,
         options: Mapping[str, Any],
     ) -> None:
         self.copied_bytes = 0
         self._connection, self._node = connection, node
         self._ray = ray = connection.ray
-        self._forwards = bool(forwarded)
+        self._forwards = bool(routes.forwarded)
         self._pickler = Pickler(in_worker=False)
         self._answered_at = 0.0
         self._answers = 0
@@ -52,9 +53,9 @@ class ActorPeer:
         with pickling(node):
             start = startup.describe(arrival, node.name, self._pickler)
         self._actor = ray.remote(DflowNode).options(**options).remote()
-        self._run = self._actor.run.options(num_returns=2 if forwarded else 1)
+        self._run = self._actor.run.options(num_returns=2 if self._forwards else 1)
         self._placed = self._actor.ping.remote()
-        self._loaded = self._actor.load.remote(start, forwarded)
+        self._loaded = self._actor.load.remote(start, routes)
 
     def wait_ready(self) -> None:
         try:

@@ -13,9 +13,12 @@ from dflow._core.remote import set_current_info
 from dflow._core.runner import call_as
 from dflow._core.tensor import Tensor, readonly_view
 from dflow.plan.bodies import UdfBody
+from dflow.plan.nodes import Node
 from dflow.runtime.instances import Seat, load_here
 from dflow.runtime.remote.protocol import CLOSE, OPEN, RESUME, RETURNED, THROW, TRACED, YIELDED
 from dflow.runtime.remote.runs import Ask, Dialogue, Run, Steps
+
+Export = Callable[[int, Any], Any]
 
 _in_hand = threading.local()  # keeps alive the header of the message that a thread took last
 
@@ -23,24 +26,35 @@ _in_hand = threading.local()  # keeps alive the header of the message that a thr
 class Resident:
     """`ask` makes a request of the graph in the middle of a call, where the host can do that.
 
-    `export(position, result)` gives what to send in place of a function's result.
+    `export(position, result)` gives what to send in place of a function's result. With
+    `stacks_batches`, a call has a list of a batch's items, and gives a list of results.
     """
 
     def __init__(
         self,
         seat: Seat,
         ask: Ask | None = None,
-        export: Callable[[int, Any], Any] | None = None,
+        export: Export | None = None,
+        stacks_batches: bool = False,
     ) -> None:
-        self._node, self._identity, self._export = seat.node, seat.identity, export
+        self._node, self._identity = seat.node, seat.identity
+        self._outgoing = partial(_outgoing, seat.node, export)
         self._is_udf = isinstance(seat.node.body, UdfBody)
         self._links = [_Link(ask) for _ in seat.node.functions]
         instance = load_here(seat._replace(links=self._links))  # type: ignore[arg-type]
         weakref.finalize(self, instance.close)
         self._functions = instance.functions
         self._as_they_are = [
-            export is None and len(function.outputs) < 2 for function in seat.node.functions
+            stacks_batches or (export is None and len(function.outputs) < 2)
+            for function in seat.node.functions
         ]
+        if stacks_batches:
+            from dflow.runtime.remote.far_batches import batched
+
+            self._functions = [
+                batched(seat.node, position, function, partial(self._outgoing, position))
+                for position, function in enumerate(instance.functions)
+            ]
         self._runs: dict[int, tuple[int, Run]] = {}
 
     def serve(self, op: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Any:
@@ -79,10 +93,11 @@ class Resident:
 
         return Dialogue(partial(call_as, self._identity, info), call, yields=declared.yields)
 
-    def _outgoing(self, position: int, result: Any) -> Any:
-        if len(self._node.functions[position].outputs) > 1 and isinstance(result, tuple):
-            result = tuple(_guard_twins(result))
-        return result if self._export is None else self._export(position, result)
+
+def _outgoing(node: Node, export: Export | None, position: int, result: Any) -> Any:
+    if len(node.functions[position].outputs) > 1 and isinstance(result, tuple):
+        result = tuple(_guard_twins(result))
+    return result if export is None else export(position, result)
 
 
 def _guard_twins(results: tuple[Any, ...]) -> Iterator[Any]:

@@ -1,0 +1,43 @@
+"""Batches that a remote instance stacks and splits, because the graph has not seen their arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dflow._core.batching import Batcher
+from dflow._core.tensor import Tensor
+from dflow.plan.batches import DynamicBatch
+from dflow.plan.bodies import ModelBody
+from dflow.plan.nodes import Node
+
+Items = list[tuple[Any, ...]]
+
+
+def batched(
+    node: Node, position: int, function: Callable[..., Any], outgoing: Callable[[Any], Any]
+) -> Callable[[Items], list[Any]]:
+    """`function` as a Batcher, but for items of any shapes. Each result goes through `outgoing`."""
+    batch = node.options.batch
+    assert isinstance(batch, DynamicBatch)
+    converters = node.body.converters if isinstance(node.body, ModelBody) else None
+    batcher = Batcher(function, len(node.functions[position].outputs), batch, converters)
+
+    def call(items: Items) -> list[Any]:
+        groups: dict[object, list[int]] = {}
+        for row, item in enumerate(items):
+            signature = tuple(_signature(value, batch.pad is not None) for value in item)
+            groups.setdefault(signature, []).append(row)
+        results: dict[int, Any] = {}
+        for rows in groups.values():
+            results.update(zip(rows, batcher([items[row] for row in rows]), strict=True))
+        return [outgoing(results[row]) for row in range(len(items))]
+
+    return call
+
+
+def _signature(value: object, padded: bool) -> object:
+    if not isinstance(value, np.ndarray | Tensor):
+        return None
+    shape = tuple(value.shape)
+    return type(value) is Tensor, value.dtype.type, len(shape), shape[1:] if padded else shape

@@ -1,0 +1,57 @@
+"""Finds the values that can go from actor to actor, since the graph need not look at them."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from dflow.plan.batches import DynamicBatch
+from dflow.plan.bodies import UdfBody
+from dflow.plan.nodes import Node
+from dflow.plan.steps import Layout, Step
+
+
+class Routes(NamedTuple):
+    # By function and output: those that only actors read, and whether they share the value.
+    forwarded: Mapping[tuple[int, int], bool]
+    stacks_batches: bool  # the actor does, since a batch's items or results may pass the graph by
+
+
+def routes_of(node: Node, layout: Layout, by_value: bool) -> Routes:
+    forwarded, is_reader = {}, False
+    for step in layout.steps:
+        for port, readers in _direct_ports(step):
+            is_reader |= any(reader.name == node.name for reader in readers)
+            if step.name == node.name and step.function is not None:
+                position = node.functions.index(step.function)
+                forwarded[position, port] = len(readers) > 1 and not by_value
+    is_batched = isinstance(node.options.batch, DynamicBatch)
+    return Routes(forwarded, is_batched and (is_reader or bool(forwarded)))
+
+
+def _direct_ports(step: Step) -> Iterator[tuple[int, list[Step]]]:
+    if _runs_in_actor(step) and step.function is not None and not step.function.choice:
+        for port in range(step.outputs):
+            readers = list(_readers(step, port))
+            if readers and all(_runs_in_actor(each) and not _sorts(each) for each in readers):
+                yield port, readers
+
+
+def _readers(step: Step, port: int) -> Iterator[Step]:
+    for consumer, _ in step.consumers[port]:
+        if consumer.kind in ("join", "merge"):
+            yield from _readers(consumer, 0)
+        else:
+            yield consumer
+
+
+def _runs_in_actor(step: Step) -> bool:
+    """Whether the step's values go to and from an actor as they are."""
+    node = step.node
+    if step.kind not in ("call", "batch") or node is None:
+        return False
+    return node.options.run_on == "ray" and not isinstance(node.body, UdfBody)
+
+
+def _sorts(step: Step) -> bool:
+    """Then the graph must know the lengths of its inputs."""
+    batch = step.node.options.batch if step.node else None
+    return isinstance(batch, DynamicBatch) and batch.sort_window > 0
