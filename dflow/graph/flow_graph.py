@@ -122,7 +122,10 @@ class FlowGraph(GraphDefinition, Doors):
         try:
             self.start()
         except DfException as error:
-            logger().error("graph %r cannot run: %s", self.name, error, exc_info=error.__cause__)
+            cause: BaseException | None = error
+            while isinstance(cause, GraphError):  # its message says it all
+                cause = cause.__cause__
+            logger().error("graph %r cannot run: %s", self.name, error, exc_info=cause)
             return FAILED
         if self._options.get("ge.runFlag") == "0":
             return SUCCESS

@@ -11,6 +11,7 @@ from dflow.models.from_tensorflow import load_frozen_graph
 from dflow.models.load_options import LoadOptions
 from dflow.models.onnx_model import Model
 from dflow.models.source import label, read_bytes, resolve
+from dflow.models.tensorflow_model import TensorFlowModel
 
 _ASCEND_ONLY = {
     ".air": "an AIR file, which only Ascend's compiler reads; export the network with "
@@ -28,7 +29,7 @@ def load_graph_model(
     inputs_tensor_desc: Sequence[Mapping[str, Any]] | None = None,
     *,
     threads: int | None = None,
-) -> Model | MindIRModel:
+) -> Model | MindIRModel | TensorFlowModel:
     """Load an ONNX file, a TensorFlow frozen graph or a MindIR file. Raises GraphError.
 
     `framework` is "onnx", "tensorflow" or "mindspore", or an enum member of such a name.

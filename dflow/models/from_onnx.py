@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from dflow.errors import GraphError
 from dflow.models.load_options import LoadOptions
 from dflow.models.onnx_model import Model
-from dflow.models.ports import Port
+from dflow.models.ports import Port, warn_of_rounding
 from dflow.models.source import check_fits_in_bytes, describe, graphs, read_onnx
 
 if TYPE_CHECKING:
@@ -36,7 +36,9 @@ def with_inputs(
     try:
         return Model(_rewrite(model, inputs, cast=False), threads=threads, name=name)
     except GraphError:
-        return Model(_rewrite(model, inputs, cast=True), threads=threads, name=name)
+        casting = Model(_rewrite(model, inputs, cast=True), threads=threads, name=name)
+    warn_of_rounding(name, inputs, describe(model.SerializeToString()).inputs)
+    return casting
 
 
 def _rewrite(original: "onnx.ModelProto", inputs: Sequence[Port], *, cast: bool) -> bytes:

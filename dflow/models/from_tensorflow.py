@@ -1,9 +1,10 @@
 """Converts a TensorFlow frozen graph to ONNX with tf2onnx."""
 
+import copy
+import re
 import threading
+import warnings
 from typing import Any
-
-import numpy as np
 
 from dflow._extras import require
 from dflow.errors import GraphError
@@ -13,6 +14,7 @@ from dflow.models.onnx_model import Model
 from dflow.models.ports import Port
 from dflow.models.sessions import onnxruntime
 from dflow.models.source import read_bytes
+from dflow.models.tensorflow_model import TensorFlowModel, import_graph, port_of, tensorflow
 
 _PURPOSE = "Loading a TensorFlow graph"
 _OPSET = 18
@@ -22,38 +24,59 @@ _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _converting = threading.Lock()  # tf2onnx keeps its name counter and handlers in globals
 
 
-def load_frozen_graph(path: str, options: LoadOptions, threads: int | None) -> Model:
+def load_frozen_graph(
+    path: str, options: LoadOptions, threads: int | None
+) -> Model | TensorFlowModel:
+    """What cannot be converted runs on TensorFlow, with a warning."""
     onnxruntime()  # first, since tf2onnx may import it
-    tf = require("tensorflow", "tensorflow", _PURPOSE)
+    tf, model = tensorflow(), options.model
     tf2onnx = require("tf2onnx", "tensorflow", _PURPOSE)
-    graph_def = _parse(tf, path, options.model)
-    nodes = {node.name: node for node in graph_def.node}
-    named = [options.pick("input_data_names", name, nodes) for name in options.input_names]
+    graph_def = _parse(tf, path, model)
     try:
-        graph = _import(tf, graph_def)
-        outputs = _outputs(graph, options, named)
-        sources = _sources(graph, outputs, named, options)
-        inputs = options.inputs([_port(operation) for operation in sources])
-        for node in graph_def.node:
-            node.attr.pop("_output_shapes", None)
-        for port in inputs:  # tf2onnx folds the shapes that it finds, so they must be the new ones
-            _make_placeholder(tf, nodes[port.name], graph.get_operation_by_name(port.name), port)
-        with _converting:
-            model, _ = tf2onnx.convert.from_graph_def(
-                graph_def,
-                input_names=[f"{port.name}:0" for port in inputs],
-                output_names=outputs,
-                opset=_OPSET,
-            )
+        inputs, outputs = _set_ports(tf, graph_def, options)
     except GraphError:
         raise
     except Exception as error:
-        raise GraphError(
-            f"{options.model} cannot be converted to ONNX: {error}; check its inputs' shapes, "
-            "or export it to ONNX yourself"
-        ) from error
-    ports = [port._replace(name=f"{port.name}:0") for port in inputs]
-    return with_inputs(model, ports, options.model, threads)
+        raise _unreadable(model, error) from error
+    try:
+        with _converting:
+            converted, _ = tf2onnx.convert.from_graph_def(
+                copy.deepcopy(graph_def),  # which it rewrites
+                input_names=[port.name for port in inputs],
+                output_names=outputs,
+                opset=_OPSET,
+            )
+        return with_inputs(converted, inputs, model, threads)
+    except Exception as error:
+        reason = str(error.__cause__ or error)
+    try:
+        native = TensorFlowModel(graph_def, inputs, outputs, model, threads)
+    except Exception as error:
+        raise _unreadable(model, error) from error
+    warnings.warn(f"{model} runs on TensorFlow, having no form in ONNX: {reason}", stacklevel=2)
+    return native
+
+
+def _unreadable(model: str, error: Exception) -> GraphError:
+    return GraphError(
+        f"TensorFlow cannot load {model}: {error}; check its inputs' shapes, and export it with "
+        "TensorFlow's standard operators"
+    )
+
+
+def _set_ports(tf: Any, graph_def: Any, options: LoadOptions) -> tuple[list[Port], list[str]]:
+    """Make each input a placeholder of the shape asked for. Gives the inputs and the outputs."""
+    nodes = {node.name: node for node in graph_def.node}
+    named = [options.pick("input_data_names", name, nodes) for name in options.input_names]
+    graph = import_graph(graph_def)
+    outputs = _outputs(graph, options, named)
+    sources = _sources(graph, outputs, named, options)
+    inputs = options.inputs([port_of(source.name, source.outputs[0]) for source in sources])
+    for node in graph_def.node:
+        node.attr.pop("_output_shapes", None)
+    for port in inputs:  # tf2onnx folds the shapes that it finds, so they must be the new ones
+        _make_placeholder(tf, nodes[port.name], graph.get_operation_by_name(port.name), port)
+    return [port._replace(name=f"{port.name}:0") for port in inputs], outputs
 
 
 def _parse(tf: Any, path: str, model: str) -> Any:
@@ -79,12 +102,6 @@ def _parse(tf: Any, path: str, model: str) -> Any:
     return graph_def
 
 
-def _import(tf: Any, graph_def: Any) -> Any:
-    with tf.Graph().as_default() as graph:
-        tf.import_graph_def(graph_def, name="")
-    return graph
-
-
 def _outputs(graph: Any, options: LoadOptions, inputs: list[str]) -> list[str]:
     """The tensors of `out_nodes`, or else those of the nodes that nothing uses, in file order."""
     operations = graph.get_operations()
@@ -94,11 +111,14 @@ def _outputs(graph: Any, options: LoadOptions, inputs: list[str]) -> list[str]:
     used = {tensor.op.name for operation in operations for tensor in operation.inputs}
     used.update(before.name for operation in operations for before in operation.control_inputs)
     used.update(inputs)
+    ends = [o for o in operations if o.name not in used and o.type not in ("Const", *_PLACEHOLDERS)]
+    if any(operation.type == "Switch" for operation in operations):
+        # Freezing a tf.function leaves loose ends of its loops, beside results named like this.
+        ends = [end for end in ends if re.fullmatch(r"Identity(_\d+)?", end.name)] or ends
     return [
         tensor.name
-        for operation in operations
-        if operation.name not in used and operation.type not in ("Const", *_PLACEHOLDERS)
-        for tensor in operation.outputs
+        for end in ends
+        for tensor in end.outputs[: 1 if end.type.startswith("FusedBatchNorm") else None]
     ]
 
 
@@ -117,18 +137,12 @@ def _sources(graph: Any, outputs: list[str], named: list[str], options: LoadOpti
             needed.add(operation.name)
             waiting += [tensor.op for tensor in operation.inputs]
     whole = not (named or options.output_names)  # then an unused placeholder is an input too
-    return [
-        operation
-        for operation in graph.get_operations()
-        if operation.name in named
-        or (operation.type in _PLACEHOLDERS and (whole or operation.name in needed))
-    ]
 
+    def is_input(operation: Any) -> bool:
+        is_spare = whole and "unused_control_flow_input" not in operation.name  # left by freezing
+        return operation.type in _PLACEHOLDERS and (is_spare or operation.name in needed)
 
-def _port(operation: Any) -> Port:
-    tensor = operation.outputs[0]
-    shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
-    return Port(operation.name, np.dtype(tensor.dtype.as_numpy_dtype), shape)
+    return [each for each in graph.get_operations() if each.name in named or is_input(each)]
 
 
 def _make_placeholder(tf: Any, node: Any, operation: Any, port: Port) -> None:

@@ -1,5 +1,6 @@
 """A model's inputs and outputs, and the checks of the values given for them."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -114,3 +115,16 @@ def as_inputs(model: str, ports: Sequence[Port], values: Sequence[Any]) -> list[
         if port.is_tensor:
             check_shape(model, port, array.shape)
     return arrays
+
+
+def warn_of_rounding(model: str, inputs: Sequence[Port], declared: Sequence[Port]) -> None:
+    """Warn of each float input that is cast to the integer type which the model declares."""
+    whole = {port.name: port.dtype for port in declared if port.dtype.kind in "biu"}
+    for port in inputs:
+        if port.dtype.kind == "f" and port.name in whole:
+            warnings.warn(
+                f"{model} cannot compute in {port.dtype}, so input {port.name!r} is cast to "
+                f"{whole[port.name]} and loses its fractions; check its data_type in "
+                "inputs_tensor_desc, where the default is DT_FLOAT",
+                stacklevel=2,
+            )

@@ -85,6 +85,14 @@ def test_a_file_that_cannot_run_here_says_what_to_use_instead(tmp_path, framewor
         load_graph_model(framework, tmp_path / name)
 
 
+def test_a_cast_that_loses_fractions_warns(tmp_path):
+    graph = "g (int32[1] x) => (int32[1] y) <int32[1] two = {2}> { y = Mul(x, two) }"
+    (tmp_path / "m.onnx").write_bytes(from_text(graph))
+    with pytest.warns(UserWarning, match="'x' is cast to int32 and loses its fractions"):
+        model = load_graph_model("onnx", tmp_path / "m.onnx", None, [{"shape": [1]}])
+    assert model.run(np.float32([1.5]))[0].tolist() == [2]
+
+
 def write_graph(path, build, *, as_text=False):
     import tensorflow as tf
 
@@ -156,12 +164,59 @@ def test_frozen_tf_function_keeps_its_outputs_and_an_unused_input(tmp_path):
     ("build", "words"),
     [
         (lambda tf: tf.placeholder(tf.float32) * tf.Variable(2.0), "not frozen"),
-        (lambda tf: tf.math.lgamma(tf.placeholder(tf.float32, [2])), "Lgamma"),
+        (lambda tf: tf.abs(tf.placeholder(tf.float32), name="y"), "AscendAbs"),
     ],
 )
-def test_graph_that_cannot_be_converted_says_why(tmp_path, build, words):
+def test_graph_that_cannot_run_says_why(tmp_path, build, words):
+    path = write_graph(tmp_path / "bad.pb", build, as_text=True)
+    path.write_text(path.read_text().replace('op: "Abs"', 'op: "AscendAbs"'))
     with pytest.raises(GraphError, match=f"(?s)bad.pb.*{words}"):
-        load_graph_model("tensorflow", write_graph(tmp_path / "bad.pb", build))
+        load_graph_model("tensorflow", path)
+
+
+@pytest.mark.extras
+def test_graph_with_no_form_in_onnx_runs_on_tensorflow(tmp_path):
+    def build(tf):
+        x = tf.placeholder(tf.float32, [2])
+        return tf.math.lgamma(x), tf.as_string(x[0], precision=1)
+
+    path = write_graph(tmp_path / "g.pb", build)
+    with pytest.warns(UserWarning, match="(?s)g.pb.* runs on TensorFlow.*(Lgamma|AsString)"):
+        model = load_graph_model("tensorflow", path, None, [{"data_type": "DT_INT8", "shape": [3]}])
+    logs, text = pickle.loads(pickle.dumps(model)).run(np.int8([1, 3, 4]))
+    np.testing.assert_allclose(np.exp(logs), [1, 2, 6], rtol=1e-5)
+    assert text.tolist() == b"1.0"
+    model.close()
+    with pytest.raises(GraphClosed):
+        model.run([1, 2, 3])
+
+
+@pytest.mark.extras
+@pytest.mark.filterwarnings("ignore:.*runs on TensorFlow")
+@pytest.mark.parametrize("lowered", [True, False])
+def test_frozen_keras_lstm_has_only_its_own_ports(tmp_path, lowered):
+    import tensorflow as tf
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    layers, tokens = tf.keras.layers, np.int32([[1, 2, 3]])
+    tf.keras.utils.set_random_seed(0)
+    net = tf.keras.Sequential([layers.Embedding(5, 4), layers.LSTM(3), layers.Dense(2)])
+    expected = net(tokens).numpy()
+    function = tf.function(lambda x: net(x)).get_concrete_function(tf.TensorSpec([1, 3], tf.int32))
+    frozen = convert_variables_to_constants_v2(function, lowered).graph.as_graph_def()
+    (tmp_path / "f.pb").write_bytes(frozen.SerializeToString())
+    (result,) = load_graph_model("tensorflow", tmp_path / "f.pb").run(tokens)
+    np.testing.assert_allclose(result, expected, atol=1e-6)
+
+
+@pytest.mark.extras
+def test_a_final_batch_norm_gives_one_output(tmp_path):
+    def build(tf):
+        x = tf.placeholder(tf.float32, [1, 1, 1, 1])
+        tf.nn.fused_batch_norm(x, [2.0], [1.0], [3.0], [1.0], is_training=False)
+
+    (result,) = load_graph_model("tensorflow", write_graph(tmp_path / "b.pb", build)).run([[[[5]]]])
+    assert result.item() == pytest.approx(5, abs=0.01)
 
 
 @pytest.mark.extras
