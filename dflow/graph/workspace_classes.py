@@ -1,12 +1,14 @@
 """Constructs the class of a Python workspace, in whichever process runs it."""
 
-import hashlib
+import contextlib
+import filecmp
 import importlib
-import importlib.util
 import os
 import pickle
+import pkgutil
 import sys
 import threading
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from dflow.codecs import msg_type_register
 from dflow.errors import GraphError
 
 _importing = threading.RLock()
+_set_aside: dict[str, dict[str, ModuleType]] = {}  # by folder, those whose names others have
 
 
 class WorkspaceClass(NamedTuple):
@@ -34,10 +37,7 @@ class WorkspaceClass(NamedTuple):
         return file if os.path.isfile(file) else None
 
     def construct(self) -> object:
-        with _importing:
-            if self.folder not in sys.path:
-                sys.path.insert(0, self.folder)
-            importlib.invalidate_caches()  # the program may have written the workspace just now
+        with _importing_from(self.folder):
             hook = self._unpickle("_env_hook_func")
             if hook is not None:
                 hook()
@@ -60,18 +60,14 @@ class WorkspaceClass(NamedTuple):
         return None
 
     def _import_class(self) -> Any:
-        file = self.source_file
-        if file is None or "." in self.module:
-            try:
-                module = importlib.import_module(self.module)
-            except ModuleNotFoundError as error:
-                if error.name != self.module:
-                    raise
-                raise GraphError(
-                    f"py_module_name is {self.module!r}, but {self.folder!r} has no such module"
-                ) from None
-        else:
-            module = _import_file(self.module, file)
+        try:
+            module = importlib.import_module(self.module)
+        except ModuleNotFoundError as error:
+            if error.name != self.module:
+                raise
+            raise GraphError(
+                f"py_module_name is {self.module!r}, but {self.folder!r} has no such module"
+            ) from None
         if not hasattr(module, self.name):
             classes = [name for name, value in vars(module).items() if isinstance(value, type)]
             raise GraphError(
@@ -81,20 +77,47 @@ class WorkspaceClass(NamedTuple):
         return getattr(module, self.name)
 
 
-def _import_file(name: str, file: str) -> ModuleType:
-    """Import under another name if `name` is taken, as it is when two workspaces share it."""
-    file = os.path.realpath(file)
-    taken = sys.modules.get(name)
-    if taken is not None and os.path.realpath(getattr(taken, "__file__", None) or "") != file:
-        name = f"{name}_{hashlib.sha256(os.fsencode(file)).hexdigest()[:12]}"
-    if name in sys.modules:
-        return sys.modules[name]
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+@contextlib.contextmanager
+def _importing_from(folder: str) -> Iterator[None]:
+    """Let a workspace import its own modules, though the program or another has their names.
+
+    On CANN each has a process to itself, so a `utils.py` in every workspace is no clash.
+    """
+    with _importing:
+        if folder in sys.path:
+            sys.path.remove(folder)
+        sys.path.insert(0, folder)
+        importlib.invalidate_caches()  # the program may have written the workspace just now
+        names = {found.name for found in pkgutil.iter_modules([folder])}
+        names -= {*sys.stdlib_module_names, "__main__", "dataflow", "dflow"}
+        taken = {name for name in names & set(sys.modules) if not _will_do(name, folder)}
+        theirs = _take_modules(taken)
+        ours = _set_aside.setdefault(folder, {})
+        sys.modules.update({n: m for n, m in ours.items() if n.partition(".")[0] in taken})
+        try:
+            yield
+        finally:
+            ours.update(_take_modules(taken))
+            sys.modules.update(theirs)
+
+
+def _will_do(name: str, folder: str) -> bool:
+    """Whether the module of this name is the folder's, or the program's copy of the same file.
+
+    Sharing a copy keeps the classes of messages the same on both sides.
+    """
+    file = getattr(sys.modules[name], "__file__", None) or os.devnull
+    single = os.path.join(folder, os.path.basename(file))
+    own = os.path.join(folder, name, "__init__.py"), single
+    if os.path.realpath(file) in map(os.path.realpath, own):
+        return True
+    is_programs = os.path.dirname(file) not in _set_aside and not file.endswith("__init__.py")
     try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
+        return is_programs and filecmp.cmp(file, single, shallow=False)
+    except OSError:
+        return False
+
+
+def _take_modules(packages: set[str]) -> dict[str, ModuleType]:
+    names = [name for name in list(sys.modules) if name.partition(".")[0] in packages]
+    return {name: sys.modules.pop(name) for name in names}

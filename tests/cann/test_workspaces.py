@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from pathlib import Path
 
 import cloudpickle
@@ -98,6 +99,32 @@ def test_two_workspaces_may_name_their_modules_alike():
     other = SOURCE.replace("+ self.step", "* self.step")
     configs = [workspace(f, s, [{"func_name": "up"}]) for f, s in (("a", SOURCE), ("b", other))]
     assert [result(config, 2) for config in configs] == [12, 20]
+
+
+def test_each_workspace_imports_its_own_helpers_and_the_program_keeps_its_own():
+    write("helpers.py", "STEP = 0")
+    sys.path.insert(0, os.getcwd())
+    import helpers
+
+    source = "    from helpers.steps import STEP\n" + SOURCE.replace("+ self.step", "+ STEP")
+    configs = {}
+    for step in 1, 2:
+        configs[step] = workspace(f"ws{step}", source, [{"func_name": "up"}])
+        write(f"ws{step}/src_python/helpers/__init__.py", "")
+        write(f"ws{step}/src_python/helpers/steps.py", f"STEP = {step}")
+    assert [result(configs[step], 10) for step in (1, 2, 1, 2)] == [11, 12, 11, 12]
+    assert sys.modules["helpers"] is helpers and "helpers.steps" not in sys.modules
+
+
+def test_a_workspace_shares_the_programs_copy_of_a_module():
+    for folder in ".", "ws/src_python":
+        write(f"{folder}/shared.py", "USERS = []")
+    sys.path.insert(0, os.getcwd())
+    import shared
+
+    source = f"    import shared; shared.USERS.append(__name__){SOURCE}"
+    assert result(workspace("ws", source, [{"func_name": "up"}]), 1) == 11
+    assert shared.USERS == ["func_udf"]
 
 
 def test_a_workspace_may_hold_pickles():
