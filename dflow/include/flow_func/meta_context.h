@@ -1,0 +1,18 @@
+// The `context_` of a MetaFlowFunc.
+#ifndef DFLOW_FLOW_FUNC_META_CONTEXT_H
+#define DFLOW_FLOW_FUNC_META_CONTEXT_H
+
+#include "meta_params.h"
+#include "meta_run_context.h"
+
+namespace FlowFunc {
+
+class MetaContext : public MetaParams, public MetaRunContext {
+public:
+    MetaContext(dflow_context *node, const std::shared_ptr<dflow_detail::Call> &call)
+        : MetaParams(node), MetaRunContext(call) {}
+};
+
+}  // namespace FlowFunc
+
+#endif

@@ -1,0 +1,130 @@
+// What a UDF's function can do during a call.
+#ifndef DFLOW_FLOW_FUNC_META_RUN_CONTEXT_H
+#define DFLOW_FLOW_FUNC_META_RUN_CONTEXT_H
+
+#include "detail/call.h"
+
+namespace FlowFunc {
+
+// A new message has the header of the call's first input, and data that is not initialised. It is
+// null if it cannot be made. Every failure is explained in the log.
+class MetaRunContext {
+public:
+    explicit MetaRunContext(const std::shared_ptr<dflow_detail::Call> &call) : call_(call) {}
+
+    std::shared_ptr<FlowMsg> AllocTensorMsg(const std::vector<int64_t> &shape,
+                                            TensorDataType type) const {
+        return AllocTensorMsgWithAlign(shape, type, dflow_detail::kDefaultAlign);
+    }
+
+    std::shared_ptr<FlowMsg> AllocTensorMsgWithAlign(const std::vector<int64_t> &shape,
+                                                     TensorDataType type, uint32_t align) const {
+        return Handles::Adopt(call_->With([&](dflow_context *context) {
+            return dflow_detail::NewTensor(context, shape, type, align);
+        }));
+    }
+
+    std::shared_ptr<FlowMsg> AllocRawDataMsg(int64_t size,
+                                             uint32_t align = dflow_detail::kDefaultAlign) const {
+        if (!dflow_detail::IsAlignment(align)) return nullptr;
+        dflow_msg *msg = nullptr;
+        if (size >= 0) {
+            call_->With([&](dflow_context *context) {
+                Api().new_raw(context, static_cast<size_t>(size), align, &msg);
+            });
+        }
+        if (!msg) dflow_detail::Refuse(0, "cannot allocate %s bytes", std::to_string(size).c_str());
+        return Handles::Adopt(msg);
+    }
+
+    std::shared_ptr<FlowMsg> AllocEmptyDataMsg(MsgType type) const {
+        dflow_msg *msg = nullptr;
+        call_->With([&](dflow_context *context) { Api().new_empty(context, &msg); });
+        dflow_set_type(msg, static_cast<int32_t>(type));
+        return Handles::Adopt(msg);
+    }
+
+    // A message that shares the tensor's memory.
+    std::shared_ptr<FlowMsg> ToFlowMsg(const std::shared_ptr<Tensor> &tensor) const {
+        dflow_msg *msg = nullptr;
+        if (!tensor) {
+            dflow_detail::Refuse(0, "ToFlowMsg was given a null tensor");
+            return nullptr;
+        }
+        call_->With([&](dflow_context *context) {
+            Api().new_shared(context, Handles::Of(*tensor), &msg);
+        });
+        return Handles::Adopt(msg);
+    }
+
+    // `port` is the process point's. Other threads may send too until the function returns, unless
+    // it is a stream function.
+    int32_t SetOutput(uint32_t port, const std::shared_ptr<FlowMsg> &msg,
+                      const OutOptions &options = OutOptions()) const {
+        return call_->Send(port, &msg, 1, options);
+    }
+
+    int32_t SetMultiOutputs(uint32_t port, const std::vector<std::shared_ptr<FlowMsg>> &msgs,
+                            const OutOptions &options) const {
+        return call_->Send(port, msgs.data(), msgs.size(), options);
+    }
+
+    // Runs a closure and waits `timeout` ms, or with -1 for ever. Replaces `outputs`.
+    int32_t RunFlowModel(const char *key, const std::vector<std::shared_ptr<FlowMsg>> &inputs,
+                         std::vector<std::shared_ptr<FlowMsg>> &outputs, int32_t timeout) const {
+        dflow_context *context = call_->With([](dflow_context *current) { return current; });
+        if (!context) {
+            return dflow_detail::Refuse(DFLOW_UNSUPPORTED, "RunFlowModel works only during a call");
+        }
+        dflow_detail::Msgs results;
+        const auto take = [](void *list, dflow_msg *msg) {
+            static_cast<dflow_detail::Msgs *>(list)->push_back(Handles::Share(msg));
+        };
+        const int32_t code = Api().invoke(context, key, Handles::Of(inputs).data(), inputs.size(),
+                                          timeout, take, &results);
+        if (code == DFLOW_INVALID) dflow_detail::Refuse(0, "RunFlowModel was given a null key or input");
+        outputs.swap(results);
+        return code;
+    }
+
+    // Copies from the 64 bytes of user data of the call's first input.
+    int32_t GetUserData(void *data, size_t size, size_t offset = 0) const {
+        if (!data || size == 0 || size > DFLOW_MAX_USER_DATA || offset > DFLOW_MAX_USER_DATA - size) {
+            return dflow_detail::Refuse(
+                DFLOW_INVALID, "GetUserData needs a buffer, and a range within 64 bytes, not %zu from %zu",
+                size, offset);
+        }
+        dflow_header header = {};
+        call_->With([&](dflow_context *context) {
+            dflow_msg *first = nullptr;
+            if (context && context->input_count && !context->streams) dflow_input(context, 0, &first);
+            dflow_get_header(first, &header);
+        });
+        std::memcpy(data, header.user_data + offset, size);
+        return FLOW_FUNC_SUCCESS;
+    }
+
+    // Reports the transaction in hand, and returns. Fatal unless the graph catches exceptions.
+    void RaiseException(int32_t code, uint64_t context_id) const {
+        dflow_context *context = call_->Own("RaiseException");
+        if (context) Api().raise_exception(context, code, context_id);
+    }
+
+    // In a call with no inputs, and once: true, and what another function raised.
+    bool GetException(int32_t &code, uint64_t &context_id) const {
+        dflow_context *context = call_->Own("GetException");
+        if (!context || context->input_count) return false;
+        return Api().get_exception(context, &code, &context_id) == DFLOW_OK;
+    }
+
+private:
+    using Handles = dflow_detail::Handles;
+
+    static const dflow_api &Api() { return *dflow_detail::TheLibrary().api; }
+
+    std::shared_ptr<dflow_detail::Call> call_;
+};
+
+}  // namespace FlowFunc
+
+#endif
