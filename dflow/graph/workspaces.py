@@ -31,10 +31,16 @@ def workspace_udf(config: FunctionConfig, body: UdfBody) -> tuple[Body, tuple[Fu
 
 def _cpp_udf(config: FunctionConfig, body: UdfBody) -> tuple[Body, tuple[Function, ...]]:
     """The UDF of a workspace that is not a Python one."""
-    raise StartError(
-        f"function config {config.path!r}: {config.project!r} is not a Python workspace, since no "
-        "file of its src_cpp sets py_module_name and py_clz_name"
-    )
+    from dflow.graph.cpp_cache import CppWorkspace
+
+    if not os.path.isfile(config.cmakelist):
+        raise StartError(
+            f"function config {config.path!r}: there is no CMake file {config.cmakelist!r}; nor is "
+            "it a Python workspace, since no file of its src_cpp sets py_module_name and "
+            "py_clz_name"
+        )
+    workspace = CppWorkspace(config.cmakelist, config.target_bin)
+    return body._replace(construct=workspace.library, is_cpp=True), config.functions
 
 
 def _wrapper_files(config: FunctionConfig) -> list[str]:

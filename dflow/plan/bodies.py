@@ -64,6 +64,7 @@ class UdfBody(NamedTuple):
     closures: Mapping[str, "Plan"]
     work_path: str = ""
     balance: str | None = None  # "scatter" or "gather"
+    is_cpp: bool = False  # `construct` then gives the path of a library with the functions
 
 
 class ModelBody(NamedTuple):

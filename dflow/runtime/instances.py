@@ -63,6 +63,10 @@ def _load(seat: Seat) -> Instance:
         target = body.cls(*args, **kwargs)
         methods = zip(seat.node.functions, body.method_arguments, strict=True)
         return Instance([arguments.bind(getattr(target, f.name)) for f, arguments in methods])
+    if isinstance(body, UdfBody) and body.is_cpp:
+        from dflow.runtime.cpp_instance import CppInstance
+
+        return CppInstance(seat, body)
     if isinstance(body, UdfBody):
         from dflow.runtime.udf_instance import load_udf
 

@@ -1,0 +1,145 @@
+"""An instance of a C++ UDF: a native node with the services of a Python UDF."""
+
+import ctypes
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from dflow._core.message import FlowMsg
+from dflow._core.native.loaded import NativeFunction, NativeInstance
+from dflow.errors import (
+    FLOW_FUNC_ERR_PARAM_INVALID,
+    FLOW_FUNC_ERR_TIME_OUT_ERROR,
+    FLOW_FUNC_FAILED,
+    FLOW_FUNC_STATUS_EXIT,
+    DfAbortException,
+    DfException,
+    GraphError,
+)
+from dflow.flow_func import AffinityPolicy, BalanceConfig, FlowMsgQueue, MetaRunContext
+from dflow.flow_func._calls import UdfFunction
+from dflow.plan.bodies import UdfBody
+from dflow.plan.nodes import Function
+from dflow.runtime.instances import Instance, Seat
+from dflow.runtime.native_instance import find_node
+
+SYMBOL = "dflow_flow_func"  # of flow_func/detail/node.h
+
+_loading = threading.Lock()
+_loaded: set[str] = set()
+
+
+class CppInstance(Instance):
+    def __init__(self, seat: Seat, body: UdfBody) -> None:
+        node = seat.node
+        services = [
+            _Services(MetaRunContext(link, function.outputs, body.balance))
+            for function, link in zip(node.functions, seat.links, strict=True)
+        ]
+        self._native = NativeInstance(
+            _load_apart(str(body.construct())),
+            name=body.name,
+            params=body.params,
+            ports=(len(node.inputs), node.outputs),
+            identity=seat.identity,
+            functions=[(f.name, len(f.inputs), f.outputs, f.stream_input) for f in node.functions],
+            work_path=body.work_path,
+            services=services,
+        )
+        super().__init__(list(map(_caller, node.functions, self._native.functions, services)))
+
+    def close(self) -> None:
+        self._native.close()
+
+
+def _load_apart(library: str) -> int:
+    """Load a library with static variables of its own, as in CANN, where an instance is a process.
+
+    The first load is of the file itself, so that a debugger can find it.
+    """
+    with _loading:
+        is_first = library not in _loaded
+        _loaded.add(library)
+    if is_first:
+        return _load(library, library)
+    folder, name = os.path.split(library)
+    beside = folder if os.access(folder, os.W_OK) else None  # /tmp may not allow code to run
+    with tempfile.NamedTemporaryFile(suffix=f"-{name}", dir=beside) as copy:
+        shutil.copyfile(library, copy.name)
+        return _load(copy.name, library)
+
+
+def _load(file: str, library: str) -> int:
+    name = os.path.basename(library)
+    try:
+        handle = ctypes.CDLL(file)
+    except OSError as error:
+        reason = str(error).removeprefix(f"{file}: ")
+        raise GraphError(f"{name} was compiled, but cannot be loaded: {reason}") from None
+    if not hasattr(handle, SYMBOL):
+        raise GraphError(
+            f"{name} has no UDF; register one with REGISTER_FLOW_FUNC or FLOW_FUNC_REGISTRAR, and "
+            f"let a version script export {SYMBOL}"
+        )
+    return find_node(file, SYMBOL)
+
+
+class _Services:
+    """What the slots of dflow.h that are for flow_func/ call, for one function."""
+
+    def __init__(self, context: MetaRunContext) -> None:
+        self.context = context
+        self.queues: list[FlowMsgQueue] = []
+        self.is_closing = False
+        self.send = context.set_output
+        self.raise_exception = context.raise_exception
+        self.get_exception = context.get_exception
+        self.invoke = context.run_flow_model
+
+    def dequeue(self, port: int, timeout_ms: int) -> tuple[int, FlowMsg | None]:
+        try:
+            msg = self.queues[port]._take(None if timeout_ms < 0 else timeout_ms / 1000)
+        except DfAbortException:
+            self.is_closing = True
+            raise
+        return FLOW_FUNC_ERR_TIME_OUT_ERROR if msg is None else 0, msg
+
+    def queue_state(self, port: int) -> tuple[int, int]:
+        return self.queues[port].maxsize, self.queues[port].qsize()
+
+    def emit_balanced(
+        self,
+        port: int,
+        msgs: list[FlowMsg],
+        policy: int,
+        rows: int,
+        columns: int,
+        positions: list[tuple[int, int]],
+    ) -> int:
+        if policy not in list(AffinityPolicy):
+            return FLOW_FUNC_ERR_PARAM_INVALID
+        config = BalanceConfig(rows, columns, AffinityPolicy(policy))
+        config.set_data_pos(positions)
+        return self.context.set_multi_outputs(port, msgs, config)
+
+
+def _caller(function: Function, native: NativeFunction, services: _Services) -> Callable[..., None]:
+    call = native.call_udf
+
+    def with_messages(context: MetaRunContext, messages: list[FlowMsg]) -> None:
+        code, text = call(messages)
+        if code:
+            raise DfException(f"function {function.name!r}: {text}", FLOW_FUNC_FAILED)
+
+    def with_queues(context: MetaRunContext, queues: list[FlowMsgQueue]) -> None:
+        services.queues = queues
+        code, text = call([])
+        # Many a function answers any failure of Dequeue with a failure of its own.
+        if code and code != FLOW_FUNC_STATUS_EXIT and not services.is_closing:
+            raise DfException(f"function {function.name!r}: {text}", FLOW_FUNC_FAILED)
+
+    method: Any = with_queues if function.stream_input else with_messages
+    return UdfFunction(method, function.name, services.context, function.stream_input)
