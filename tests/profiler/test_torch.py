@@ -1,0 +1,132 @@
+"""PyTorch's operators appear as ranges, and PyTorch is left as it was."""
+
+from collections import Counter
+
+import pytest
+from support.graphs import chain, finish, python
+from support.profiles import is_inside, trace_of
+
+import dflow as df
+
+pytestmark = pytest.mark.extras
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+def layer(x):
+    return (x @ x).relu()
+
+
+def operators(profile, folder):
+    return Counter(event["name"] for event in trace_of(profile, folder).find(cat="torch_op"))
+
+
+@pytest.mark.parametrize("run_on", ["pool", "thread", "process"])
+def test_each_operator_inside_a_node_gets_a_range(torch, run_on, tmp_path):
+    x = torch.eye(4)
+    with chain(layer, run_on=run_on) as graph:
+        graph(x)
+        with df.profile(call_stack=True) as profile:
+            results = list(graph.map([x] * 20))
+            x.sin()
+    assert all(torch.equal(result, x) for result in results)
+    counts = operators(profile, tmp_path)
+    assert (counts["aten::mm"], counts["aten::relu"], counts["aten::sin"]) == (20, 20, 0)
+    trace = trace_of(profile, tmp_path)
+    for event in trace.find(name="aten::mm"):
+        assert any(is_inside(event, call) for call in trace.find(cat="node"))
+        assert event["args"]["tag"] == "torch_op"
+        assert any(frame.endswith(": layer") for frame in event["args"]["call_stack"].split(";"))
+
+
+def test_operators_can_be_left_out(torch, tmp_path):
+    with chain(layer) as graph, df.profile(torch_ops=False) as profile:
+        graph(torch.eye(2))
+    assert not operators(profile, tmp_path)
+
+
+def test_gradients_and_inference_mode_work_as_ever(torch, tmp_path):
+    def train(x):
+        weight = torch.ones(3, requires_grad=True)
+        (weight * x).sum().backward()
+        with torch.inference_mode():
+            return torch.nn.functional.linear(weight.grad, torch.eye(3))
+
+    with chain(train) as graph, df.profile() as profile:
+        assert graph(torch.arange(3.0)).tolist() == [0, 1, 2]
+    assert operators(profile, tmp_path)["aten::mul"] == 2  # forward and backward
+
+
+@pytest.mark.parametrize("where", ["in the node", "around the graph"])
+def test_pytorchs_own_profiler_sees_what_it_would_without_ours(torch, where, tmp_path):
+    x = torch.eye(4)
+
+    def theirs(work):
+        with torch.profiler.profile() as own:
+            work(x)
+        return Counter(event.name for event in own.events())
+
+    inside = where == "in the node"
+    with chain((lambda _: theirs(layer)) if inside else layer, workers=0) as graph:
+        run = (lambda: graph(x)) if inside else (lambda: theirs(graph))
+        alone = run()
+        with df.profile() as profile:
+            beside = run()
+        assert alone["aten::mm"] == 1
+        assert beside == alone == run()
+    assert operators(profile, tmp_path)["aten::relu"] == 1
+
+
+def test_nothing_stays_behind_in_pytorch(torch):
+    def modes(_):
+        return torch._C._len_torch_dispatch_stack() + torch._C._len_torch_function_stack()
+
+    before = dict(vars(torch.autograd.profiler))
+    with chain(modes, run_on="thread") as graph:
+        with df.profile():
+            assert graph(0) == 1
+        assert graph(0) == 0
+    assert all(getattr(torch.autograd.profiler, name) is was for name, was in before.items())
+
+
+def test_a_users_own_mode_still_sees_each_operator_once(torch):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    def count(x):
+        with FlopCounterMode(display=False) as counter:
+            layer(x)
+        return counter.get_total_flops()
+
+    with chain(count) as graph, df.profile():
+        assert graph(torch.eye(4)) == 2 * 4**3
+
+
+def test_a_compiled_function_stays_compiled(torch):
+    runs = []
+
+    def backend(module, inputs):
+        return lambda *args: runs.append(1) or module(*args)
+
+    with chain(torch.compile(layer, backend=backend)) as graph, df.profile():
+        assert torch.equal(graph(torch.eye(2)), torch.eye(2))
+    assert runs == [1]
+
+
+def test_pytorch_may_be_imported_after_profiling_starts(torch):
+    status, output, errors = finish(
+        python("""
+            import sys, dflow as df
+            from support.graphs import chain
+            with df.profile() as profile, chain(lambda x: x + 1) as graph:
+                graph(1)
+                assert "torch" not in sys.modules
+                import torch
+                graph(torch.ones(1))
+            print(profile.summary())
+        """)
+    )
+    assert status == 0, errors
+    assert "aten::add" in output
