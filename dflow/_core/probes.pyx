@@ -62,6 +62,7 @@ cdef extern from * nogil:
 cdef enum:
     SAMPLE_NS = 700000
     COUNT_BITS = 21
+    MOST_CROWDING = 10  # threads to a CPU
     NOTABLE_GIL_WAIT_NS = 2000  # less than this is the price of taking a free GIL
 
 cdef df_mutex watch_lock
@@ -129,8 +130,10 @@ cdef inline void record_call(Probe* probe, Stage stage, Job* job, int64_t end) n
 
 cdef void examine(Probe* probe, Stage stage, int64_t elapsed) noexcept nogil:
     probe.cpu = min(thread_cpu_ns() - probe.cpu, elapsed)
-    if probe.sleeps and thread_sleeps() == probe.sleeps:
-        probe.cpu = elapsed  # it only ever waited for a CPU, which a busy machine withheld
+    # A call that never slept only ever waited for a CPU, which a busy machine withheld. But one
+    # that hardly ran may have meant to sleep, and been held up until its time was over.
+    if probe.cpu * MOST_CROWDING >= elapsed and probe.sleeps and thread_sleeps() == probe.sleeps:
+        probe.cpu = elapsed
     if probe.traced:
         unwatch(probe)
     add_to(&stage.examined_ns, elapsed)

@@ -16,6 +16,7 @@ _COMPUTING = 0.4  # the share of a call that is spent on a CPU
 _LEAST_UNHINDERED = 0.35
 _SHUT_OUT = 0.7  # the share of a call during which another node holds the GIL
 _CLOSE_SECOND = 0.7
+_LEVEL = 1.15  # a smaller lead is within the noise
 
 PHRASES: dict[Cause, str] = {
     "gil": "holding the GIL",
@@ -65,6 +66,10 @@ class Load(NamedTuple):
         return self.effort.samples >= _FEWEST_SAMPLES
 
     @property
+    def is_shut_out(self) -> bool:
+        return self.is_sampled and self.effort.excluded >= _SHUT_OUT * self.effort.samples
+
+    @property
     def cause(self) -> Cause:
         effort = self.effort
         if self.busy_seconds < SHORT_SECONDS * self.calls:
@@ -98,19 +103,35 @@ def bottleneck(loads: Sequence[Load]) -> Bottleneck | None:
     if not working:
         return None
     load = max(working, key=lambda load: load.weight)
-    if load.is_sampled and load.effort.excluded >= _SHUT_OUT * load.effort.samples:
+    if load.is_shut_out:
         # Its calls may be long only because they wait for the GIL.
         rivals = [
             o for o in working if o.cause == "gil" and o.weight >= _CLOSE_SECOND * load.weight
         ]
         load = max(rivals, key=lambda load: load.weight, default=load)
-    share = load.weight / sum(each.weight for each in working)
     per_call = duration(load.busy_seconds / max(load.calls, 1))
     finding = (
-        f"The bottleneck is node {load.traits.name!r}, with {share:.0%} of the busy time and "
-        f"{per_call} a call.{_reason(load)}"
+        f"The bottleneck is node {load.traits.name!r}, at {per_call} a call"
+        f"{_lead(load, working)}.{_reason(load)}"
     )
     return Bottleneck(load.traits.name, load.cause, finding, _advice(load))
+
+
+def _lead(load: Load, working: Sequence[Load]) -> str:
+    """How far the next node is behind, which bounds what mending this one can gain."""
+    others = [other for other in working if other is not load]
+    if not others:
+        return ""
+    second = max(others, key=lambda other: other.weight)
+    ratio = load.weight / second.weight
+    if load.cause == "gil" and second.is_shut_out:
+        return f", and it holds up {second.traits.name!r}"
+    if ratio >= 100:
+        return ", with nearly all of the work"
+    times = (
+        "about" if ratio < _LEVEL else f"{ratio:.2g} times" if ratio < 10 else f"{ratio:.0f} times"
+    )
+    return f", {times} as busy as {second.traits.name!r}"
 
 
 def _reason(load: Load) -> str:

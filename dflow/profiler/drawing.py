@@ -9,7 +9,7 @@ from dflow.profiler.placement import Point, place
 from dflow.profiler.text import printable, shortened, width
 
 _LONGEST_NAME = 28  # columns; the tooltip has the rest
-_SMALLEST_SCALE = 0.72
+_SMALLEST_SCALE = 0.85
 _MARGIN = 8
 _LINE = "var(--dflow-line,#8a93a3)"
 _INK = "var(--dflow-ink,#1b2230)"
@@ -77,14 +77,15 @@ def _box(box: Box, heat: Heat | None, lines: list[str], centre: Point, size: Poi
         f'x="{left:.1f}" y="{top:.1f}" width="{size[0]:.1f}" height="{size[1]:.1f}" '
         f'rx="{6 if box.role == "node" else size[1] / 2}"'
     )
+    marks = "" if heat is None else f' data-node="{escaped(box.name)}"'
     parts = [
-        '<g class="worst">' if is_worst else "<g>",
+        f"<g{marks}{' data-worst' if is_worst else ''}>",
         f"<title>{escaped(box.name)}</title>",
         f'<rect {shape} style="fill:{_PAPER};stroke:{_HEAT if is_worst else _LINE}" '
         f'stroke-width="{3 if is_worst else 1}"/>',
     ]
     if heat is not None:
-        parts.append(f'<rect {shape} style="fill:{_HEAT}" opacity="{0.62 * heat.load:.2f}"/>')
+        parts.append(f'<rect {shape} style="fill:{_HEAT}" opacity="{0.62 * heat.load**1.5:.2f}"/>')
     for number, line in enumerate(lines):
         weight = 600 if number == 0 and box.role == "node" else 400
         parts.append(

@@ -1,29 +1,23 @@
 """A profile as one HTML page. Every chart is inline SVG, and nothing is fetched."""
 
 import math
+import re
 from collections.abc import Callable, Container, Iterable, Sequence
 from importlib import resources
 
 import numpy as np
 
 from dflow.profiler import summary
-from dflow.profiler.advice import PHRASES
 from dflow.profiler.analysis import COLUMNS, Analysis, Durations, GraphFigures, NodeFigures
 from dflow.profiler.drawing import Heat, escaped, svg
-from dflow.profiler.text import duration
+from dflow.profiler.text import counted, duration
 
 Ticks = list[tuple[float, str]]  # a share of the axis, and its label
 
 _HEIGHT = 20  # of a chart's row, in its own units
 _BARS = 100  # of a distribution
 _MOST_GRAPHS = 20
-_CENTRE_ON_WORST = """\
-for (const frame of document.querySelectorAll(".picture")) {
-  const worst = frame.querySelector(".worst");
-  if (!worst) continue;
-  const a = worst.getBoundingClientRect(), b = frame.getBoundingClientRect();
-  frame.scrollBy(a.x - b.x + (a.width - b.width) / 2, a.y - b.y + (a.height - b.height) / 2);
-}"""
+_OPTION = re.compile(r'\b\w+=(?:\d+|"\w+"|\w+\(\d+\))')
 
 
 def page(analysis: Analysis) -> str:
@@ -33,7 +27,10 @@ def page(analysis: Analysis) -> str:
         warnings.append("No node of a graph ran while the profiler was on.")
     if len(graphs) > _MOST_GRAPHS:
         warnings.append(f"Of {len(graphs):,} graphs, the {_MOST_GRAPHS} busiest are shown.")
-    style = resources.files(__package__).joinpath("page.css").read_text("utf-8")
+    style, script = (
+        resources.files(__package__).joinpath(name).read_text("utf-8")
+        for name in ("page.css", "page.js")
+    )
     title = f"dflow profile: {graphs[0].outline.name}" if graphs else "dflow profile"
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
@@ -49,7 +46,7 @@ def page(analysis: Analysis) -> str:
     if rows := summary.device_rows(analysis):
         hint = "The simulation's time was measured; the device's is modelled from its profile."
         parts.append(_card("Simulated devices", hint, _table(rows, (0, 1))))
-    return "\n".join([*parts, f"</main><script>{_CENTRE_ON_WORST}</script></body></html>"])
+    return "\n".join([*parts, f"</main><script>{script}</script></body></html>"])
 
 
 def _card(title: str, hint: str, body: str) -> str:
@@ -62,29 +59,40 @@ def _graph(graph: GraphFigures) -> str:
     found = graph.bottleneck()
     worst = found.node if found else None
     nodes = [node for node in graph.nodes.values() if node.durations.count]
+    calls = counted(sum(node.calls for node in nodes), "call")
+    extent = f"{counted(len(graph.nodes), 'node')}, {calls} in {duration(graph.seconds)}"
     parts = [
-        f"<h2><bdi>{escaped(graph.outline.name)}</bdi>"
-        f'<span class="quiet">{len(graph.nodes)} node(s), {duration(graph.seconds)}</span></h2>'
+        f'<article><h2><bdi>{escaped(graph.outline.name)}</bdi><span class="quiet">{extent}</span>'
+        "</h2>"
     ]
     if found is not None:
         idle = "".join(f"<p>{escaped(line)}</p>" for line in summary.verdict(graph)[:-1])
         parts.append(
             f'<div class="verdict"><p><strong>{escaped(found.finding)}</strong></p>'
-            f"<p>{escaped(found.advice)}</p>{idle}</div>"
+            f"<p>{_with_code(found.advice)}</p>{idle}</div>"
         )
     heat = {n.traits.name: Heat(n.busy_share, _caption(n), n.traits.name == worst) for n in nodes}
     picture = f'<div class="picture">{svg(graph.outline, heat)}</div>'
     parts.append(_card("Graph", "The deeper the colour, the busier the node.", picture))
     rows = summary.node_rows(graph)
-    hint = "How long a call takes, and how long a message waits for it."
+    hint = "How long a call takes, and how long a message waits for it. Click a heading to sort."
     parts.append(_card("Nodes", hint, _table(rows, (0, len(rows[0]) - 1), worst)))
     if nodes:
         parts += _charts(graph, nodes, worst)
-    return "\n".join(parts)
+    return "\n".join([*parts, "</article>"])
+
+
+def _with_code(advice: str) -> str:
+    """Advice holds none of the user's text."""
+    return _OPTION.sub(r"<code>\g<0></code>", advice)
 
 
 def _caption(node: NodeFigures) -> str:
     return f"{node.busy_share:.0%} · {duration(node.durations.quantile(0.5))}"
+
+
+def _marks(node: str, worst: str | None) -> str:
+    return f'data-node="{escaped(node)}"' + (" data-worst" if node == worst else "")
 
 
 def _table(rows: summary.Rows, left: Container[int], worst: str | None = None) -> str:
@@ -92,14 +100,14 @@ def _table(rows: summary.Rows, left: Container[int], worst: str | None = None) -
 
     def cell(tag: str, column: int, text: str) -> str:
         side = ' class="left"' if column in left else ""
-        content = f"<bdi>{escaped(text)}</bdi>"
+        content = f"<button>{text}</button>" if tag == "th" else f"<bdi>{escaped(text)}</bdi>"
         if tag == "td" and heading[column] == "busy":
             content += f'<span class="meter"><i style="width:{text}"></i></span>'
         return f"<{tag}{side}>{content}</{tag}>"
 
     lines = ["<thead><tr>", *(cell("th", *each) for each in enumerate(heading)), "</tr></thead>"]
     for row in body:
-        lines.append('<tr class="worst">' if row[0] == worst else "<tr>")
+        lines.append("<tr>" if worst is None else f"<tr {_marks(row[0], worst)}>")
         lines += [*(cell("td", *each) for each in enumerate(row)), "</tr>"]
     return f'<div class="wide"><table>{"".join(lines)}</table></div>'
 
@@ -113,14 +121,15 @@ def _charts(graph: GraphFigures, nodes: Sequence[NodeFigures], worst: str | None
         for node in shown:
             name, (shapes, note) = escaped(node.traits.name), draw(node)
             rows.append(
-                f'<div class="row{" worst" if node.traits.name == worst else ""}">'
+                f'<div class="row" {_marks(node.traits.name, worst)}>'
                 f'<span class="name" title="{name}"><bdi>{name}</bdi></span>'
                 f'<svg viewBox="0 0 {COLUMNS} {_HEIGHT}" preserveAspectRatio="none">'
                 f'<path class="grid" d="{grid}"/>{shapes}</svg>'
                 f'<span class="quiet">{note}</span></div>'
             )
         axis = "".join(f'<span style="left:{share:.2%}">{text}</span>' for share, text in ticks)
-        return f'{"".join(rows)}<div class="row"><span></span><div class="axis">{axis}</div></div>'
+        rows.append(f'<div class="row foot"><span></span><div class="axis">{axis}</div></div>')
+        return "".join(rows)
 
     low = math.floor(math.log10(max(min(node.durations.shortest for node in nodes), 1)))
     high = max(math.ceil(math.log10(max(node.durations.longest for node in nodes) + 1)), low + 1)
@@ -129,13 +138,14 @@ def _charts(graph: GraphFigures, nodes: Sequence[NodeFigures], worst: str | None
     queued = [node for node in nodes if node.depth_columns().max() > 1]
     queues = chart(queued, _depths, times) if queued else ""
     if others := len(nodes) - len(queued):
-        queues += f'<p class="quiet">The queues of {others} node(s) never held more than one.</p>'
+        left_out = counted(others, "queue")
+        queues += f'<p class="quiet">{left_out} never held more than one message.</p>'
     return [
         _card("Timeline", "When each node was in a call.", chart(nodes, _timeline, times)),
-        _card("Queue depths", "Queues fill up to the bottleneck, and stay empty after it.", queues),
+        _card("Queue depths", "How full each queue was. They fill up to the bottleneck.", queues),
         _card(
             "Latency",
-            "The durations of calls, on a logarithmic scale. The lines are p50 and p99.",
+            "The durations of calls, on a logarithmic scale. The solid line is p50, the dotted one p99.",
             chart(nodes, lambda node: _distribution(node.durations, low, high), decades),
         ),
     ]
@@ -160,7 +170,7 @@ def _area(shares: Sequence[float]) -> str:
 
 
 def _timeline(node: NodeFigures) -> tuple[str, str]:
-    note = PHRASES[node.load.cause]
+    note = f"{node.busy_share:.0%} busy"
     if len(node.spans) < node.durations.count:
         return _area(node.busy_columns().tolist()), note
     scale, lane = COLUMNS / (node.graph.seconds * 1e9), (_HEIGHT - 2) / node.traits.instances
@@ -176,7 +186,8 @@ def _timeline(node: NodeFigures) -> tuple[str, str]:
 def _depths(node: NodeFigures) -> tuple[str, str]:
     depths = node.depth_columns()
     deepest = int(depths.max())
-    return _area((depths / deepest).tolist()), f"up to {deepest:,} of {node.capacity:,}"
+    shares = depths / max(deepest, node.capacity)
+    return _area(shares.tolist()), f"up to {deepest:,} of {node.capacity:,}"
 
 
 def _distribution(durations: Durations, low: int, high: int) -> tuple[str, str]:
@@ -189,4 +200,4 @@ def _distribution(durations: Durations, low: int, high: int) -> tuple[str, str]:
     for name, seconds in ("p50", p50), ("p99", p99):
         share = (math.log10(max(seconds * 1e9, 1)) - low) / (high - low)
         shapes += f'<path class="{name}" d="M{share * COLUMNS:.1f} 0v{_HEIGHT}"/>'
-    return shapes, f"{duration(p50)}, {duration(p99)}"
+    return shapes, f"{duration(p50)} · {duration(p99)}"

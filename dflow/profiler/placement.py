@@ -9,7 +9,7 @@ from dflow.profiler.outline import Arrow
 Point = tuple[float, float]
 
 MOST_BOXES = 600  # Graphviz's time grows steeply beyond this
-ROOM = (1120, 720)  # what a picture should fit in, if it can
+ROOM = (1120, 900)  # what a picture should fit in, if it can
 _INCH = 72
 _GAP = (56, 18)
 

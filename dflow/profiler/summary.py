@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from dflow.profiler.advice import PHRASES
 from dflow.profiler.analysis import Analysis, GraphFigures, NodeFigures
-from dflow.profiler.text import duration, printable, shortened, size, table
+from dflow.profiler.text import counted, duration, printable, shortened, size, table
 
 Rows: TypeAlias = list[list[str]]  # the first is the heading
 
@@ -92,19 +92,17 @@ def _figures(node: NodeFigures) -> NodeSummary:
 
 def notes(analysis: Analysis) -> list[str]:
     trace, waits = analysis.trace, analysis.gil_waits
-    lines = [f"{trace.count:,} events in {duration((trace.ended - trace.began) / 1e9)}."]
+    lines = [f"{counted(trace.count, 'event')} in {duration((trace.ended - trace.began) / 1e9)}."]
     if waits.count:
-        lines[0] += (
-            f" Threads that woke waited {waits.count:,} time(s) for the GIL, "
-            f"{duration(waits.total / 1e9)} in all."
-        )
+        total = duration(waits.total / 1e9)
+        lines[0] += f" {counted(waits.count, 'wait')} for the GIL between calls, {total} in all."
     if trace.lost:
         lines.append(
-            f"{trace.lost:,} later events were lost, because a thread's buffer was full, so the "
+            f"A thread's buffer was full and lost {counted(trace.lost, 'later event')}, so the "
             "figures are incomplete. Profile a shorter run, or raise buffer_events."
         )
     if unfinished := sum(total.unfinished for total in analysis.ranges.values()):
-        lines.append(f"{unfinished:,} range(s) were still open at the end, and were closed there.")
+        lines.append(f"Closed {counted(unfinished, 'range')} still open at the end.")
     return lines
 
 

@@ -64,3 +64,7 @@ def size(nbytes: int) -> str:
         if nbytes >> power:
             return f"{nbytes / 2**power:.1f} {unit}"
     return f"{nbytes} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
