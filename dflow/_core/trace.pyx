@@ -10,7 +10,7 @@ import os
 from itertools import count
 
 __all__ = [
-    "Recording", "add", "is_on", "label", "mark", "record_range", "start_range", "start_tagged",
+    "Recording", "add", "add_copy", "label", "mark", "record_range", "start_range", "start_tagged",
     "stop_range", "switch",
 ]
 
@@ -123,10 +123,6 @@ cdef class Ring:
         df_trace_give_back(self.ring, read)
 
 
-def is_on():
-    return is_tracing()
-
-
 def switch(bint on):
     """Pause or resume the open recording."""
     df_trace_switch(&tracer, on)
@@ -148,6 +144,14 @@ def add(int kind, uint32_t subject, int64_t start, int64_t end, uint64_t key, in
     """Record an event that happened elsewhere."""
     if is_tracing():
         record(df_trace_mine(&tracer), <EventKind>kind, subject, 0, start, end, key, value)
+
+
+def add_copy(int64_t nbytes, uint64_t transaction):
+    """Record bytes that were copied for the node's call that this thread is in."""
+    cdef df_trace_ring* ring = df_trace_mine(&tracer) if is_tracing() else NULL
+    cdef int64_t now = df_now_ns()
+    if nbytes and ring != NULL and ring.place:
+        record(ring, COPIED, ring.place >> 16, ring.place & 0xFFFF, now, now, transaction, nbytes)
 
 
 cdef inline void stamp(EventKind kind, uint32_t subject, uint32_t identifier) noexcept nogil:

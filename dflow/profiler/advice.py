@@ -8,7 +8,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from dflow.profiler.text import duration
 
-Cause: TypeAlias = Literal["gil", "computing", "sleeping", "short", "elsewhere", "unknown"]
+Cause: TypeAlias = Literal[
+    "gil", "computing", "sleeping", "short", "elsewhere", "device", "unknown"
+]
 
 SHORT_SECONDS = 100e-6
 _FEWEST_SAMPLES = 4
@@ -24,6 +26,7 @@ PHRASES: dict[Cause, str] = {
     "sleeping": "sleeping or waiting",
     "short": "short calls",
     "elsewhere": "in another process",
+    "device": "on the device",
     "unknown": "",
 }
 
@@ -76,6 +79,8 @@ class Load(NamedTuple):
             return "short"
         if self.traits.is_remote:
             return "elsewhere"
+        if self.traits.kind == "device model":
+            return "device"
         if not effort.examined_ns or self.traits.kind == "graph":
             return "unknown"
         available = effort.samples - effort.excluded

@@ -145,7 +145,7 @@ def _charts(graph: GraphFigures, nodes: Sequence[NodeFigures], worst: str | None
         _card("Queue depths", "How full each queue was. They fill up to the bottleneck.", queues),
         _card(
             "Latency",
-            "The durations of calls, on a logarithmic scale. The solid line is p50, the dotted one p99.",
+            "Durations of calls, on a logarithmic scale. Solid line: p50. Dotted: p99.",
             chart(nodes, lambda node: _distribution(node.durations, low, high), decades),
         ),
     ]

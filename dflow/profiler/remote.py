@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import socket
 import time
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -36,7 +35,7 @@ class _Collector:
     def __init__(self, asked: Settings) -> None:
         self.asked = asked
         self.session = Session(CAPACITY, *asked[1:], samples=False)
-        self.process = f"process {os.getpid()} on {socket.gethostname()}"
+        self.process = f"process {os.getpid()} on {os.uname().nodename}"
         self._labels: dict[int, Any] = {}
         self._lost = 0
 

@@ -37,7 +37,7 @@ class NodeSummary:
 class Summary(str):
     """The text, with the figures of the graph that it ends with: the busiest.
 
-    `cause` is "computing", "sleeping", "gil", "short", "elsewhere" or "unknown".
+    `cause` is "computing", "sleeping", "gil", "short", "elsewhere", "device" or "unknown".
     """
 
     nodes: dict[str, NodeSummary]
@@ -125,7 +125,7 @@ def node_rows(graph: GraphFigures) -> Rows:
         rows.append(
             [
                 name,
-                f"{f.calls:,}",
+                f"{f.calls:,}" if node.capacity else "-",  # a gather runs no calls
                 *(duration(time) if ran else "-" for time in (f.p50, f.p99)),
                 f"{f.busy_share:.1%}",
                 *(duration(t) if node.waits.count else "-" for t in (f.queue_p50, f.queue_p99)),

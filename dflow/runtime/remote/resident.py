@@ -14,6 +14,7 @@ from dflow._core.runner import call_as
 from dflow._core.tensor import Tensor, readonly_view
 from dflow.plan.bodies import UdfBody
 from dflow.plan.nodes import Node
+from dflow.profiler.remote import call_traced
 from dflow.runtime.instances import Seat, load_here
 from dflow.runtime.remote.protocol import CLOSE, OPEN, RESUME, RETURNED, THROW, TRACED, YIELDED
 from dflow.runtime.remote.runs import Ask, Dialogue, Run, Steps
@@ -60,8 +61,6 @@ class Resident:
     def serve(self, op: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Any:
         if op < 0:
             if op == TRACED:
-                from dflow.profiler.remote import call_traced
-
                 return call_traced(args[0], self._node.name, self.serve, args[1], info, args[2:])
             return call_as(self._identity, info, self._advance, op, info, *args)
         result = call_as(self._identity, info, self._functions[op], *args)
