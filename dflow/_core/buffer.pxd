@@ -36,6 +36,7 @@ cdef df_block* block_alloc_sendable(size_t size, size_t align) except NULL
 
 # Drops the owners of blocks whose last user did not hold the GIL. Costs one load if there are none.
 cdef void drop_deferred() noexcept
+cdef bint has_deferred() noexcept nogil
 
 # memcpy that lets go of the GIL when the copy is long.
 cdef void copy_memory(void* to, const void* source, size_t size) noexcept

@@ -84,6 +84,7 @@ cdef enum:
 cdef df_pool pool
 cdef atomic_long foreign_count  # live blocks that are not the pool's
 cdef df_block_stack deferred  # blocks whose owner waits for a thread that holds the GIL
+cdef atomic_long deferred_count
 cdef atomic_long drop_requested
 cdef dict hooks = {"allocator": None}
 
@@ -127,9 +128,18 @@ cdef df_block* block_wrap(
     return &foreign.block
 
 
+cdef bint has_deferred() noexcept nogil:
+    return atomic_load(&deferred_count) > 0
+
+
 cdef void drop_deferred() noexcept:
     cdef df_block* block = df_block_stack_take(&deferred)
-    cdef df_block* following
+    cdef df_block* following = block
+    cdef long count = 0
+    while following != NULL:  # counted first, since a finaliser may take long
+        following, count = following.next, count + 1
+    if count:
+        atomic_fetch_add(&deferred_count, -count)
     while block != NULL:
         following = block.next
         Py_XDECREF(<PyObject*>block.context)
@@ -150,6 +160,7 @@ cdef void release_owned(df_block* block) noexcept nogil:
         return
     # The next block_owned_by() drops the owner, which bounds the backlog. The main thread is
     # asked too, in case there is no next. Once Python is shutting down, the owner is left alone.
+    atomic_fetch_add(&deferred_count, 1)
     df_block_stack_push(&deferred, block)
     if Py_IsInitialized() and not atomic_exchange(&drop_requested, 1):
         if Py_AddPendingCall(drop_on_request, NULL) != 0:

@@ -3,7 +3,7 @@
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF
 
-from dflow._core.buffer cimport drop_deferred
+from dflow._core.buffer cimport drop_deferred, has_deferred
 from dflow._core.ledger cimport cancel_stream, free_payload
 from dflow._core.native.msg cimport Msg, release_msg
 from dflow._core.park cimport df_futex_wait, df_now_ns
@@ -124,6 +124,8 @@ cdef void sweep(Core* core) noexcept:
             release_msg(natives[i])
         if more:
             lock(core)
+    if core.has_native:
+        drop_deferred()
 
 
 cdef void sweep_native(Core* core) noexcept nogil:
@@ -251,9 +253,9 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
         leave_hook(hook)
     elif timed:
         elapsed += df_now_ns()
-    slot[0] = job.outer
     if (<Runner>job.runner).lowers:
         lower_emissions(job, (<Runner>job.runner).lowers)
+    slot[0] = job.outer
     if breathes:
         try:
             breathe()
@@ -271,7 +273,9 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
             purge_stages(core)
     end_job(core, stage, job, role)
     # Finalisers and listeners may call the graph, so they run only while no instance is claimed.
-    if core.trash != NULL and (is_long or core.listeners_due or core.trash_count >= SWEEP_SIZE):
+    if (core.has_native and has_deferred()) or (
+        core.trash != NULL and (is_long or core.listeners_due or core.trash_count >= SWEEP_SIZE)
+    ):
         if role != POOL or core.listeners_due:  # else this thread is back in a moment
             dispatch(core, role == PINNED)
         sweep(core)

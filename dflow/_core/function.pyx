@@ -20,8 +20,15 @@ __all__ = ["FunctionRunner", "MessageRunner", "send_message"]
 cnp.import_array()
 
 
-cdef extern from "Python.h":
-    object PyObject_CallOneArg(object function, object argument)
+cdef extern from *:
+    """
+    /* PyObject_CallOneArg, less the checks that a Python function has no need of. */
+    static inline PyObject *df_call_one(PyObject *function, PyObject *argument) {
+        if (!PyFunction_Check(function)) return PyObject_CallOneArg(function, argument);
+        return ((PyFunctionObject *)function)->vectorcall(function, &argument, 1, NULL);
+    }
+    """
+    object call_one "df_call_one"(object function, object argument)
 
 cdef enum:
     MAX_SPENT = 32  # values that a relay has done with, and that wait to be dropped
@@ -87,7 +94,7 @@ cdef class FunctionRunner(Runner):
             if read_value(job.core, token, &job.copied) is None:
                 return self.forward(job, token, 0)
         if token.partner == NULL:
-            result = PyObject_CallOneArg(self.function, read_value(job.core, token, &job.copied))
+            result = call_one(self.function, read_value(job.core, token, &job.copied))
         else:
             result = self.function(*arguments(job, token, False))
         if self.yields:
@@ -98,7 +105,7 @@ cdef class FunctionRunner(Runner):
             job.identity = <PyObject*>(<Runner>job.runner).identity
             job.relayed += 1
             spent = result
-            result = PyObject_CallOneArg((<Runner>job.runner).function, spent)
+            result = call_one((<Runner>job.runner).function, spent)
             if not (spent is result or is_inert(spent) or put_in_trash(job.core, spent)):
                 break
             spent = None
@@ -140,7 +147,7 @@ cdef class MessageRunner(Runner):
             messages = [read_message(job.core, job.inputs, &job.copied)]
         else:
             messages = list(arguments(job, job.inputs, True))
-        PyObject_CallOneArg(self.function, messages)
+        call_one(self.function, messages)
         return 0
 
 

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from dflow._core.buffer cimport drop_deferred
+from dflow._core.buffer cimport has_deferred
 from dflow._core.dispatch cimport (
     PINNED, POOL, TICK_NS, dispatch, execute, execute_native, lock, needs_spare, pool_slot, rouse,
     start_spare, sweep, unlock,
@@ -22,7 +22,10 @@ cdef enum:
 
 
 def staff_for_native(Scheduler scheduler not None, int threads):
-    """Start up to that many pool threads now, since starting one later would take the GIL."""
+    """Start up to that many pool threads now, since starting one later would take the GIL.
+
+    Returns once they, and the native nodes' own threads, have no more need of it.
+    """
     cdef Core* core = &scheduler.core
     cdef df_futex never = 0
     lock(core)
@@ -35,11 +38,23 @@ def staff_for_native(Scheduler scheduler not None, int threads):
         start_spare(core)
     with nogil:
         lock(core)
-        while core.starting:
+        while not core.stopping and (core.starting or lacks_own_thread(core)):
             unlock(core)
             df_futex_wait(&never, 0, STARTING_NS, False)
             lock(core)
         unlock(core)
+
+
+cdef bint lacks_own_thread(Core* core) noexcept nogil:
+    cdef void* stage
+    cdef int i, instance
+    for i in range(core.stage_count):
+        stage = core.stages[i]
+        if (<Stage>stage).is_native and (<Stage>stage).crew.pinned:
+            for instance in range((<Stage>stage).crew.size):
+                if (<Stage>stage).crew.instances[instance].sleeper == NULL:
+                    return True
+    return False
 
 
 def serve_pool(Scheduler scheduler not None):
@@ -111,9 +126,11 @@ cdef bint work_natively(Core* core) noexcept nogil:
 
 
 cdef inline bint needs_sweep(Core* core) noexcept nogil:
-    if core.trash == NULL or core.sweeper:
+    if core.sweeper:
         return False
-    return core.listeners_due or core.trash_count >= MAX_TRASH or is_idle(core)
+    if is_idle(core):  # an input's owner may be waiting to have its memory back
+        return core.trash != NULL or has_deferred()
+    return core.listeners_due or core.trash_count >= MAX_TRASH
 
 
 cdef void sweep_with_gil(Core* core) noexcept nogil:
@@ -125,7 +142,6 @@ cdef void sweep_with_gil(Core* core) noexcept nogil:
         lock(core)
         core.sweeper = False
         sweep(core)
-        drop_deferred()
     lock(core)
 
 

@@ -130,6 +130,8 @@ def _checked(encoding: object) -> Encoding:
 def _check_storage(encoding: Encoding, dtype: DType) -> None:
     """As much of `encoding.check` as needs no shape."""
     encoding = _checked(encoding)
+    if dtype.to_numpy().kind not in "iu":
+        raise TypeError(f"quantized values are stored as integers, not as {dtype.to_numpy()}")
     if isinstance(encoding, BwScaleOffset | BwAxisScaleOffset):
         BwScaleOffset(encoding.bitwidth, 1).check((), dtype)
     else:

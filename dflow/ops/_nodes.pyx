@@ -1,14 +1,15 @@
-"""The nodes of dflow.ops: the array kernels behind dflow.h, with nothing that a user's node lacks."""
+"""The nodes of dflow.ops: the array kernels behind dflow.h, as any user could write them."""
 
 from libc.stdint cimport int32_t, int64_t, intptr_t, uint16_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
 from dflow_node cimport (
-    DFLOW_FLAG_EOS, DFLOW_FLOAT32, DFLOW_MAGIC, DFLOW_MAX_RANK, DFLOW_NO_DTYPE, DFLOW_NO_MEMORY,
-    DFLOW_OK, DFLOW_STRING, DFLOW_UINT8, DFLOW_VERSION, dflow_context, dflow_emit, dflow_fail,
-    dflow_get_header, dflow_get_param, dflow_get_view, dflow_header, dflow_input, dflow_msg,
-    dflow_node, dflow_output, dflow_param, dflow_read, dflow_view,
+    DFLOW_BFLOAT16, DFLOW_FLAG_EOS, DFLOW_FLOAT16, DFLOW_FLOAT32, DFLOW_FLOAT64, DFLOW_MAGIC,
+    DFLOW_MAX_RANK, DFLOW_NO_DTYPE, DFLOW_NO_MEMORY, DFLOW_OK, DFLOW_STRING, DFLOW_UINT8,
+    DFLOW_VERSION, dflow_context, dflow_emit, dflow_fail, dflow_get_header, dflow_get_param,
+    dflow_get_view, dflow_header, dflow_input, dflow_msg, dflow_node, dflow_output, dflow_param,
+    dflow_read, dflow_view,
 )
 
 from dflow._core.kernels cimport (
@@ -61,9 +62,9 @@ cdef dflow_view array(dflow_context* context, const char* name) noexcept nogil:
     """With no data if the param is absent."""
     cdef const dflow_param* param
     cdef dflow_view view
-    dflow_get_view(NULL if dflow_get_param(context, name, -1, &param) else param.data, &view)
-    if param == NULL:
-        view.data, view.count = NULL, 0
+    view.data, view.count = NULL, 0
+    if dflow_get_param(context, name, -1, &param) == DFLOW_OK:
+        dflow_get_view(param.data, &view)
     return view
 
 
@@ -170,6 +171,17 @@ cdef inline df_kernel_encoding encoding_for(const Settings* settings, int dtype)
     return encoding
 
 
+cdef int32_t check_axis(
+    dflow_context* context, const df_kernel_encoding* encoding, const dflow_view* view
+) noexcept nogil:
+    if 0 <= encoding.axis < view.ndim and view.shape[encoding.axis] != encoding.channels:
+        return dflow_fail(
+            context, b"the encoding has %zu scales, but axis %d of the input needs %zu",
+            <size_t>encoding.channels, <int>encoding.axis, <size_t>view.shape[encoding.axis],
+        )
+    return DFLOW_OK
+
+
 cdef int32_t encode(
     dflow_context* context, const Settings* settings, const dflow_view* view,
     const df_kernel_array* source,
@@ -177,7 +189,8 @@ cdef int32_t encode(
     cdef df_kernel_encoding encoding = encoding_for(settings, settings.dtype)
     cdef void* out
     return (
-        dflow_output(context, 0, settings.dtype, view.ndim, view.shape, &out)
+        check_axis(context, &encoding, view)
+        or dflow_output(context, 0, settings.dtype, view.ndim, view.shape, &out)
         or check(context, run_quantize(source, &encoding, out, settings.dtype))
     )
 
@@ -188,8 +201,11 @@ cdef int32_t decode(
 ) noexcept nogil:
     cdef df_kernel_encoding encoding = encoding_for(settings, view.dtype)
     cdef void* out
+    if view.dtype in (DFLOW_FLOAT16, DFLOW_BFLOAT16, DFLOW_FLOAT32, DFLOW_FLOAT64):
+        return dflow_fail(context, b"quantized values are integers, but its input holds floats")
     return (
-        dflow_output(context, 0, DFLOW_FLOAT32, view.ndim, view.shape, &out)
+        check_axis(context, &encoding, view)
+        or dflow_output(context, 0, DFLOW_FLOAT32, view.ndim, view.shape, &out)
         or check(context, run_dequantize(source, &encoding, <float*>out))
     )
 

@@ -146,11 +146,11 @@ class Runtime:
         hooks.add_graph(self)
         if plan.workers != 0:
             self._start_worker()
-        if assembly.has_native:
-            workers.staff_for_native(scheduler, (os.cpu_count() or 1) + 1)
         for (name, index), errand in self._loader.own_threads.items():
             crew = assembly.crews.get(name)
             errand.then(crew and partial(workers.serve_instance, scheduler, crew, index))
+        if assembly.has_native:
+            workers.staff_for_native(scheduler, (os.cpu_count() or 1) + 1)
         self._start_streams(assembly)
         self.started = True
 

@@ -103,6 +103,22 @@ def test_the_graph_lets_go_of_values_that_it_is_done_with(warmed):
         until(lambda: not any(ref() for ref in made))
 
 
+def test_the_finaliser_of_an_array_may_call_the_graph():
+    answers = []
+
+    def watched(value):
+        array = np.array(value)
+        if value == 0:
+            weakref.finalize(array, lambda: answers.append(graph(7)))
+        return array
+
+    with chain(watched, lambda array: [array], lambda items: int(items[0])) as graph:
+        for _ in range(50):
+            graph(0)
+        until(lambda: len(answers) == 50)
+    assert answers == [7] * 50
+
+
 def test_a_finaliser_may_call_the_graph():
     answers = []
 

@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import os
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -80,6 +81,18 @@ def test_what_was_fed_runs_to_its_end_while_another_thread_keeps_the_gil(pipe, r
             assert graph.feed({x: np.array([n])}) == 0
         assert ctypes.PyDLL(library()).let_through(opens, arrivals, 100) == 100
         assert [int(graph.fetch()[0][0]) for _ in range(100)] == [1001 * n + 1 for n in range(100)]
+
+
+@pytest.mark.parametrize("run_on", ["pool", "thread"])
+def test_an_input_is_let_go_though_no_thread_calls_the_graph_again(pipe, run_on):
+    (waits, opens), (freed, tells) = pipe(), pipe()
+    x, frame = df.FlowData(), np.arange(4)
+    weakref.finalize(frame, os.write, tells, b"x")
+    gate = node("gate", params={"waits": waits}, run_on=run_on)
+    with df.FlowGraph([node("add_one", run_on=run_on)(gate(x))]) as graph:
+        graph.feed({x: frame}, copy=False)
+        del frame
+        assert ctypes.CDLL(library()).let_through(opens, freed, 1) == 1
 
 
 def test_a_native_node_that_blocks_starves_no_other(pipe):

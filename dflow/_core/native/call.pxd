@@ -4,7 +4,9 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, uint32_t
 
 from dflow._core.native.msg cimport Msg, count_up, release_msg
-from dflow_node cimport DFLOW_FAILED, DFLOW_OK, dflow_context, dflow_param
+from dflow_node cimport (
+    DFLOW_FAILED, DFLOW_INVALID, DFLOW_NO_MEMORY, DFLOW_OK, dflow_context, dflow_param,
+)
 
 
 cdef struct Sent:
@@ -43,6 +45,14 @@ cdef void stop_passing(Msg* msg) noexcept nogil
 cdef void settle_sources(Call* call) noexcept nogil
 cdef void drop_sent(Call* call) noexcept nogil
 cdef void sort_sent(Call* call) noexcept nogil
+
+
+cdef inline int32_t null_pointer(Call* call) noexcept nogil:
+    return refuse(call, DFLOW_INVALID, b"a pointer given to dflow is NULL")
+
+
+cdef inline int32_t no_memory(Call* call, size_t size) noexcept nogil:
+    return refuse(call, DFLOW_NO_MEMORY, b"cannot allocate %zu bytes", size)
 
 
 cdef inline void record(Call* call, int port, Msg* msg, Msg* source) noexcept nogil:

@@ -120,16 +120,21 @@ cdef Msg* make_input(Job* job, Token* token) noexcept nogil:
         else:
             guard_msg(msg)
         return msg
-    with gil:
-        try:
-            if payload.wrapped:
-                msg = lower_message(read_message(job.core, token, &job.copied))
-            else:
-                msg = lower_value(read_value(job.core, token, &job.copied))
-        except BaseException as error:
-            fail(job, error)
-            return NULL
-    if payload.shared and not job.core.by_value:
+    return lower_input(job, token)
+
+
+# Not a `with gil` block in its caller: a function that has Python locals takes the GIL to return.
+cdef Msg* lower_input(Job* job, Token* token) noexcept with gil:
+    cdef Msg* msg
+    try:
+        if token.payload.wrapped:
+            msg = lower_message(read_message(job.core, token, &job.copied))
+        else:
+            msg = lower_value(read_value(job.core, token, &job.copied))
+    except BaseException as error:
+        fail(job, error)
+        return NULL
+    if token.payload.shared and not job.core.by_value:
         guard_msg(msg)
     return msg
 

@@ -6,7 +6,7 @@ Each takes the GIL. An exception on the way fails the call in progress, with its
 from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.message cimport FlowMsg
-from dflow._core.native.call cimport fail, refuse
+from dflow._core.native.call cimport fail, null_pointer, refuse
 from dflow._core.native.msg cimport lower_message, raise_message, release_msg
 from dflow_node cimport (
     DFLOW_CLOSING, DFLOW_FAILED, DFLOW_INVALID, DFLOW_OK, DFLOW_UNSUPPORTED, dflow_context,
@@ -39,7 +39,7 @@ cdef void log(int32_t level, const char* text) noexcept nogil:
 
 cdef int32_t check(dflow_context* context, bint given) noexcept nogil:
     if context == NULL or not given:
-        return refuse(<Call*>context, DFLOW_INVALID, b"a pointer given to dflow is NULL")
+        return null_pointer(<Call*>context)
     if (<Call*>context).services == NULL:
         return refuse(<Call*>context, DFLOW_UNSUPPORTED, b"only a flow_func class can do that")
     return DFLOW_OK

@@ -1,0 +1,4 @@
+from dflow_node cimport dflow_api
+
+
+cdef void install(dflow_api* api) noexcept
