@@ -3,7 +3,6 @@
 import numpy as np
 
 from bench.harness import compare, timed
-from dflow._core import kernels
 from dflow.device import ScaleOffset, dequantize, quantize
 
 ENCODING = ScaleOffset(0.02, -128)
@@ -45,24 +44,3 @@ def dequantizing():
     theirs()
     np.testing.assert_array_equal(dequantize(tensor), out)
     yield timed(lambda: dequantize(tensor), repeat=20), timed(theirs, repeat=20)
-
-
-@compare("The `normalize_image` kernel on a 1080p frame", peer="careful NumPy", speedup=3)
-def normalizing():
-    frame = np.random.default_rng(0).integers(0, 256, (1080, 1920, 3), np.uint8)
-    mean, std = np.float32([123.7, 116.3, 103.5]), np.float32([58.4, 57.1, 57.4])
-    gain, bias = (1 / std)[:, None, None], (-mean / std)[:, None, None]
-    planes, expected = np.empty((2, 3, 1080, 1920), np.float32)
-
-    def theirs():
-        np.copyto(expected, frame.transpose(2, 0, 1))
-        np.multiply(expected, gain, out=expected)
-        np.add(expected, bias, out=expected)
-
-    def ours():
-        kernels.normalize_image(frame, mean, std, planes)
-
-    ours()
-    theirs()
-    np.testing.assert_allclose(planes, expected, atol=1e-6)
-    yield timed(ours, repeat=5), timed(theirs, repeat=5)

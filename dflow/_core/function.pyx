@@ -27,8 +27,10 @@ cdef extern from *:
         if (!PyFunction_Check(function)) return PyObject_CallOneArg(function, argument);
         return ((PyFunctionObject *)function)->vectorcall(function, &argument, 1, NULL);
     }
+    #define df_has_weakrefs(array) (((PyArrayObject_fields *)(array))->weakreflist != NULL)
     """
     object call_one "df_call_one"(object function, object argument)
+    bint has_weakrefs "df_has_weakrefs"(object array) noexcept
 
 cdef enum:
     MAX_SPENT = 32  # values that a relay has done with, and that wait to be dropped
@@ -47,7 +49,9 @@ cdef inline bint is_inert(object value) noexcept:
     if type(value) is int or type(value) is float or type(value) is str or type(value) is bytes:
         return True
     if cnp.PyArray_CheckExact(value):
-        return cnp.PyArray_BASE(value) == NULL and cnp.PyArray_ISNUMBER(value)
+        if cnp.PyArray_BASE(value) != NULL or has_weakrefs(value):
+            return False
+        return cnp.PyArray_ISNUMBER(value)
     return value is None or type(value) is bool
 
 

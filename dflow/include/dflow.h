@@ -202,7 +202,7 @@ struct dflow_api {
     int32_t (*make_writable)(dflow_msg *);
 
     /* ---- For a program that embeds Python. These two need the GIL, and set a Python exception
-     * when they fail. PyCapsule_Import(DFLOW_CAPSULE, 0) gives the table. ---- */
+     * when they fail. dflow_import gives the table. ---- */
 
     /* A new reference to a PyObject: the payload, as a Python node would get it. */
     void *(*to_python)(const dflow_msg *);
@@ -232,7 +232,23 @@ struct dflow_api {
     int32_t (*get_exception)(dflow_context *, int32_t *code, uint64_t *context_id);
 };
 
-#define DFLOW_CAPSULE "dflow._core.native.api.table"
+#define DFLOW_MODULE "dflow._core.native.api"
+#define DFLOW_CAPSULE DFLOW_MODULE ".table"
+
+#ifdef Py_PYTHON_H
+/* The table, for code that has included Python.h first and holds the GIL. Gives NULL, and sets a
+ * Python exception, if dflow is missing or is older than this header. */
+static inline const dflow_api *dflow_import(void) {
+    PyObject *module = PyImport_ImportModule(DFLOW_MODULE);
+    if (!module) return NULL;
+    Py_DECREF(module);
+    const dflow_api *api = (const dflow_api *)PyCapsule_Import(DFLOW_CAPSULE, 0);
+    if (!api || api->version >= DFLOW_VERSION) return api;
+    PyErr_Format(PyExc_ImportError, "built for version %d of dflow.h, but dflow has version %u",
+                 DFLOW_VERSION, (unsigned)api->version);
+    return NULL;
+}
+#endif
 
 /* ---- Shorthands for the table ---- */
 

@@ -143,3 +143,7 @@ cdef extern from "dflow.h" nogil:
     int32_t dflow_set_type(dflow_msg*, int32_t type)
     int32_t dflow_reshape(dflow_msg*, int32_t ndim, const int64_t* shape)
     int32_t dflow_make_writable(dflow_msg*)
+
+
+cdef extern from "dflow.h":
+    const dflow_api* dflow_import() except NULL
