@@ -174,10 +174,10 @@ cdef inline df_kernel_encoding encoding_for(const Settings* settings, int dtype)
 cdef int32_t check_axis(
     dflow_context* context, const df_kernel_encoding* encoding, const dflow_view* view
 ) noexcept nogil:
-    if 0 <= encoding.axis < view.ndim and view.shape[encoding.axis] != encoding.channels:
+    if 0 <= encoding.axis < view.ndim and <size_t>view.shape[encoding.axis] != encoding.channels:
         return dflow_fail(
             context, b"the encoding has %zu scales, but axis %d of the input needs %zu",
-            <size_t>encoding.channels, <int>encoding.axis, <size_t>view.shape[encoding.axis],
+            encoding.channels, <int>encoding.axis, <size_t>view.shape[encoding.axis],
         )
     return DFLOW_OK
 

@@ -48,7 +48,7 @@ def test_c_gets_the_table_before_any_native_node_is_loaded(tmp_path):
     source = tmp_path / "version.c"
     source.write_text(
         "#include <Python.h>\n#include <dflow.h>\n"
-        "int version(void) { const dflow_api *api = dflow_import(); return api ? api->version : 0; }"
+        "int version(void) { return dflow_import() ? dflow_import()->version : 0; }"
     )
     library = compile_library(source, tmp_path / "v.so", f"-I{sysconfig.get_path('include')}")
     program = "import ctypes, sys; print(ctypes.PyDLL(sys.argv[1]).version())"
