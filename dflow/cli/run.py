@@ -20,20 +20,22 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-m", dest="is_module", action="store_true", help="the name is a module's, as in python -m"
     )
-    parser.add_argument("script", metavar="script.py")
-    rest = parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
-    rest.required = False
+    # One argument for both, since argparse would drop a "--" between two.
+    parser.add_argument(
+        "words", metavar="script.py", nargs=argparse.PARSER, help="the script and its arguments"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     from dflow.compat import run_module, run_script
 
+    script, *arguments = options.words[options.words[0] == "--" :]
     if options.is_module:
         with profiling.as_asked(options):
-            return run_module(options.script, options.arguments)
-    if os.path.isdir(options.script):
-        raise WrongUse(f"{options.script} is a folder; name the script in it")
-    if not os.path.exists(options.script):
-        raise Failed(f"{options.script}: No such file or directory")
+            return run_module(script, arguments)
+    if os.path.isdir(script):
+        raise WrongUse(f"{script} is a folder; name the script in it")
+    if not os.path.exists(script):
+        raise Failed(f"{script}: No such file or directory")
     with profiling.as_asked(options):
-        return run_script(options.script, options.arguments)
+        return run_script(script, arguments)

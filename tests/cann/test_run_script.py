@@ -20,7 +20,7 @@ def test_a_script_sees_what_the_interpreter_would_show_it():
         assert vars(sys.modules["__main__"]) is globals()
         """,
     )
-    command = ["app/main.py", "--help", "a b", "-m"]
+    command = ["app/main.py", "--", "--help", "a b", "-m"]
     plain = subprocess.run([sys.executable, *command], capture_output=True, env=environment())
     assert run(*command).stdout == plain.stdout.decode() != ""
 
