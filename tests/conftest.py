@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,6 +9,10 @@ from support.offline import is_offline
 from dflow._core.buffer import live_blocks
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Seeded and quick by default. HYPOTHESIS_PROFILE=deep searches at random for much longer.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
