@@ -4,11 +4,11 @@ cimport cython
 from cpython.ref cimport Py_INCREF, PyObject
 
 from dflow._core.dispatch cimport (
-    Wait, begin_wait, deadline_after, end_wait, keep_waiting, leave, lock, publish, run_all,
-    unlock,
+    Wait, begin_wait, deadline_after, end_wait, keep_waiting, leave, lock, pool_slot, publish,
+    run_all, unlock,
 )
 from dflow._core.entrance cimport Entrance
-from dflow._core.ledger cimport abandon_stream, cancel_stream, open_stream
+from dflow._core.ledger cimport abandon_stream, cancel_stream, open_stream, release_stream
 from dflow._core.runner cimport job_slot
 from dflow._core.stage cimport purge_stages
 from dflow._core.stages.source cimport ADMITTED, WAITING, Admission, Request
@@ -131,18 +131,19 @@ cdef class Ticket:
         cdef bint in_time = True
         entrance.scheduler.check_caller()
         values = entrance.prepare(values)
-        begin_wait(core, &wait, NULL, ON_ADMISSION, deadline_after(timeout))
+        begin_wait(core, &wait, NULL, ON_RESULT | ON_ADMISSION, deadline_after(timeout))
         lock(core)
         wait.stream = open_call(core)
         entrance.offer(&self.request, wait.stream, values)
         while in_time and blocks and self.request.state == WAITING:
             in_time = keep_waiting(core, &wait)
+        if core.cap == 0 and timeout is not None:  # no thread could time it out later
+            while in_time and is_pending(&self.request, wait.stream):
+                in_time = keep_waiting(core, &wait)
         if in_time:
             run_all(core, &wait)
         if not in_time or wait.interrupt != NULL:
             raise give_up(entrance, &wait, timeout)
-        if core.cap == 0 and is_pending(&self.request, wait.stream) and timeout is not None:
-            raise give_up(entrance, &wait, timeout)  # nobody is left to run it
         cdef Admission state = self.request.state
         if state != ADMITTED and state != WAITING:
             abandon_stream(core, wait.stream)
@@ -156,6 +157,28 @@ cdef class Ticket:
         leave(core, True)
         if not pending:
             listener()
+
+    def make_way(self, timeout):
+        """Wait for the end, if this thread's merely sleeping could keep it from coming.
+
+        That is so for a pool's thread, which lends its place, and where there is no pool.
+        """
+        cdef Core* core = self.entrance.core
+        cdef Wait wait
+        if self.entrance.scheduler.is_forked():
+            return
+        begin_wait(core, &wait, NULL, ON_RESULT, deadline_after(timeout))
+        lock(core)
+        if self.stream == NULL or (core.cap and pool_slot()[0] == NULL):
+            unlock(core)
+            return
+        wait.stream = self.stream
+        wait.stream.refs += 1  # the listener may take the outcome meanwhile
+        while is_pending(&self.request, wait.stream) and keep_waiting(core, &wait):
+            pass
+        release_stream(core, wait.stream)
+        leave(core, True)
+        end_wait(&wait)
 
     def cancel(self):
         """Remove the work that has not started. The listener is called if it has not been."""

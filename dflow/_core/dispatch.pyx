@@ -83,6 +83,8 @@ cdef void dispatch(Core* core, bint eager) noexcept nogil:
         if wanted == 0:
             # The first job after a quiet spell must wake a worker anyway. Later ones need not.
             wanted = not wake_owner(core) if core.callers != NULL else not core.watching
+            if not core.watching:  # a keeper sleeps until some timer, which may be far off
+                core.keeper, core.keeper_until = NULL, NEVER
             core.watching = core.watch_renewed = True
         if core.summoned < wanted and core.working + core.summoned < core.cap:
             rouse(core, True)
@@ -162,6 +164,9 @@ cdef void call_listener(object listener) noexcept:
         from _thread import interrupt_main
         listener()
         interrupt_main()
+    except BaseException:  # from another signal's handler; as in a finaliser, it is only printed
+        listener()
+        raise
 
 
 cdef inline void record_time(Stage stage, int64_t elapsed) noexcept nogil:

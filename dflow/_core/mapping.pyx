@@ -45,6 +45,7 @@ cdef class MapIterator:
     cdef Entrance entrance
     cdef object inputs, owner
     cdef object late_error  # from the inputs; raised after the results before it
+    cdef tuple offered  # the last prepared input, which must not be dropped under the lock
     cdef Stream* stream
     cdef Request request
     cdef int64_t read_ahead, pulled, unread
@@ -78,12 +79,13 @@ cdef class MapIterator:
         if not self.entrance.scheduler.is_forked():
             self.enter()
             self.release()
-            self.busy = False
+            self.exit()
 
     cdef void release(self) noexcept:
         cdef Stream* stream = self.stream
         self.closed = True
         self.stream = NULL
+        self.offered = None
         if stream != NULL and not self.entrance.scheduler.is_forked():
             lock(self.entrance.core)
             cancel_stream(self.entrance.core, stream)
@@ -101,19 +103,25 @@ cdef class MapIterator:
             raise ValueError("this map is already being advanced, by another thread or its input")
         return 0
 
+    cdef inline void exit(self) noexcept:
+        with cython.critical_section(self):
+            self.busy = False
+
     def __next__(self):
         if self.closed:
             raise StopIteration
         self.entrance.scheduler.check_caller()
         self.enter()
         try:
+            if self.closed:  # by another thread, just now
+                raise StopIteration
             return self.next_result()
         except BaseException:
             self.release()
             self.inputs = self.owner = None
             raise
         finally:
-            self.busy = False
+            self.exit()
 
     cdef object next_result(self):
         cdef Core* core = self.entrance.core
@@ -207,6 +215,8 @@ cdef class MapIterator:
     cdef int pull_and_lock(self) except -1:
         """Offer the next input, if there is one. Unless it raises, it returns with the lock."""
         cdef Entrance entrance = self.entrance
+        if self.offered is not None:
+            self.offered = None
         try:
             values = next(self.inputs, NOTHING)
         except Exception as error:
@@ -221,7 +231,7 @@ cdef class MapIterator:
             entrance.add_input(&self.request, 0, values)
             entrance.offer(&self.request, self.stream, None)
         else:
-            values = entrance.prepare((values,) if self.single else values)
+            values = self.offered = entrance.prepare((values,) if self.single else values)
             lock(entrance.core)
             entrance.offer(&self.request, self.stream, values)
         return 0

@@ -1,5 +1,6 @@
 """The base of all runners, and the job that each thread is in."""
 
+cimport cython
 from cpython.ref cimport Py_XDECREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdlib cimport free
@@ -150,7 +151,10 @@ cdef class Runner:
 
     def release(self):
         """Let go of user code. No job is running, and none will."""
-        self.function = self.choice = None
+        with cython.critical_section(self):  # two threads may close the graph
+            released = self.function, self.choice
+            self.function = self.choice = None
+        del released
 
     cdef void run_native(self, Job* job) noexcept nogil:
         """As `run`, without the GIL. It emits its own failures."""

@@ -123,14 +123,17 @@ cdef class Scheduler:
         self.core.outer, self.core.outer_count = cores, len(outer)
 
     def drain(self, timeout):
-        """Admit nothing new, and wait until nothing more can happen. False if time ran out."""
+        """Admit nothing new, and wait until nothing more can happen. False if time ran out.
+
+        A `cancel` ends the wait.
+        """
         cdef Core* core = &self.core
         cdef Wait wait
         cdef bint in_time = True
         begin_wait(core, &wait, NULL, ON_IDLE, deadline_after(timeout))
         lock(core)
         core.refusing = True
-        while in_time and (core.in_flight or core.feed.cancelled):
+        while in_time and core.in_flight and not core.feed.cancelled:
             if is_idle(core) and not hurry(core):
                 break
             in_time = keep_waiting(core, &wait)
@@ -144,6 +147,19 @@ cdef class Scheduler:
         self.core.refusing = True
         cancel_streams(&self.core)
         leave(&self.core, True)
+
+    def wait_until_idle(self, timeout):
+        """After `cancel`: wait for the jobs that are left. False if time ran out."""
+        cdef Core* core = &self.core
+        cdef Wait wait
+        cdef bint in_time = True
+        begin_wait(core, &wait, NULL, ON_IDLE, deadline_after(timeout))
+        lock(core)
+        while in_time and not is_idle(core):
+            in_time = keep_waiting(core, &wait)
+        leave(core, True)
+        end_wait(&wait)
+        return in_time
 
     def stop(self):
         """Make every thread leave when it is next free."""

@@ -31,6 +31,7 @@ cdef class Crew:
         free(self.stages)
 
 
+@cython.no_gc_clear  # a scheduler that is being freed still purges its stages, and reads `crew`
 cdef class Stage:
     """One step of a running graph. By default it holds nothing and passes markers on."""
 

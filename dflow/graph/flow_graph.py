@@ -35,6 +35,7 @@ class FlowGraph(GraphDefinition, Doors):
 
     _runtime: "Runtime | None" = None
     _closed = False
+    _on_drop: "weakref.finalize[[], FlowGraph]"
 
     def _prepared(self) -> "Runtime":
         """The runtime, which may not have started."""
@@ -47,8 +48,9 @@ class FlowGraph(GraphDefinition, Doors):
             runtime = Runtime(plan, layout, self._inputs)
             with _creation:
                 if self._runtime is None:
+                    self._on_drop = weakref.finalize(self, runtime.abandon)
+                    self._on_drop.atexit = False
                     self._runtime, self._is_fixed = runtime, True
-                    weakref.finalize(self, runtime.abandon).atexit = False
             if self._closed:
                 self._runtime.cancel()
         return self._runtime
@@ -146,9 +148,13 @@ class FlowGraph(GraphDefinition, Doors):
         It never waits for a reader. If draining takes over `timeout` seconds, the rest is
         cancelled and TimeoutError raised. A node still running 2 s after that is abandoned.
         """
+        self._closed = self._is_fixed = True  # first, for a thread that is about to start it
         if self._runtime is not None:
-            self._runtime.close(drain, timeout)
-        self._closed = self._is_fixed = True
+            try:
+                self._runtime.close(drain, timeout)
+            finally:
+                if self._runtime.closed:  # the finaliser holds the nodes, which may hold this
+                    self._on_drop.detach()
 
     def __enter__(self) -> "Self":
         return self

@@ -5,13 +5,14 @@ import itertools
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
-from dflow.runtime.threads import Threads
+from dflow.runtime.threads import Callbacks, Threads
 
 
 class Deadlines:
-    def __init__(self, threads: Threads) -> None:
-        self._threads = threads
+    def __init__(self, threads: Threads, callbacks: Callbacks) -> None:
+        self._threads, self._callbacks = threads, callbacks
         self._changed = threading.Condition()
         self._heap: list[tuple[float, int]] = []
         self._actions: dict[int, Callable[[], None]] = {}
@@ -29,7 +30,7 @@ class Deadlines:
             if self._heap[0][1] == handle:
                 self._changed.notify()
             if not self._started:
-                self._threads.start("deadlines", self._serve)
+                self._threads.start("deadlines", partial(self._callbacks.serve_for, self._serve))
                 self._started = True
         return handle
 

@@ -28,7 +28,7 @@ from dflow.runtime.model_instance import thread_shares
 from dflow.runtime.registry import GRACE_SECONDS
 from dflow.runtime.schemas import schema_checks
 from dflow.runtime.snapshot import Snapshot
-from dflow.runtime.threads import Threads
+from dflow.runtime.threads import Callbacks, Threads
 
 if TYPE_CHECKING:
     from dflow.profiler.outline import TracedGraph
@@ -51,7 +51,8 @@ class Runtime:
     ) -> None:
         self.plan, self.layout, self._keys = plan, layout, tuple(keys)
         self.threads = Threads()
-        self.deadlines = Deadlines(self.threads)
+        self._callbacks = Callbacks(self.threads)
+        self.deadlines = Deadlines(self.threads, self._callbacks)
         self.losses = Losses((lambda: self.feeding.recover()) if plan.dynamic_schedule else None)
         self.started = False
         self.closed = False
@@ -80,11 +81,12 @@ class Runtime:
         with self._lock:
             is_first = self._starter is None and not self.closed
             if is_first:
-                self._starter = threading.current_thread()
                 if self._is_outermost:
                     registry.add(self)
-                if not in_place:
-                    self.threads.start("start", self._start)
+                if in_place:
+                    self._starter = threading.current_thread()
+                else:
+                    self._starter = self.threads.start("start", self._start)
         if is_first and in_place:
             self._start()
         elif self._starter is not None and not self._start_ended.is_set():
@@ -101,7 +103,6 @@ class Runtime:
         return self.threads.has_current() and not self.started
 
     def _start(self) -> None:
-        self._starter = threading.current_thread()
         try:
             self._loader.load()
             with self._lock:
@@ -148,7 +149,8 @@ class Runtime:
             self._start_worker()
         for (name, index), errand in self._loader.own_threads.items():
             crew = assembly.crews.get(name)
-            errand.then(crew and partial(workers.serve_instance, scheduler, crew, index))
+            serve = crew and partial(workers.serve_instance, scheduler, crew, index)
+            errand.then(serve and partial(self._callbacks.serve_for, serve))
         if assembly.has_native:
             workers.staff_for_native(scheduler, (os.cpu_count() or 1) + 1)
         self._start_streams(assembly)
@@ -180,7 +182,7 @@ class Runtime:
                 function = instance.functions[position]
                 serve: Callable[[], None]
                 serve = partial(serve_stream, stage, step, seat, function, self.losses)  # type: ignore[arg-type]
-                self.threads.start(f"{step.name} stream", serve)
+                self.threads.start(f"{step.name} stream", partial(self._callbacks.serve_for, serve))
 
     def nest(self, node: str, plan: Plan) -> "Runtime":
         """Start a graph for one of this one's nodes. It lives and ends with this one."""
@@ -276,8 +278,8 @@ class Runtime:
         late = None
         try:
             with self._lock:
-                was_closed, self.closed = self.closed, True
-            if drain and self.started and not was_closed:
+                self.closed = True
+            if drain and self.started:
                 assert self._scheduler is not None
                 if not self._scheduler.drain(timeout):
                     late = TimeoutError(
@@ -312,7 +314,7 @@ class Runtime:
         if self.started and not self._finished:
             assert self._scheduler is not None and self._assembly is not None
             # A model's run that began just after the interrupt needs another.
-            while not (idle := self._scheduler.drain(_slice_until(deadline))):
+            while not (idle := self._scheduler.wait_until_idle(_slice_until(deadline))):
                 if time.monotonic() >= deadline:
                     break
                 self.cancel()
@@ -354,7 +356,9 @@ class Runtime:
                 inner.finish(deadline)
             else:
                 inner._dismantle(0)
-        self.threads.join(deadline)
+        self._callbacks.stop()
+        if deadline:
+            self.threads.join(deadline)
         registry.discard(self)
 
 

@@ -2,12 +2,15 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dflow._core.calls import Ticket
-from dflow._core.outcomes import Failure
+from dflow._core.outcomes import Failure, logger
 from dflow.errors import GraphClosed, NodeError
+from dflow.runtime.threads import Callbacks
 
 if TYPE_CHECKING:
     from dflow.runtime.engine import Runtime
@@ -35,15 +38,27 @@ class GraphFuture(Future[Any]):
 
     def result(self, timeout: float | None = None) -> Any:
         try:
-            return super().result(timeout)
+            return super().result(self._make_way(timeout))
         finally:
             self._collect()
             del self  # or the exception's traceback would make a cycle with it
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        error = super().exception(timeout)
+        error = super().exception(self._make_way(timeout))
         self._collect()
         return error
+
+    def add_done_callback(self, fn: Callable[[Future[Any]], object]) -> None:
+        super().add_done_callback(lambda done: Callbacks.call(partial(_call_back, fn, done)))
+
+    def _make_way(self, timeout: float | None) -> float | None:
+        """Gives what is left of the timeout."""
+        ticket = self._ticket
+        if ticket is None:
+            return timeout
+        began = time.monotonic()
+        ticket.make_way(timeout and max(0.0, timeout))
+        return timeout and timeout - (time.monotonic() - began)
 
     def _collect(self) -> None:
         if self._failure is not None and self.done():
@@ -60,7 +75,10 @@ class GraphFuture(Future[Any]):
         if self._ticket is None or self._runtime is None:
             return
         if self._outcome is None:
-            self._outcome = self._ticket.outcome()
+            try:
+                self._outcome = self._ticket.outcome()
+            except Exception as unreadable:
+                self._outcome = None, unreadable
         result, error = self._outcome
         if self._deadline is not None:
             self._runtime.deadlines.remove(self._deadline)
@@ -74,6 +92,13 @@ class GraphFuture(Future[Any]):
             else:
                 self.set_exception(self._late or error if isinstance(error, GraphClosed) else error)
         self._ticket = self._runtime = self._owner = self._outcome = None
+
+
+def _call_back(callback: Callable[[Future[Any]], object], future: Future[Any]) -> None:
+    try:
+        callback(future)
+    except Exception:
+        logger().exception("the callback of %r raised", future)
 
 
 def submit(

@@ -10,7 +10,7 @@ from libc.stdlib cimport free
 
 from dflow._core.ledger cimport (
     discard, discard_all, first_in_order, next_in_order, remove_item, retire, stream_moved,
-    was_caught,
+    strip, was_caught,
 )
 from dflow._core.stage cimport touch, wait_for_reader
 from dflow._core.state cimport (
@@ -60,6 +60,7 @@ cdef class Sink(Stage):
         if stream.reader == FETCH:
             token.item.reported |= output_bit(port)
             self.parked += token.kind == ERROR
+            strip(self.core, token)  # a fetch gives only the code, and a traceback holds much
             if self.parked:
                 touch(self)
         if token.kind == ERROR or (stream.keeps_markers and token.kind != END):
