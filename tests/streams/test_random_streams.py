@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.stream_programs import ERROR, SKIP, build, expect, programs
+from support.stream_programs import ERROR, SKIP, build, draw_program, expect
 
 import dflow as df
 
@@ -70,6 +70,10 @@ def run(program, count, workers, door):
     ended = {entry.transaction for entry in entries if entry.result is not SKIP}
     fates = Counter("failed" if n in failed else n in ended for n in range(count))
     assert (stats.failed, stats.delivered, stats.dropped) == (fates["failed"], fates[True], 0)
+
+
+def programs(lossy):
+    return st.randoms(use_true_random=True).map(lambda rng: draw_program(rng, lossy))
 
 
 SETTINGS = {

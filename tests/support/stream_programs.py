@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from hypothesis import strategies as st
 
 import dflow as df
 
@@ -66,56 +65,58 @@ def _squeeze(rows):
 # Drawing
 
 
-@st.composite
-def _options(draw, lossy, replicas=True):
-    options = {"depth": draw(st.sampled_from([1, 1, 2, 5]))}
-    if replicas:
-        options["replicas"] = draw(st.sampled_from([1, 1, 2, 3]))
-    if lossy and draw(st.integers(0, 2)) == 0:
-        options["on_full"] = draw(st.sampled_from(["drop_oldest", "drop_newest"]))
+def _options(rng, lossy):
+    options = {"depth": rng.choice([1, 1, 2, 5]), "replicas": rng.choice([1, 1, 2, 3])}
+    if lossy and rng.randrange(3) == 2:
+        options["on_full"] = rng.choice(["drop_oldest", "drop_newest"])
     return options
 
 
-_FATES = st.lists(st.sampled_from(["pass"] * 5 + ["slow", SKIP, ERROR]), min_size=1, max_size=5)
-_COUNTS = st.lists(st.sampled_from([0, 1, 2, 3, 9]), min_size=1, max_size=3)
+def _several(rng, choices, most):
+    return tuple(rng.choice(choices) for _ in range(rng.randint(1, most)))
+
+
+_FATES = ["pass"] * 5 + ["slow", SKIP, ERROR]
 _KINDS = ["call", "join", "join", "split", "split", "gather", "gather", "latest", "dynamic"]
+_KINDS += ["native"]
 
 
-@st.composite
-def programs(draw, lossy, nested=False):
+def draw_program(rng, lossy, *, stateful=True, nested=False):
     """(operations, the facts of each port). Port 0 is the input."""
     operations, facts = [], [PortFacts()]
-    for number in range(1, draw(st.integers(1, 3 if nested else 8)) + 1):
-        kind = draw(st.sampled_from(_KINDS + ([] if nested else ["window", "count", "nested"])))
-        source = number - 1 - draw(st.sampled_from([0, 0, 0, 1, 2, 3])) % number
+    kinds = _KINDS if nested else _KINDS + ["nested"] + ["window", "count"] * stateful
+    for number in range(1, rng.randint(1, 3 if nested else 8) + 1):
+        kind = rng.choice(kinds)
+        source = number - 1 - rng.choice([0, 0, 0, 1, 2, 3]) % number
         fact = facts[source]
-        options = draw(_options(lossy))
-        operation = Operation(kind, (source,), options, tuple(draw(_FATES)))
+        options = _options(rng, lossy)
+        operation = Operation(kind, (source,), options, _several(rng, _FATES, 5))
         if kind == "join":
             partners = [port for port, other in enumerate(facts) if other.scope == fact.scope]
-            others = draw(st.lists(st.sampled_from(partners), min_size=1, max_size=2))
-            operation.sources = tuple(draw(st.permutations([source, *others])))
+            sources = [source, *_several(rng, partners, 2)]
+            rng.shuffle(sources)
+            operation.sources = tuple(sources)
             fact = fact._replace(lossy=any(facts[port].lossy for port in operation.sources))
         elif kind == "latest":
-            operation.sources = (draw(st.integers(0, number - 1)), source)
+            operation.sources = (rng.randrange(number), source)
             fact = facts[operation.sources[0]]
         elif kind == "split":
-            operation.counts = tuple(draw(_COUNTS))
+            operation.counts = _several(rng, [0, 1, 2, 3, 9], 3)
             fact = fact._replace(scope=number)
         elif kind == "gather":
             operation.shape = (fact.leftovers,)
             fact = fact._replace(scope=number if fact.leftovers else 0)
         elif kind == "dynamic":
-            operation.shape = (draw(st.integers(1, 4)),)
+            operation.shape = (rng.randint(1, 4), rng.choice([0, 0, 0.3]))
         elif kind == "window":
-            tail = draw(st.sampled_from(["drop", "drop", "keep"]))
-            operation.shape = (draw(st.integers(1, 3)), draw(st.integers(1, 3)), tail)
+            tail = rng.choice(["drop", "drop", "keep"])
+            operation.shape = (rng.randint(1, 3), rng.randint(1, 3), tail)
             fact = PortFacts(number, fact.lossy, fact.leftovers or tail != "drop")
         elif kind == "count":
-            operation.shape = (draw(st.integers(1, 3)),)
+            operation.shape = (rng.randint(1, 3),)
             fact = PortFacts(number, fact.lossy, True)
         elif kind == "nested":
-            operation.inner, inner_facts = draw(programs(lossy, nested=True))
+            operation.inner, inner_facts = draw_program(rng, lossy, nested=True)
             operation.shape = (inner_facts[-1].scope != 0,)
             scope = number if operation.shape[0] else fact.scope
             fact = PortFacts(scope, fact.lossy or inner_facts[-1].lossy, fact.leftovers)
@@ -128,7 +129,7 @@ def programs(draw, lossy, nested=False):
 
 
 def build(operations, complaints):
-    """The program's ports. A join that gets strangers adds them to `complaints`."""
+    """The program's ports. A node adds to `complaints` if it gets strangers, or overlaps."""
     ports = [df.FlowData()]
     for number, operation in enumerate(operations, 1):
         ports.append(_wire(operation, f"{operation.kind}{number}", ports, complaints))
@@ -146,11 +147,17 @@ def _wire(operation, name, ports, complaints):
             raise ValueError("planned")
         return df.SKIP if result is SKIP else result
 
+    inside = []
+
     def call(*values):
         if len({int(value[0, 0]) for value in values}) > 1:
             complaints.append((name, values))
         if _pick(operation.fates, values[0]) == "slow":
+            inside.append(None)
             time.sleep(0.0002)  # long enough for the pool to take the node over
+            if len(inside) > operation.options["replicas"]:
+                complaints.append((name, "runs more calls than it has instances"))
+            inside.pop()
         return acted(_apply(operation, *values))
 
     def split(value):
@@ -162,6 +169,9 @@ def _wire(operation, name, ports, complaints):
         return node(lambda newest, value: call(value))(df.latest(sources[1]), sources[0])
     if kind == "split":
         return node(split)(*sources)
+    if kind == "native":
+        floats = df.ops.cast(*sources, np.float64, **operation.options)
+        return df.ops.cast(floats, np.int64, depth=operation.options["depth"])
     if kind == "dynamic":
         batch = df.DynamicBatch(*operation.shape, isolate_errors=True)
         return node(lambda rows: [call(row) for row in rows], batch=batch)(*sources)
@@ -203,6 +213,9 @@ def expect(operations, inputs, flushes):
         if kind == "join":
             ports.append(list(_joined(operation, sources)))
             continue
+        if kind == "native":
+            ports.append(entries)
+            continue
         if kind in ("split", "nested"):
             ports.append([out for entry in entries for out in _expanded(operation, entry)])
             continue
@@ -232,7 +245,12 @@ def _expanded(operation, entry):
         results = _split(operation, entry.result)
     else:
         results = [each.result for each in expect(operation.inner, [entry.result], False)[-1]]
-    return [Entry(entry.transaction, result) for result in results]
+    return [Entry(entry.transaction, result) for result in results] or [_absorbed(entry)]
+
+
+def _absorbed(entry):
+    """A flush that came to nothing further on still has its list at a gather."""
+    return Entry(entry.transaction, SKIP, paired=False)
 
 
 def _gathered(entries, inputs, framed):
@@ -258,5 +276,7 @@ def _windows(operation, entries, flush):
         if len(seen) == start + size:
             yield Entry(entry.transaction, _squeeze(seen[start:]))
             start, covered = start + hop, len(seen)
+        else:
+            yield _absorbed(entry)
     if flush is not None and tail != "drop" and len(seen) > max(start, covered):
         yield Entry(flush, _squeeze(seen[start:]))
