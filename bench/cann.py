@@ -38,10 +38,10 @@ class DoubleInPlace:
         return context.set_output(0, output)
 
 
-def round_trips(udf: type, stage: Callable[[Any], Any]) -> Sides:
+def round_trips(point: df.FuncProcessPoint, stage: Callable[[Any], Any]) -> Sides:
     """The graph passes values `by_value`, as one of `dataflow.FlowGraph` does."""
     data, node = df.FlowData(), df.FlowNode(1, 1)
-    node.add_process_point(df.FuncProcessPoint(py_func=udf))
+    node.add_process_point(point)
     with df.FlowGraph([node(data)], by_value=True) as graph, threaded([stage]) as (first, last):
 
         def ours() -> Any:
@@ -58,14 +58,14 @@ def round_trips(udf: type, stage: Callable[[Any], Any]) -> Sides:
 
 @compare("`feed_data`, a Python UDF that forwards, `fetch_data`, p50", peer=PEER, speedup=10)
 def forwarding_udf() -> Sides:
-    yield from round_trips(Forward, lambda array: array)
+    yield from round_trips(df.FuncProcessPoint(py_func=Forward), lambda array: array)
 
 
 @compare("The same, adding arrays and sending the sum", peer=PEER, speedup=10)
 def adding_udf() -> Sides:
-    yield from round_trips(Double, lambda array: array + array)
+    yield from round_trips(df.FuncProcessPoint(py_func=Double), lambda array: array + array)
 
 
 @compare("The same, adding into `alloc_tensor_msg`", peer=PEER, speedup=10)
 def allocating_udf() -> Sides:
-    yield from round_trips(DoubleInPlace, lambda array: array + array)
+    yield from round_trips(df.FuncProcessPoint(py_func=DoubleInPlace), lambda array: array + array)
