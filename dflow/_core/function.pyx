@@ -156,9 +156,11 @@ cdef class MessageRunner(Runner):
 
 
 def send_message(int port, FlowMsg msg not None):
-    """Send on a port of the MessageRunner that this thread is in. Never blocks."""
+    """Send on a port of the UDF whose call this thread is in. Never blocks."""
     cdef Job* job = job_slot()[0]
-    if job == NULL or job.runner == NULL or type(<object>job.runner) is not MessageRunner:
+    if job == NULL or job.runner == NULL or not (
+        type(<object>job.runner) is MessageRunner or (<Runner>job.runner).is_native
+    ):
         raise GraphError("set_output works only during a call, on the thread that runs it")
     if not 0 <= port < (<Runner>job.runner).outputs:
         raise IndexError(f"the function has no output {port}")

@@ -139,12 +139,14 @@ class Assembly:
         assert node is not None and function is not None
 
         def runner(seat: Seat, target: Callable[..., Any]) -> Runner:
+            if _is_native(step):
+                from dflow._core.native.runner import NativeRunner, UdfRunner
+
+                kind: Any = UdfRunner if isinstance(node.body, UdfBody) else NativeRunner
+                native: Runner = kind(node.name, step.outputs, seat.identity, target)
+                return native
             if isinstance(node.body, UdfBody):
                 return MessageRunner(node.name, step.outputs, seat.identity, target)
-            if _is_native(step):
-                from dflow._core.native.runner import NativeRunner
-
-                return NativeRunner(node.name, step.outputs, seat.identity, target)  # type: ignore[arg-type]
             return FunctionRunner(
                 node.name,
                 step.outputs,
@@ -227,7 +229,7 @@ def _is_native(step: Step) -> bool:
     node = step.node
     if step.kind != "call" or node is None or HOSTS[node.options.run_on].remote:
         return False
-    return isinstance(node.body, NativeBody)
+    return node.body.is_cpp if isinstance(node.body, UdfBody) else isinstance(node.body, NativeBody)
 
 
 def _queue(step: Step) -> dict[str, Any]:

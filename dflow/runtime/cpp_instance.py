@@ -5,7 +5,6 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from dflow._core.message import FlowMsg
@@ -20,10 +19,10 @@ from dflow.errors import (
     GraphError,
 )
 from dflow.flow_func import AffinityPolicy, BalanceConfig, FlowMsgQueue, MetaRunContext
-from dflow.flow_func._calls import UdfFunction
 from dflow.plan.bodies import UdfBody
 from dflow.plan.nodes import Function
 from dflow.runtime.instances import Instance, Seat
+from dflow.runtime.links import GraphLink
 from dflow.runtime.native_instance import find_node
 
 SYMBOL = "dflow_flow_func"  # of flow_func/detail/node.h
@@ -35,8 +34,8 @@ _loaded: set[str] = set()
 class CppInstance(Instance):
     def __init__(self, seat: Seat, body: UdfBody) -> None:
         node = seat.node
-        services = [
-            _Services(MetaRunContext(link, function.outputs, body.balance))
+        functions = [
+            _Function(function, link, body.balance)
             for function, link in zip(node.functions, seat.links, strict=True)
         ]
         self._native = NativeInstance(
@@ -47,9 +46,11 @@ class CppInstance(Instance):
             identity=seat.identity,
             functions=[(f.name, len(f.inputs), f.outputs, f.stream_input) for f in node.functions],
             work_path=body.work_path,
-            services=services,
+            services=functions,
         )
-        super().__init__(list(map(_caller, node.functions, self._native.functions, services)))
+        for function, native in zip(functions, self._native.functions, strict=True):
+            function.native = native
+        super().__init__(functions)
 
     def close(self) -> None:
         self._native.close()
@@ -87,28 +88,52 @@ def _load(file: str, library: str) -> int:
     return find_node(file, SYMBOL)
 
 
-class _Services:
-    """What the slots of dflow.h that are for flow_func/ call, for one function."""
+class _Function:
+    """A function's services: what the slots of dflow.h that are for flow_func/ call.
 
-    def __init__(self, context: MetaRunContext) -> None:
-        self.context = context
-        self.queues: list[FlowMsgQueue] = []
-        self.is_closing = False
+    A UdfRunner runs `native` itself. This is called for a stream, a notice, or in another process.
+    """
+
+    native: NativeFunction
+
+    def __init__(self, function: Function, link: GraphLink, balance: str | None) -> None:
+        self._function, self._link = function, link
+        self._context = context = MetaRunContext(link, function.outputs, balance)
+        self._queues: list[FlowMsgQueue] = []
+        self._is_closing = False
         self.send = context.set_output
         self.raise_exception = context.raise_exception
         self.get_exception = context.get_exception
         self.invoke = context.run_flow_model
 
+    def __call__(self, inputs: list[Any]) -> None:
+        if self._function.stream_input:
+            self._queues = inputs
+            code, text = self.native.call_udf([])
+            # Many a function answers any failure of Dequeue with a failure of its own.
+            self.conclude(0 if code == FLOW_FUNC_STATUS_EXIT or self._is_closing else code, text)
+        else:
+            self._context._begin(inputs)
+            self.conclude(*self.native.call_udf(inputs))
+
+    def conclude(self, code: int, text: str) -> None:
+        """Raise what the call must end with, if anything."""
+        if code:
+            error = DfException(f"function {self._function.name!r}: {text}", FLOW_FUNC_FAILED)
+            raise self._link.lose(error)
+        if self._link.reported is not None:
+            raise self._link.end_call()
+
     def dequeue(self, port: int, timeout_ms: int) -> tuple[int, FlowMsg | None]:
         try:
-            msg = self.queues[port]._take(None if timeout_ms < 0 else timeout_ms / 1000)
+            msg = self._queues[port]._take(None if timeout_ms < 0 else timeout_ms / 1000)
         except DfAbortException:
-            self.is_closing = True
+            self._is_closing = True
             raise
         return FLOW_FUNC_ERR_TIME_OUT_ERROR if msg is None else 0, msg
 
     def queue_state(self, port: int) -> tuple[int, int]:
-        return self.queues[port].maxsize, self.queues[port].qsize()
+        return self._queues[port].maxsize, self._queues[port].qsize()
 
     def emit_balanced(
         self,
@@ -123,23 +148,4 @@ class _Services:
             return FLOW_FUNC_ERR_PARAM_INVALID
         config = BalanceConfig(rows, columns, AffinityPolicy(policy))
         config.set_data_pos(positions)
-        return self.context.set_multi_outputs(port, msgs, config)
-
-
-def _caller(function: Function, native: NativeFunction, services: _Services) -> Callable[..., None]:
-    call = native.call_udf
-
-    def with_messages(context: MetaRunContext, messages: list[FlowMsg]) -> None:
-        code, text = call(messages)
-        if code:
-            raise DfException(f"function {function.name!r}: {text}", FLOW_FUNC_FAILED)
-
-    def with_queues(context: MetaRunContext, queues: list[FlowMsgQueue]) -> None:
-        services.queues = queues
-        code, text = call([])
-        # Many a function answers any failure of Dequeue with a failure of its own.
-        if code and code != FLOW_FUNC_STATUS_EXIT and not services.is_closing:
-            raise DfException(f"function {function.name!r}: {text}", FLOW_FUNC_FAILED)
-
-    method: Any = with_queues if function.stream_input else with_messages
-    return UdfFunction(method, function.name, services.context, function.stream_input)
+        return self._context.set_multi_outputs(port, msgs, config)

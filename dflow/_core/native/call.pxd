@@ -34,6 +34,8 @@ cdef struct Call:
 
     const dflow_param* params  # a list of names and values in turn
     PyObject* services  # borrowed: a UDF's line to its graph, or NULL
+    int32_t (*send)(Call*, int position, const Msg*) noexcept nogil  # in place of the services'
+    bint has_raised  # the UDF has reported an exception through its services
 
 
 cdef int32_t refuse(Call* call, int32_t code, const char* format, ...) noexcept nogil

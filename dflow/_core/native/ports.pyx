@@ -116,6 +116,8 @@ cdef int32_t emit(dflow_context* context, uint32_t port, dflow_msg* handle) noex
     cdef int position = position_of(call, port)
     if position < 0:
         return DFLOW_INVALID
+    if call.send != NULL:
+        return call.send(call, position, msg)
     if call.services != NULL:
         return send_at_once(call, port, msg)
     if call.by_value:

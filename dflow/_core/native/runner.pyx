@@ -1,27 +1,27 @@
-"""The runner of a native node. It takes the GIL only for a failure, or a value that needs it."""
+"""The runners of native nodes. They take the GIL only for a failure, or a value that needs it."""
 
 cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int32_t
 
-from dflow._core.native.call cimport Call, drop_sent, error_of, run_call, sort_sent
+from dflow._core.dispatch cimport publish
+from dflow._core.native.call cimport Call, drop_sent, error_of, no_memory, run_call, sort_sent
 from dflow._core.native.loaded cimport NativeFunction
 from dflow._core.native.msg cimport (
     Msg, copy_data, guard_msg, lower_message, lower_value, new_msg, release_msg, share_msg,
 )
-from dflow._core.runner cimport Runner, coded_input, emit_blank
-from dflow._core.state cimport SKIPPED, VALUE, Emission, Job, Payload, Token
+from dflow._core.runner cimport Runner, coded_input, emit_blank, job_slot
+from dflow._core.state cimport NOTICE, SKIPPED, VALUE, Emission, Job, Payload, Token
 from dflow._core.values cimport is_sole_native, read_message, read_value
 from dflow_node cimport DFLOW_OK
 
-__all__ = ["NativeRunner"]
+__all__ = ["NativeRunner", "UdfRunner"]
 
 
 cdef extern from "Python.h":
     PyObject* Py_None
 
 
-@cython.final
 cdef class NativeRunner(Runner):
     """Keeps the function's instance from being destroyed until `release`."""
 
@@ -77,6 +77,67 @@ cdef class NativeRunner(Runner):
                 fail(job, error_of(call, code))
 
 
+@cython.final
+cdef class UdfRunner(NativeRunner):
+    """Runs a function of a C++ UDF, which sees return codes and sends whenever it likes.
+
+    `udf` is its services. It has the `native` function, takes a notice when it is called with no
+    messages, and raises from `conclude(code, text)` what a call must end with.
+    """
+
+    def __init__(self, name, outputs, identity, udf):
+        super().__init__(name, outputs, identity, udf.native)
+        self.call.send = send_now
+
+    cdef bint can_relay_to(self, Runner follower) noexcept:
+        return False
+
+    cdef void run_native(self, Job* job) noexcept nogil:
+        cdef Call* call = self.call
+        cdef int32_t code
+        if job.errand == NOTICE:
+            give_notice(job, call)
+            return
+        cdef int count = take_inputs(job, call)
+        if count >= 0:
+            call.has_raised = False
+            code = run_call(call, count)
+            if code != DFLOW_OK or call.has_raised:
+                conclude(job, call, code)
+
+
+cdef int32_t send_now(Call* call, int position, const Msg* msg) noexcept nogil:
+    """As function.send_message."""
+    cdef Job* job = job_slot()[0]
+    cdef Msg* copy = share_msg(msg)
+    if job.core.by_value:
+        if not copy_data(copy):
+            release_msg(copy)
+            return no_memory(call, msg.tensor.nbytes)
+        job.copied += msg.tensor.nbytes
+    cdef Emission* emission = emit_blank(job, position, VALUE, 0)
+    emission.native = copy
+    emission.has_header = True
+    emission.header = msg.header
+    if job.is_long and job.is_fed:
+        publish(job)
+    return DFLOW_OK
+
+
+cdef void give_notice(Job* job, Call* call) noexcept with gil:
+    try:
+        (<object>call.services)([])
+    except BaseException as error:
+        fail(job, error)
+
+
+cdef void conclude(Job* job, Call* call, int32_t code) noexcept with gil:
+    try:
+        (<object>call.services).conclude(code, error_of(call, code).message)
+    except BaseException as error:
+        fail(job, error)
+
+
 cdef void fail(Job* job, object error) noexcept:
     if (<Runner>job.runner).fail(job, error, True) is not None:
         from _thread import interrupt_main
@@ -94,7 +155,7 @@ cdef inline int take_inputs(Job* job, Call* call) noexcept nogil:
         if is_sole_native(token):
             msg, token.payload.native = <Msg*>token.payload.native, NULL
         else:
-            msg = make_input(job, token)
+            msg = make_input(job, token, call.services != NULL)
         if msg == NULL:
             taken = job.inputs
             while taken != token:
@@ -108,7 +169,7 @@ cdef inline int take_inputs(Job* job, Call* call) noexcept nogil:
     return count
 
 
-cdef Msg* make_input(Job* job, Token* token) noexcept nogil:
+cdef Msg* make_input(Job* job, Token* token, bint for_udf) noexcept nogil:
     cdef Payload* payload = token.payload
     cdef Msg* msg
     if payload == NULL or payload.object == Py_None:
@@ -120,14 +181,14 @@ cdef Msg* make_input(Job* job, Token* token) noexcept nogil:
         else:
             guard_msg(msg)
         return msg
-    return lower_input(job, token)
+    return lower_input(job, token, for_udf)
 
 
 # Not a `with gil` block in its caller: a function that has Python locals takes the GIL to return.
-cdef Msg* lower_input(Job* job, Token* token) noexcept with gil:
+cdef Msg* lower_input(Job* job, Token* token, bint for_udf) noexcept with gil:
     cdef Msg* msg
     try:
-        if token.payload.wrapped:
+        if token.payload.wrapped or for_udf:
             msg = lower_message(read_message(job.core, token, &job.copied))
         else:
             msg = lower_value(read_value(job.core, token, &job.copied))

@@ -13,7 +13,7 @@ from dflow_node cimport (
     dflow_msg,
 )
 
-from dflow._core.outcomes import summary
+from dflow._core.outcomes import is_interrupt, summary
 from dflow.errors import DfAbortException
 
 __all__ = ["set_log"]
@@ -52,6 +52,9 @@ cdef inline object services(dflow_context* context):
 cdef int32_t failed(dflow_context* context, object error) noexcept:
     if isinstance(error, DfAbortException):
         return DFLOW_CLOSING
+    if is_interrupt(error):  # it cannot pass through C, so it is raised again afterwards
+        from _thread import interrupt_main
+        interrupt_main()
     cdef bytes text = summary(error).encode("utf-8", "replace")
     return fail(context, b"%s", <const char*>text)
 
@@ -157,6 +160,7 @@ cdef int32_t raise_exception(
         return code
     with gil:
         try:
+            (<Call*>context).has_raised = True
             services(context).raise_exception(exception, context_id)
             return DFLOW_OK
         except BaseException as error:
