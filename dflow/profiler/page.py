@@ -73,7 +73,8 @@ def _graph(graph: GraphFigures) -> str:
         )
     heat = {n.traits.name: Heat(n.busy_share, _caption(n), n.traits.name == worst) for n in nodes}
     picture = f'<div class="picture">{svg(graph.outline, heat)}</div>'
-    parts.append(_card("Graph", "The deeper the colour, the busier the node.", picture))
+    hint = "Each node's busy share, also as its colour, and p50. Click one to follow it below."
+    parts.append(_card("Graph", hint, picture))
     rows = summary.node_rows(graph)
     hint = "How long a call takes, and how long a message waits for it. Click a heading to sort."
     parts.append(_card("Nodes", hint, _table(rows, (0, len(rows[0]) - 1), worst)))
@@ -136,7 +137,8 @@ def _charts(graph: GraphFigures, nodes: Sequence[NodeFigures], worst: str | None
     decades = [((n - low) / (high - low), duration(10.0**n / 1e9)) for n in range(low, high + 1)]
     times = _time_ticks(graph.seconds)
     queued = [node for node in nodes if node.depth_columns().max() > 1]
-    queues = chart(queued, _depths, times) if queued else ""
+    most = max((int(node.depth_columns().max()) for node in queued), default=1)
+    queues = chart(queued, lambda node: _depths(node, most), times) if queued else ""
     if others := len(nodes) - len(queued):
         left_out = counted(others, "queue")
         queues += f'<p class="quiet">{left_out} never held more than one message.</p>'
@@ -183,10 +185,11 @@ def _timeline(node: NodeFigures) -> tuple[str, str]:
     return "".join(rects), note
 
 
-def _depths(node: NodeFigures) -> tuple[str, str]:
+def _depths(node: NodeFigures, most: int) -> tuple[str, str]:
+    """A full row is a full queue, or `most` messages if that is fewer."""
     depths = node.depth_columns()
     deepest = int(depths.max())
-    shares = depths / max(deepest, node.capacity)
+    shares = depths / max(deepest, min(node.capacity, most))
     return _area(shares.tolist()), f"up to {deepest:,} of {node.capacity:,}"
 
 
