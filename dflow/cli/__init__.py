@@ -1,6 +1,7 @@
 """The `dflow` command. Each subcommand is a module with `declare(parser)` and `run(options)`."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -47,6 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and give its exit status."""
     options = _parser().parse_args(arguments)
     program = f"dflow {options.command}"
+    if options.command != "run" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack µ, or a name
     try:
         status: int = _COMMANDS[options.command].run(options)
         if not sys.stdout.closed:
@@ -57,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         report(program, "interrupted")
         return _INTERRUPTED
-    except (Failed, DfException, OSError, ImportError, UnicodeError) as error:
+    except (Failed, DfException, OSError, ImportError, UnicodeError, MemoryError) as error:
         if options.traceback:
             raise
         report(program, describe(error))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dflow.cli.failures import Failed, WrongUse
+from dflow.profiler.text import printable
 
 if TYPE_CHECKING:
     from dflow.models import Port
@@ -67,7 +68,9 @@ def run(options: argparse.Namespace) -> int:
     try:
         with create_context(device_profile=options.device_profile) as context:
             ports: Sequence[Port] = describe(options.model).inputs
-            calibration = read_samples(options.calibration, ports) if is_integer else None
+            calibration = None
+            if is_integer:
+                calibration = read_samples(options.calibration, ports, finite=True)
             samples = read_samples(measured_on, ports) if measured_on else random_samples(ports)
             model = context.compile(options.model, options.precision, calibration, options.strict)
             report = model.report(samples)
@@ -81,5 +84,6 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps(report.to_dict(), indent=2))
     else:
         text = report.format(None) if options.all else report.format()
-        print(text.replace("format(rows=None) shows all", "--all shows them"))
+        text = text.replace("format(rows=None) shows all", "--all shows them")
+        print(*map(printable, text.split("\n")), sep="\n")
     return 0 if report.memory.fits else 1

@@ -4,6 +4,7 @@ import argparse
 import codecs
 import contextlib
 import os
+import re
 import signal
 import sys
 from collections import Counter, deque
@@ -19,6 +20,7 @@ from dflow.cli.writing import JsonLinesWriter, NpyWriter
 from dflow.errors import NodeError, NoResult
 from dflow.graph.flow_graph import FlowGraph
 from dflow.profiler.files import replacing
+from dflow.profiler.text import counted
 
 SUMMARY = "stream a file or a folder through a graph"
 DESCRIPTION = """\
@@ -43,7 +45,7 @@ _WRITERS = {".jsonl": JsonLinesWriter, ".ndjson": JsonLinesWriter, ".npy": NpyWr
 
 def declare(parser: argparse.ArgumentParser) -> None:
     targets.declare(parser)
-    parser.add_argument("input", metavar="INPUT")
+    parser.add_argument("input", metavar="INPUT", help="a file, a folder, or - for standard input")
     parser.add_argument(
         "-o", "--output", required=True, help="a .jsonl or .npy file, or - for standard output"
     )
@@ -77,8 +79,12 @@ def run(options: argparse.Namespace) -> int:
             options.input_format,
             options.encoding,
             options.files,
-            partial(_as_inputs, names),
+            partial(_as_inputs, _as_given(names)),
         )
+        if left_out := reading.subfolders(options.input):
+            report(_PROGRAM, f"leaving out {counted(left_out, 'subfolder')} of {options.input}")
+        if items.total == 0:
+            report(_PROGRAM, f"{options.input} has no items")
         writer = _WRITERS[ending](file)
         with profiling.as_asked(options), graph, _bar(options.progress, items.total) as bar:
             counts = _stream(graph, len(names), layout.several is None, items.each, writer, bar)
@@ -87,7 +93,8 @@ def run(options: argparse.Namespace) -> int:
     if gaps or sys.stderr.isatty():
         places = f"; {', '.join(gaps)}" if gaps else ""
         places += f", written as {writer.filler}" if counts["gaps"] else ""
-        report(_PROGRAM, f"{counts['written']:,} result(s) in {options.output}{places}")
+        where = "" if options.output == "-" else f" in {options.output}"
+        report(_PROGRAM, f"{counted(counts['written'], 'result')}{where}{places}")
     return 1 if counts["failed"] else 0
 
 
@@ -112,19 +119,28 @@ def _output(path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
 
 @contextlib.contextmanager
 def _terminable() -> Iterator[None]:
-    """Have `kill` clean up as Ctrl-C does."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    """Have `kill` and a closed terminal clean up as Ctrl-C does, unless `nohup` says not to."""
+    with contextlib.ExitStack() as restore:
+        for number in signal.SIGTERM, signal.SIGHUP:
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
+                restore.callback(signal.signal, number, signal.SIG_DFL)
         yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
-def _as_inputs(names: Sequence[str], value: Any) -> Sequence[Any]:
+def _as_given(names: list[str]) -> list[list[str]]:
+    """The keys for the inputs: their names, or those without the number that made them unique."""
+    plain = [re.sub(r"_\d+$", "", name) for name in names]
+    return [names, plain] if len(set(plain)) == len(names) else [names]
+
+
+def _as_inputs(spellings: list[list[str]], value: Any) -> Sequence[Any]:
+    names = spellings[0]
     if len(names) == 1:
         return (value,)
-    if isinstance(value, dict) and all(name in value for name in names):
-        return [value[name] for name in names]
+    for keys in spellings if isinstance(value, dict) else ():
+        if all(key in value for key in keys):
+            return [value[key] for key in keys]
     if isinstance(value, list) and len(value) == len(names):
         return value
     raise ValueError(

@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ _NPY_MAGIC = b"\x93NUMPY"
 _ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b")
 _UNDECODED = re.compile("[\0\udc00-\udcff]")
 _DOS_END = "\x1a"
+_SPLIT_LIST = ", which jq -c '.[]' makes of a list"
 
 
 def _keep_bytes(error: UnicodeError) -> tuple[str, int]:
@@ -62,7 +64,10 @@ def open_items(
     if os.path.isdir(path):
         names = _file_names(path)
         return Items(_converted(path, _files(path, names, files, encoding), convert), len(names))
-    form = form or _ENDINGS.get(os.path.splitext(path)[1].lower(), "text")
+    ending = os.path.splitext(path)[1].lower()
+    if form is None and ending == ".json" and os.path.isfile(path):
+        _refuse_one_list(path, encoding)
+    form = form or _ENDINGS.get(ending, "text")
     if form == "npy":
         array = mapped_array(path)
         return Items(_converted(path, _rows(array), convert), len(array))
@@ -73,6 +78,16 @@ def open_items(
 
     is_pipe = path == "-" or (os.path.exists(path) and not os.path.isfile(path))
     return Items(items(), None if is_pipe else sum(1 for _ in items()))
+
+
+def _refuse_one_list(path: str, encoding: str | None) -> None:
+    """It may be meant as many items, or as one."""
+    first = [line for _, line in islice(_lines(path, encoding), 2)]
+    if len(first) == 1 and first[0].lstrip().startswith("["):
+        raise Failed(
+            f"{path} holds one JSON list; put one item on each line{_SPLIT_LIST}, or give "
+            "--input-format jsonl if the list is one item"
+        )
 
 
 def _converted(path: str, items: Iterator[Item], convert: Callable[[Any], Any]) -> Iterator[Item]:
@@ -139,9 +154,10 @@ def _parsed(path: str, lines: Iterator[Item]) -> Iterator[Item]:
         try:
             value = json.loads(line)
         except json.JSONDecodeError as error:
+            is_list = error.pos == len(line) and line.lstrip().startswith("[")
             raise Failed(
                 f"{path}, {position}: not JSON ({error.msg}, column {error.colno}); "
-                "JSON Lines has one whole value on each line"
+                f"JSON Lines has one whole value on each line{_SPLIT_LIST if is_list else ''}"
             ) from None
         except (ValueError, RecursionError) as error:
             raise Failed(f"{path}, {position}: {error}") from None
@@ -181,6 +197,14 @@ def _rows(array: "np.memmap[Any, Any]") -> Iterator[Item]:
 def _file_names(folder: str) -> list[str]:
     with os.scandir(folder) as entries:
         return sorted(e.name for e in entries if e.is_file() and not e.name.startswith("."))
+
+
+def subfolders(path: str) -> int:
+    """How many a folder has that `open_items` leaves out, hidden ones aside."""
+    if not os.path.isdir(path):
+        return 0
+    with os.scandir(path) as entries:
+        return sum(e.is_dir() and not e.name.startswith(".") for e in entries)
 
 
 def _files(folder: str, names: list[str], give: str, encoding: str | None) -> Iterator[Item]:

@@ -15,10 +15,11 @@ from dflow.models.ports import Port, as_input, check_shape
 Sample = dict[str, Any]
 
 
-def read_samples(path: str, ports: Sequence[Port]) -> Iterator[Sample]:
+def read_samples(path: str, ports: Sequence[Port], *, finite: bool = False) -> Iterator[Sample]:
+    """With `finite`, a line that holds NaN or an infinity is refused."""
     ending = os.path.splitext(path)[1].lower()
     if ending in (".jsonl", ".ndjson"):
-        items = open_items(path, "jsonl", convert=partial(_from_json, ports))
+        items = open_items(path, "jsonl", convert=partial(_from_json, ports, finite))
         if items.total == 0:
             raise Failed(f"{path} has no samples")
         return (sample for _, sample in items.each)
@@ -75,8 +76,19 @@ def _by_port(ports: Sequence[Port], named: Mapping[str, Any]) -> list[Any]:
     )
 
 
-def _from_json(ports: Sequence[Port], value: Any) -> Sample:
-    return _sample(ports, _by_port(ports, value if isinstance(value, dict) else {"array": value}))
+def _from_json(ports: Sequence[Port], finite: bool, value: Any) -> Sample:
+    values = _by_port(ports, value if isinstance(value, dict) else {"array": value})
+    if _holds_null(values):
+        raise ValueError("it holds null where a number should be; mend or drop the line")
+    sample = _sample(ports, values)
+    for name, array in sample.items():
+        if finite and array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise ValueError(f"input {name!r} holds NaN or an infinity; mend or drop the line")
+    return sample
+
+
+def _holds_null(value: Any) -> bool:
+    return value is None or (isinstance(value, list) and any(map(_holds_null, value)))
 
 
 def _sample(ports: Sequence[Port], values: Sequence[Any]) -> Sample:

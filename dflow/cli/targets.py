@@ -24,11 +24,15 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def load(target: str) -> FlowGraph:
+    """The module may import `dataflow`, as under `dflow run`."""
+    from dflow.compat import install
+
     source, colon, name = target.rpartition(":")
     if not colon:
         source, name = target, ""
     if not source:
         raise WrongUse(f"{target!r} names no module; write module:graph or file.py:graph")
+    install()
     try:
         with contextlib.redirect_stdout(sys.stderr):  # standard output is for the result
             found = _find(_import(source), source, name)
