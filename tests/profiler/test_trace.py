@@ -1,0 +1,178 @@
+"""What the engine and the devices record, as Chrome's trace shows it."""
+
+import time
+from collections import Counter
+
+import numpy as np
+import pytest
+from support.graphs import Gate, chain, same, warm
+from support.loaded_graphs import PAIR, adder
+from support.profiles import AWKWARD_NAMES, holding_the_gil, is_inside, sleeping, trace_of
+from support.whole_models import normal, perceptron
+
+import dflow as df
+from dflow.device import DeviceProfile, create_context
+from dflow.device.work import Work
+
+
+def test_every_call_is_recorded_also_of_a_graph_that_was_running_fast(tmp_path):
+    with chain(abs, same) as graph:
+        warm(graph)
+        with df.profile() as profile:
+            assert sum(graph.map(range(300))) + graph(1) == 44851
+        warm(graph)
+    calls = trace_of(profile, tmp_path).find(cat="node")
+    assert Counter((e["thread"], e["name"]) for e in calls) == {
+        ("abs", "abs"): 301,
+        ("same", "same"): 301,
+    }
+    assert len({event["args"]["transaction"] for event in calls}) == 301
+
+
+def test_each_replica_has_a_track(tmp_path):
+    gate = Gate()
+    with chain(gate, replicas=2) as graph, df.profile() as profile:
+        futures = [graph.submit(number) for number in range(2)]
+        gate.wait_until_entered(2)
+        gate.open()
+        assert [future.result() for future in futures] == [0, 1]
+    calls = trace_of(profile, tmp_path).find(cat="node")
+    assert sorted(event["thread"] for event in calls) == ["gate #0", "gate #1"]
+
+
+def test_arrows_follow_a_transaction_through_a_fork_and_a_join(tmp_path):
+    top = df.pyflow(same, name="top")(df.FlowData())
+    sides = [df.pyflow(same, name=name)(top) for name in ("left", "right")]
+    with df.FlowGraph([df.pyflow(max)(*sides)]) as graph, df.profile() as profile:
+        list(graph.map(range(10)))
+    trace = trace_of(profile, tmp_path)
+
+    def call_at(end):
+        calls = trace.find(cat="node", tid=end["tid"])
+        (call,) = (call for call in calls if call["ts"] <= end["ts"] < call["end"])
+        return call["name"], call["args"]["transaction"]
+
+    arrows = {(call_at(s), call_at(*trace.find("f", id=s["id"]))) for s in trace.find("s")}
+    edges = [("top", "left"), ("top", "right"), ("left", "max"), ("right", "max")]
+    assert arrows == {((a, n), (b, n)) for a, b in edges for n in range(1, 11)}
+
+
+def test_queue_depths_waits_and_drops_are_recorded(tmp_path):
+    gate = Gate()
+    with chain(gate, depth=3, on_full="drop_oldest") as graph, df.profile() as profile:
+        graph.submit(0)
+        gate.wait_until_entered()
+        *_, last = [graph.submit(number) for number in range(1, 6)]
+        time.sleep(0.005)
+        gate.open()
+        assert last.result() == 5
+    trace = trace_of(profile, tmp_path)
+    depths = [event["args"]["depth"] for event in trace.find("C", name="gate queue")]
+    assert depths == [1, 0, 1, 2, 3, 3, 3, 2, 1, 0]
+    assert [event["args"]["transaction"] for event in trace.find("i", cat="drop")] == [2, 3]
+    assert all(call["args"]["queued_us"] >= 5000 for call in trace.find(cat="node")[1:])
+    assert profile.summary().nodes["gate"].dropped == 2
+
+
+def test_batch_sizes_copies_and_failures_agree_with_the_graphs_own_counts(tmp_path):
+    sizes = []
+
+    def stacked(rows):
+        sizes.append(len(rows))
+        return rows
+
+    def picky(row):
+        assert row[0] != 3
+        return row
+
+    batched = df.pyflow(stacked, batch=df.DynamicBatch(4))(df.FlowData())
+    with df.FlowGraph([df.pyflow(picky)(batched)], by_value=True) as graph, df.profile() as profile:
+        list(graph.map((np.full(100, n) for n in range(10)), on_error="return"))
+        stats = graph.stats().nodes
+    trace, nodes = trace_of(profile, tmp_path), profile.summary().nodes
+    assert [event["args"]["batch_size"] for event in trace.find(name="stacked")] == sizes
+    assert nodes["stacked"].mean_batch == 10 / len(sizes)
+    assert len(trace.find("i", cat="error")) == nodes["picky"].failed == 1
+    for name, node in nodes.items():
+        assert node.calls == stats[name].calls
+        assert node.copied_bytes == stats[name].copied_bytes > 0
+
+
+def test_generators_windows_stream_inputs_and_nested_graphs_are_recorded():
+    def chunks(count):
+        yield from [np.ones(3)] * count
+
+    @df.pyflow(stream_input=True)
+    def pull(queue):
+        return queue.get()
+
+    inner = chain(np.sum)
+    port = df.pyflow(inner, name="nested")(df.window(df.pyflow(chunks)(df.FlowData()), 4))
+    with df.FlowGraph([port]) as graph, df.FlowGraph([pull(df.FlowData())]) as pulling:
+        with df.profile() as profile:
+            assert list(graph.map([4, 4])) == [4] * 6
+            assert list(pulling.map([1, 2, 3])) == [1, 2, 3]
+        rows = [line.split() for line in profile.summary().splitlines()]
+    calls = {row[0]: row[1] for row in rows if len(row) > 1}
+    assert [calls[name] for name in ("chunks", "nested", "sum", "pull")] == ["2", "6", "6", "3"]
+
+
+def test_waits_for_the_gil_are_recorded(tmp_path):
+    with chain(holding_the_gil(0.01)) as graph, df.profile() as profile:
+        list(graph.map(range(10)))
+    assert max(event["dur"] for event in trace_of(profile, tmp_path).find(cat="gil")) > 1000
+
+
+def test_any_name_is_kept_exactly(tmp_path):
+    names = [*AWKWARD_NAMES, "line\nbreak\0", "\udc80"]
+    with df.profile() as profile:
+        for name in names:
+            with chain(sleeping(0), name=name) as graph, df.record_range(name):
+                graph(0)
+    trace = trace_of(profile, tmp_path)
+    for category in "node", "user":
+        assert [event["name"] for event in trace.find(cat=category)] == names
+    assert "\0" not in profile.summary() and profile.summary().encode()
+
+
+def test_a_device_has_a_track_of_transfers_and_dispatches_with_modelled_ratios(tmp_path):
+    with create_context() as context:
+        model = df.model(context.compile(perceptron(), "float16"), name="npu")
+        with df.FlowGraph([model(df.FlowData())]) as graph, df.profile() as profile:
+            graph(normal(4096, 16))
+    trace = trace_of(profile, tmp_path)
+    write, dispatch, read = work = trace.find(cat="device")
+    assert [event["name"].split()[0] for event in work] == ["write", "dispatch", "read"]
+    assert len({event["tid"] for event in work}) == 1
+    assert all(is_inside(event, *trace.find(cat="node")) for event in work)
+    assert write["args"]["bytes"] == read["args"]["bytes"] == 4096 * 16 * 4
+    ratios = {name: value for name, value in dispatch["args"].items() if "ratio" in name}
+    assert all(name.startswith("modelled_") and 0 <= ratio <= 1 for name, ratio in ratios.items())
+    assert ratios["modelled_mac_ratio"] > 0 and ratios["modelled_mte2_ratio"] > 0
+    assert "modelled" in profile.summary() and profile.summary().cause == "device"
+
+
+def test_each_unit_has_its_share_of_a_dispatch():
+    profile = DeviceProfile(peak_ops={"float32": 100}, memory_bandwidth=10)
+    work = Work.total(
+        [
+            Work.of_operator(profile, 400, 10, 10, "float32", is_matrix=True),  # 4 s of arithmetic
+            Work.of_operator(profile, 100, 40, 10, "float32", is_matrix=False),  # 5 s of traffic
+        ]
+    )
+    shares = {"mac": 0.4, "vec": 0.1, "mte2": 0.5, "mte3": 0.2, "scalar": 0.1}
+    assert dict(work.ratios(1)) == pytest.approx({f"{k}_ratio": v for k, v in shares.items()})
+
+
+def test_starting_and_stopping_wait_for_the_device(tmp_path):
+    with create_context(pace=True) as context:
+        graph = adder(context, work=Work(0.03))
+        a, b, total = (context.create_tensor(PAIR) for _ in range(3))
+        for _ in range(2):
+            context.dispatch(graph, {"a": a, "b": b}, {"sum": total})
+        with df.profile() as profile:
+            for _ in range(3):
+                context.dispatch(graph, {"a": a, "b": b}, {"sum": total})
+    assert [e["dur"] >= 30_000 for e in trace_of(profile, tmp_path).find(cat="device")] == [
+        True
+    ] * 3
