@@ -113,7 +113,7 @@ cdef int64_t end_probe(Probe* probe, Stage stage, Job* job) noexcept nogil:
 
 cdef inline void record_call(Probe* probe, Stage stage, Job* job, int64_t end) noexcept nogil:
     cdef df_trace_ring* ring = df_trace_mine(&tracer)
-    cdef uint64_t transaction = job.inputs.transaction
+    cdef uint64_t transaction = job.inputs.header.transaction_id
     cdef uint32_t subject = stage.trace_id
     cdef int rows = job.rows if job.errand == INPUT else 0
     if ring == NULL:
@@ -239,7 +239,7 @@ cdef void leave_hook(PyObject* hook) noexcept:
 
 cdef void note(Stage stage, EventKind kind, Token* token, int64_t value) noexcept nogil:
     cdef int64_t now = df_now_ns()
-    cdef uint64_t transaction = 0 if token == NULL else token.transaction
+    cdef uint64_t transaction = 0 if token == NULL else token.header.transaction_id
     record(df_trace_mine(&tracer), kind, stage.trace_id, 0, now, now, transaction, value)
 
 
@@ -265,7 +265,7 @@ cdef inline void record_taken(
 
 cdef void note_call(Stage stage, int instance, Token* token, int64_t start) noexcept nogil:
     cdef df_trace_ring* ring = df_trace_mine(&tracer)
-    cdef uint64_t transaction = 0 if token == NULL else token.transaction
+    cdef uint64_t transaction = 0 if token == NULL else token.header.transaction_id
     start = max(start, df_trace_began(&tracer))
     record(ring, CALLED, stage.trace_id, instance, start, df_now_ns(), transaction, token != NULL)
 

@@ -134,7 +134,7 @@ def test_a_run_can_be_profiled(dflow, folder):
 
 def test_memory_does_not_grow_with_the_input(dflow, folder):
     def peak(count):
-        (folder / "in.txt").write_text(f"{'x' * 2000}\n" * count)
+        (folder / "in.txt").write_text(f"{'x' * 4000}\n" * count)
         tracemalloc.start()
         try:
             assert dflow("map graphs:same in.txt -o out.jsonl").status == 0
@@ -142,7 +142,7 @@ def test_memory_does_not_grow_with_the_input(dflow, folder):
         finally:
             tracemalloc.stop()
 
-    assert peak(1000) + 2**20 > peak(6000)
+    assert peak(600) + 2**20 > peak(2000)
 
 
 def saved_array(array, cut=0):

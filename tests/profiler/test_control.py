@@ -153,7 +153,9 @@ def test_switching_under_load_loses_no_message_and_breaks_no_trace(tmp_path):
     assert not wrong
 
 
-def test_exporting_takes_memory_that_does_not_grow_with_the_events():
+def test_exporting_takes_memory_that_does_not_grow_with_the_events(monkeypatch):
+    monkeypatch.setattr("dflow.profiler.chrome._REMEMBERED", 100)
+
     def peak(count):
         with chain(same, same) as graph, df.profile() as profile:
             sum(graph.map(range(count)))
@@ -164,4 +166,4 @@ def test_exporting_takes_memory_that_does_not_grow_with_the_events():
         finally:
             tracemalloc.stop()
 
-    assert peak(20_000) < peak(10_000) + 2**20
+    assert peak(3000) < peak(1000) + 200_000

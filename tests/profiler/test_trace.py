@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from support.graphs import Gate, chain, same, warm
-from support.loaded_graphs import PAIR, adder
+from support.loaded_graphs import adder
 from support.profiles import AWKWARD_NAMES, holding_the_gil, is_inside, sleeping, trace_of
 from support.whole_models import normal, perceptron
 
@@ -102,7 +102,7 @@ def test_generators_windows_stream_inputs_and_nested_graphs_are_recorded():
     def chunks(count):
         yield from [np.ones(3)] * count
 
-    @df.pyflow(stream_input=True)
+    @df.pyflow(stream_input="Queue")
     def pull(queue):
         return queue.get()
 
@@ -167,7 +167,7 @@ def test_each_unit_has_its_share_of_a_dispatch():
 def test_starting_and_stopping_wait_for_the_device(tmp_path):
     with create_context(pace=True) as context:
         graph = adder(context, work=Work(0.03))
-        a, b, total = (context.create_tensor(PAIR) for _ in range(3))
+        a, b, total = (context.create_tensor("int32", [2]) for _ in range(3))
         for _ in range(2):
             context.dispatch(graph, {"a": a, "b": b}, {"sum": total})
         with df.profile() as profile:
