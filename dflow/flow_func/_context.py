@@ -39,6 +39,8 @@ class MetaRunContext(CallState):
         self, index: int, outputs: Sequence[Any], balance_config: BalanceConfig | None
     ) -> int:
         """Send several on one port, each with the labels of its position in the config."""
+        if not isinstance(balance_config, BalanceConfig | None):
+            raise TypeError(f"balance_config must be a BalanceConfig, not {balance_config!r}")
         messages = [self._as_message(output) for output in outputs]
         try:
             if index not in self._positions:

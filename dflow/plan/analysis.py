@@ -1,6 +1,6 @@
 """Works out what each step must know about the rest of the graph."""
 
-from dflow.plan.batches import DynamicBatch
+from dflow.plan.batches import CountBatch, DynamicBatch
 from dflow.plan.nodes import Plan
 from dflow.plan.steps import Layout, Step
 
@@ -15,6 +15,7 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
     _trace_outputs(steps)
     if plan.alignment is None:
         _keep_markers_in_order(steps)
+        _keep_boundaries(steps)
     _choose_policies(steps)
     exclusive = any(step.kind in ("absorb", "stream") for step in steps)
     return Layout(
@@ -40,8 +41,7 @@ def _trace_outputs(steps: list[Step]) -> None:
             if port not in step.latest and (step.gathered or step.kind == "gather"):
                 outlet.step.gathered = True
     for step in steps[:-1]:  # a function whose outputs go nowhere follows its inputs
-        paired = [outlet for port, outlet in enumerate(step.inputs) if port not in step.latest]
-        step.aside = step.aside or any(outlet.step.aside for outlet in paired)
+        step.aside = step.aside or any(producer.aside for producer in _producers(step))
 
 
 def _keep_markers_in_order(steps: list[Step]) -> None:
@@ -61,6 +61,28 @@ def _keep_markers_in_order(steps: list[Step]) -> None:
                     outlet.step.in_order = True
 
 
+def _keep_boundaries(steps: list[Step]) -> None:
+    """EOS or SEG ends a window's segment even if its message has become a marker on the way.
+
+    That takes a marker that comes in its turn, which some kinds of step cannot promise.
+    """
+    orderly: set[Step] = set()
+    for step in steps:
+        if step.kind in ("stream", "gather", "merge") or isinstance(step.absorber, CountBatch):
+            continue
+        if orderly.issuperset(_producers(step)):
+            orderly.add(step)
+    for step in reversed(steps):
+        if step.keeps_boundaries or (step.kind == "absorb" and step in orderly):
+            for each in (step, *_producers(step)):
+                each.keeps_boundaries = True
+
+
+def _producers(step: Step) -> list[Step]:
+    """The steps that it waits for, which leaves out those behind `latest`."""
+    return [outlet.step for port, outlet in enumerate(step.inputs) if port not in step.latest]
+
+
 def _choose_policies(steps: list[Step]) -> None:
     """Work behind `latest` must never hold up a transaction, so its first function sheds load.
 
@@ -68,8 +90,7 @@ def _choose_policies(steps: list[Step]) -> None:
     """
     holds_up: set[Step] = set()  # while one of these waits, so does a transaction
     for step in steps:
-        paired = [outlet for port, outlet in enumerate(step.inputs) if port not in step.latest]
-        exposed = not step.aside or any(outlet.step in holds_up for outlet in paired)
+        exposed = not step.aside or not holds_up.isdisjoint(_producers(step))
         if step.kind in QUEUES and step.on_full is None:
             sheds = step.aside and exposed and step.kind != "absorb"
             step.on_full = "drop_oldest" if sheds else "block"

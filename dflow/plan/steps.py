@@ -42,6 +42,7 @@ class Step:
     reaches: set[int] = field(default_factory=set)  # the graph's outputs that it holds up
     aside: bool = False  # only `latest` needs it
     in_order: bool = False  # markers must not overtake values
+    keeps_boundaries: bool = False  # nor must those with EOS or SEG, which a window needs
     gathered: bool = False
 
     @property

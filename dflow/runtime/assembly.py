@@ -32,6 +32,8 @@ class Assembly:
         self.counters = 0
         for step, stage in self.stages.items():
             stage.place(step.reaches, step.in_order)
+            if step.keeps_boundaries and hasattr(stage, "keeps_boundaries"):  # not the source
+                stage.keeps_boundaries = True
             numbers = step.kind in ("source", "merge", "stream") or step.rate != "same"
             for port, consumers in enumerate(step.consumers):
                 edges = [

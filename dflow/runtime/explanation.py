@@ -26,7 +26,9 @@ def explain(plan: Plan, snapshot: Snapshot, causes: list[str], *, closed: bool) 
         for name, node in stats.nodes.items()
         if node.dropped
     ]
-    lines += _bottleneck(plan, snapshot)
+    is_stalled = stats.in_flight and not any(state.running for state in snapshot.steps.values())
+    if not (is_stalled and lines):  # speeding a node up would not help
+        lines += _bottleneck(plan, snapshot)
     return "\n".join([f"{heading}; {stats.fed} fed so far.", *(f"- {line}" for line in lines)])
 
 

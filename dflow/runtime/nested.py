@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from dflow._core import calls
@@ -11,12 +11,14 @@ from dflow._core.message import FlowMsg
 from dflow._core.outcomes import DROP, SKIP, InnerError
 from dflow._core.runner import current_info
 from dflow._core.values import copy_message
-from dflow.errors import FLOW_FUNC_FAILED, DfException, NodeError, NoResult
+from dflow.errors import FLOW_FUNC_FAILED, TIMEOUT, DfException, NodeError, NoResult
 from dflow.plan.bodies import Arguments
 from dflow.runtime.instances import Instance
 
 if TYPE_CHECKING:
     from dflow.runtime.engine import Runtime
+
+LOOK_MS = 50  # a closure that is slow to answer is checked this often for having skipped
 
 
 class GraphInstance(Instance):
@@ -65,7 +67,7 @@ class Closure:
     """Feeds a graph one message for each input, and waits for one from each output."""
 
     def __init__(self, runtime: "Runtime") -> None:
-        self._feeding = runtime.feeding
+        self._runtime, self._feeding = runtime, runtime.feeding
         self._inputs, self._outputs = len(runtime.plan.inputs), len(runtime.plan.outputs)
         self._lock = threading.Lock()  # a stream-input function may share it with another
 
@@ -84,7 +86,7 @@ class Closure:
             code = lane.feed(messages, None, left(), False, False, False)
             outputs = []
             for port in range(0 if code else self._outputs):
-                _, msg, code = lane.take((port,), left())
+                msg, code = self._take(port, left)
                 if msg is None or msg.get_ret_code() in (FLOW_FUNC_FAILED, -1):
                     code = code or FLOW_FUNC_FAILED
                     break
@@ -93,6 +95,18 @@ class Closure:
                 return outputs
             self._feeding.forget()  # or the next call would get this one's late results
         raise DfException(f"it gave no result (code {code})")
+
+    def _take(self, port: int, left: Callable[[], int]) -> tuple[FlowMsg | None, int]:
+        """Gives up early if the transaction has ended with nothing on this output."""
+        is_over = False
+        while True:
+            wait = left()
+            is_last = is_over or 0 <= wait <= LOOK_MS or self._runtime.layout.exclusive
+            wait = 0 if is_over else wait if is_last else LOOK_MS
+            _, msg, code = self._feeding.lane.take((port,), wait)
+            if is_last or code != TIMEOUT:
+                return msg, code
+            is_over = self._runtime.snapshot().stats().in_flight == 0
 
 
 def _renumbered(msg: FlowMsg, transaction_id: int) -> FlowMsg:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.feeds import EOS, SEG
 from support.stream_programs import ERROR, SKIP, build, draw_program, expect
 
 import dflow as df
@@ -44,9 +45,12 @@ def through_feed(graph, port, inputs):
         assert time.monotonic() < deadline, graph.explain()
 
 
-def run(program, count, workers, door):
+def run(program, count, workers, door, flags=()):
     operations, facts = program
     inputs = [np.array([[number, number]]) for number in range(count)]
+    if flags:
+        headers = [df.FlowInfo(flow_flags=flags[number % len(flags)]) for number in range(count)]
+        inputs = list(map(df.FlowMsg, inputs, headers))
     complaints = []
     ports = build(operations, complaints)
     with df.FlowGraph([ports[-1]], workers=workers) as graph:
@@ -61,7 +65,7 @@ def run(program, count, workers, door):
     assert not complaints
     assert (stats.fed, stats.in_flight, stats.cancelled) == (count, 0, 0)
     assert stats.delivered + stats.skipped + stats.dropped + stats.failed == count
-    if facts[-1].lossy:
+    if facts[-1].lossy or flags:
         return
     entries = expect(operations, inputs, door == "map")[-1]
     values = [entry.result.tolist() for entry in entries if not isinstance(entry.result, str)]
@@ -92,3 +96,13 @@ def test_a_lossless_graph_gives_what_plain_python_would(program, count, workers,
 @given(program=programs(lossy=True), **SETTINGS)
 def test_a_graph_that_drops_ends_and_its_joins_stay_in_step(program, count, workers, door):
     run(program, count, workers, door)
+
+
+@pytest.mark.parametrize("door", ["map", "feed"])
+@given(
+    program=programs(lossy=True),
+    flags=st.lists(st.sampled_from([0, EOS, SEG]), min_size=1, max_size=4),
+    **SETTINGS,
+)
+def test_so_does_one_whose_stream_has_segments(program, flags, count, workers, door):
+    run(program, count, workers, door, flags)

@@ -1,6 +1,7 @@
 """Classes in the style of `dflow.flow_func`, and their closures."""
 
 import logging
+import time
 
 import numpy as np
 import pytest
@@ -252,6 +253,19 @@ def test_a_closure_that_times_out_leaves_no_result_for_the_next_call():
         gate.open()
         feed(graph, port, 2)
         assert fetch(graph) == Fetched(2, 2)
+
+
+def test_a_closure_that_skips_gives_a_code_though_it_has_no_timeout():
+    def slow(tensor):
+        time.sleep(0.12)  # the closure is looked at twice meanwhile
+        return tensor if tensor.tolist() else df.SKIP
+
+    closure = df.FlowGraphProcessPoint(df.FlowGraph([df.pyflow(slow)(df.FlowData())]))
+    graph, port = invoking(closure, invoke(-1))
+    with graph:
+        feed(graph, port, 0)
+        feed(graph, port, 1)
+        assert [fetch(graph), fetch(graph)] == [Fetched(564000, 1), Fetched(1, 2)]
 
 
 def test_an_exception_inside_a_closure_is_not_reported_outside():

@@ -13,10 +13,10 @@ from dflow._core.stage cimport (
     Crew, Outlet, can_send, clock, is_due_for_timing, made_room, number, send, send_everywhere,
     set_ready, set_timer, set_unready, touch, wait_for_reader,
 )
-from dflow._core.stages.node cimport BLOCK, NodeStage
+from dflow._core.stages.node cimport BLOCK, NodeStage, is_boundary
 from dflow._core.state cimport (
-    ABORT, END, FLUSH, INPUT, NO_LOSS, NOTICE, RESUME, SKIPPED, TIMER, VALUE, Emission, Errand,
-    Item, Job, Token, Tokens, append, pop, scramble, zeroed,
+    ABORT, END, FLUSH, INPUT, NO_LOSS, NOTICE, RESUME, SKIPPED, TIMER, VALUE, Core, Emission,
+    Errand, Item, Job, Token, Tokens, append, pop, scramble, zeroed,
 )
 
 __all__ = ["CallStage"]
@@ -248,12 +248,21 @@ cdef class CallStage(NodeStage):
             self.notice_count -= 1
         else:
             self.timer_due = self.flush_due = False
+        if self.errand == FLUSH and self.is_at_boundary():
+            return share_of(self.core, self.queue.head)
         cdef Token* token = blank_token(self.core)
         if self.aside:
             token.stream.refs += 1
             release_item(self.core, token.item)
             token.item = NULL
         return token
+
+    cdef bint is_at_boundary(self) noexcept nogil:
+        """Whether a marker with EOS or SEG is next, and must first end the runner's segment."""
+        cdef Token* head = self.queue.head
+        if head == NULL or head.kind == VALUE or not (self.keeps_boundaries and is_boundary(head)):
+            return False
+        return self.holds and self.epoch == self.core.epoch and not self.core.feed.cancelled
 
     # Sending results
 
@@ -273,7 +282,11 @@ cdef class CallStage(NodeStage):
                 (<CallStage>heir.stage).advance()
             self.advance()
             return
-        self.commit(job, not job.more)
+        if job.errand == FLUSH and is_boundary(job.inputs):
+            self.commit(job, False)  # the input's item is left to the marker
+            self.close_port(job, 0)
+        else:
+            self.commit(job, not job.more)
         if self.rate == ABSORBS:
             self.holds = job.holds
             if self.timed:
@@ -350,8 +363,10 @@ cdef class CallStage(NodeStage):
         cdef bint silent = job.credit[port] == job.inputs.credit
         cdef bint asked = job.errand == INPUT or job.errand == RESUME
         cdef bint skipped = silent and asked and self.rate != ABSORBS
+        cdef bint ends_segment = asked and self.keeps_boundaries and is_boundary(job.inputs)
+        cdef bint has_credit = asked or not silent or is_boundary(job.inputs)
         cdef Token* token
-        if skipped or (self.outlets[port].gathered and (asked or not silent)):
+        if skipped or (silent and ends_segment) or (self.outlets[port].gathered and has_credit):
             token = derive(self.core, job.inputs)
             token.kind = SKIPPED if skipped else END
             token.origin = self.index
@@ -372,8 +387,12 @@ cdef class CallStage(NodeStage):
             job.next = self.free_jobs
             self.free_jobs = job
             job = self.first
-        while self.queue.head != NULL and self.first == NULL and self.pass_first():
-            pass
+        while self.queue.head != NULL and self.first == NULL:
+            if self.holds and self.is_at_boundary():
+                self.flush_due = True
+                break
+            if not self.pass_first():
+                break
         self.review()
 
     cdef inline bint send_all(self, Tokens* tokens) noexcept nogil:
@@ -466,3 +485,14 @@ cdef class CallStage(NodeStage):
         if self.first == NULL or self.first.outbox.head == NULL:
             return -1
         return self.first.outbox.head.port
+
+
+cdef Token* share_of(Core* core, Token* marker) noexcept nogil:
+    """An empty value in the marker's place, with part of its credit."""
+    cdef Token* token = derive(core, marker)
+    core.serial += 1
+    token.kind = VALUE
+    token.header.ret_code = 0
+    token.credit = scramble(core.serial) if marker.credit else 0
+    marker.credit -= token.credit
+    return token

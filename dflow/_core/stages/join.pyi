@@ -6,6 +6,7 @@ __all__ = ["Join"]
 
 @final
 class Join(Stage):
+    keeps_boundaries: bool
     def __init__(
         self,
         name: str,

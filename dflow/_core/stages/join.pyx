@@ -6,13 +6,14 @@ the same transaction id and data label. Markers have positions too, so they neve
 
 cimport cython
 from cpython.ref cimport Py_INCREF, PyObject
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memset
 
-from dflow._core.ledger cimport derive, discard, is_doomed, release_payload, strip
+from dflow._core.ledger cimport derive, discard, discard_all, is_doomed, release_payload, strip
 from dflow._core.probes cimport note
 from dflow._core.stage cimport Stage, clock, made_room, send, set_timer, touch
+from dflow._core.stages.node cimport is_boundary
 from dflow._core.state cimport (
     DROPPED, NEVER, SKIPPED, VALUE, Payload, Token, Tokens, append, pop, scramble, zeroed,
 )
@@ -41,6 +42,7 @@ cdef struct Group:
     Token* marker  # the greatest so far: the set will not run
     Token** tokens  # by port
     bint* seen
+    Tokens trailers  # markers with EOS or SEG that must follow it
 
 
 cdef struct Port:
@@ -61,6 +63,7 @@ cdef class Join(Stage):
     cdef int lead, paired
     cdef int64_t limit
     cdef bint same_rate
+    cdef public bint keeps_boundaries  # as a QueueStage's
     cdef Tokens due  # sets that lack only their `latest` inputs; empty once the graph has settled
 
     cdef Group** buckets
@@ -128,6 +131,20 @@ cdef class Join(Stage):
             append(&self.due, token)
             touch(self)
 
+    cdef void pass_in_turn(self, Token* marker, uint64_t key) noexcept nogil:
+        """If the marker is a boundary, it waits for the last set before `key` that may yet run."""
+        cdef Group* group = self.first[BY_AGE]
+        cdef Group* host = NULL
+        while self.keeps_boundaries and is_boundary(marker) and group != NULL:
+            if group.stream == marker.stream.serial and group.key < key and group.marker == NULL:
+                if group.seen[self.lead] and (host == NULL or host.key < group.key):
+                    host = group
+            group = group.after[BY_AGE]
+        if host == NULL:
+            self.pass_on(marker)
+        else:
+            append(&host.trailers, marker)
+
     cdef void add_newest(self, Token* lead) noexcept nogil:
         cdef Token* token
         cdef int port
@@ -157,12 +174,12 @@ cdef class Join(Stage):
         elif token.key:
             self.add(port, token)
         elif port == self.lead:
-            self.pass_on(token)
+            self.pass_in_turn(token, UINT64_MAX)
         elif self.same_rate or token.kind <= SKIPPED:
             discard(self.core, token)
         else:
             token.credit = 0  # the lead's tokens account for the transaction
-            self.pass_on(token)
+            self.pass_in_turn(token, UINT64_MAX)
 
     cdef void add(self, int port, Token* token) noexcept nogil:
         cdef Group* group = self.find(port, token)
@@ -210,6 +227,8 @@ cdef class Join(Stage):
     cdef void complete(self, Group* group) noexcept nogil:
         cdef Token* lead = group.tokens[self.lead]
         cdef Token* marker = group.marker
+        cdef Tokens trailers = group.trailers
+        cdef uint64_t key = group.key
         cdef Token* token
         cdef int port
         if marker != NULL:
@@ -226,7 +245,12 @@ cdef class Join(Stage):
             if self.limit:
                 made_room(self)
         self.remove(group)
-        self.pass_on(lead)
+        if marker == NULL:
+            self.pass_on(lead)
+        else:
+            self.pass_in_turn(lead, key)
+        while trailers.head != NULL:
+            self.pass_in_turn(pop(&trailers), key)
 
     cdef Token* any_token(self, Group* group) noexcept nogil:
         cdef int port
@@ -282,6 +306,7 @@ cdef class Join(Stage):
                         self.ports[port].held -= group.marker == NULL
                         discard(self.core, group.tokens[port])
                 discard(self.core, group.marker)
+                discard_all(self.core, group.trailers.head)
                 self.remove(group)
                 made_room(self)
             group = following

@@ -1,6 +1,7 @@
 from libc.stdint cimport uint64_t
 
 from dflow._core.ledger cimport new_payload
+from dflow._core.message cimport DF_FLAG_EOS, DF_FLAG_SEG
 from dflow._core.stage cimport Stage
 from dflow._core.state cimport Emission, Errand, Job, Payload, Token, Tokens
 
@@ -22,10 +23,18 @@ cdef struct Route:
     int base
 
 
+cdef inline bint is_boundary(Token* token) noexcept nogil:
+    return token.header.flow_flags & (DF_FLAG_EOS | DF_FLAG_SEG)
+
+
 cdef class QueueStage(Stage):
     cdef OnFull on_full
+    cdef public bint keeps_boundaries  # a marker with EOS or SEG must not overtake values here
 
     cdef void enqueue(self, Tokens* queue, Token* token) noexcept nogil
+
+    cdef inline bint waits_its_turn(self, Token* marker) noexcept nogil:
+        return self.in_order or (self.keeps_boundaries and is_boundary(marker))
 
 
 cdef class NodeStage(QueueStage):

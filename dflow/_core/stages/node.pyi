@@ -7,6 +7,7 @@ __all__ = ["NodeStage", "QueueStage"]
 
 @disjoint_base
 class QueueStage(Stage):
+    keeps_boundaries: bool
     def __init__(self, name: str, inputs: int, outputs: int, depth: int, on_full: str) -> None: ...
 
 @disjoint_base

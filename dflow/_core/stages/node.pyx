@@ -59,7 +59,7 @@ cdef class QueueStage(Stage):
         strip(self.core, victim)
         victim.kind = DROPPED
         victim.origin = self.index
-        if self.in_order:
+        if self.waits_its_turn(victim):
             touch(self)
         else:
             self.mark(0, pop_after(queue, before))
@@ -122,7 +122,7 @@ cdef class NodeStage(QueueStage):
             self.review()
 
     cdef void mark(self, int port, Token* token) noexcept nogil:
-        if self.in_order:
+        if self.waits_its_turn(token):
             append(&self.queue, token)
             touch(self)
         else:

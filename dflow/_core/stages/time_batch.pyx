@@ -38,6 +38,7 @@ cdef class TimeBatcher(Runner):
             self.held = []
         try:
             if job.errand == FLUSH:
+                self.header.flow_flags |= job.inputs.header.flow_flags & (DF_FLAG_EOS | DF_FLAG_SEG)
                 return self.close(job, False)
             return self.receive(job, job.inputs)
         finally:

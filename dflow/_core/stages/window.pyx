@@ -58,36 +58,42 @@ cdef class Windower(Runner):
         elif job.errand == RESUME:
             self.cut(job)
         elif job.errand == FLUSH:
-            self.end_segment(job)
+            self.end_segment(job, job.inputs.header.flow_flags & BOUNDARY)
         else:
             self.reset()
         job.holds = self.like is not None
         return 0
 
     cdef int receive(self, Job* job, Token* token) except -1:
-        if token.header.ret_code:
-            return self.forward(job, token, 0)
-        value = read_value(job.core, token, &job.copied)
-        if value is None and token.header.flow_flags & BOUNDARY:
-            self.end_segment(job)
-            return self.forward(job, token, 0) if token.header.flow_flags & DF_FLAG_EOS else 0
+        cdef unsigned int flags = token.header.flow_flags & BOUNDARY
+        value = None if token.header.ret_code else read_value(job.core, token, &job.copied)
+        if value is None and flags == DF_FLAG_SEG and not token.header.ret_code:
+            return self.end_segment(job, flags)
         cdef cnp.ndarray chunk = array_of(value)
-        if chunk is None or cnp.PyArray_NDIM(chunk) == 0:
-            kind = type(value).__name__ if chunk is None else "a scalar"
-            return self.reject(job, token, f"a window is cut from arrays, but this is {kind}")
+        problem = self.problem_with(value, chunk)
+        if problem is not None:
+            if flags:
+                self.end_segment(job, 0)
+            if token.header.ret_code or (value is None and flags):
+                return self.forward(job, token, 0)
+            return self.reject(job, token, problem)
         if self.like is None:
-            if chunk.dtype.hasobject or chunk.dtype.kind in "UST":
-                return self.reject(job, token, f"a window is cut from numbers, not {chunk.dtype}")
             self.start_segment(value, chunk)
-        else:
-            problem = mismatch(value, self.like, 0)
-            if problem is not None:
-                return self.reject(job, token, problem)
         self.header = token.header
         self.header.flow_flags &= ~BOUNDARY
         self.chunk = cnp.PyArray_GETCONTIGUOUS(chunk)
         self.used = 0
         return self.cut(job)
+
+    cdef str problem_with(self, object value, cnp.ndarray chunk):
+        if chunk is None or cnp.PyArray_NDIM(chunk) == 0:
+            kind = type(value).__name__ if chunk is None else "a scalar"
+            return f"a window is cut from arrays, but this is {kind}"
+        if self.like is not None:
+            return mismatch(value, self.like, 0)
+        if chunk.dtype.hasobject or chunk.dtype.kind in "UST":
+            return f"a window is cut from numbers, not {chunk.dtype}"
+        return None
 
     cdef int start_segment(self, object value, cnp.ndarray chunk) except -1:
         window = np.empty((self.size, *np.shape(chunk)[1:]), chunk.dtype)
@@ -116,11 +122,7 @@ cdef class Windower(Runner):
             if self.filled == self.size:
                 self.send_full(job)
         self.chunk = None
-        if flags:
-            self.end_segment(job)
-            if job.count:
-                job.emitted[job.count - 1].header.flow_flags |= flags
-        return 0
+        return self.end_segment(job, flags) if flags else 0
 
     cdef int send_full(self, Job* job) except -1:
         cdef cnp.ndarray full = self.window
@@ -135,8 +137,8 @@ cdef class Windower(Runner):
             )
         return self.send(job, full)
 
-    cdef int end_segment(self, Job* job) except -1:
-        """The tail is the last window, if it is short and has a sample that no other had."""
+    cdef int end_segment(self, Job* job, unsigned int flags) except -1:
+        """Send the tail if it has a sample that no window had, and flag the job's last window."""
         if self.filled > self.repeated and self.tail == "keep":
             self.send(job, self.window[:self.filled])
         elif self.filled > self.repeated and self.tail == "pad":
@@ -146,6 +148,8 @@ cdef class Windower(Runner):
                 (self.size - self.filled) * self.sample_bytes,
             )
             self.send(job, self.window)
+        if job.count:
+            job.emitted[job.count - 1].header.flow_flags |= flags
         self.reset()
         return 0
 
