@@ -98,9 +98,13 @@ class NodeFigures:
 
     def _add_calls(self, events: Events) -> None:
         start, end = events["start"], events["end"]
-        self.calls += int(np.count_nonzero(events["value"]))
-        self.rows += int(events["value"].sum())
-        self.durations.add(end - start)
+        rows = events["value"].astype(np.int64)
+        # Without a batch, several rows are calls that travelled together, and share their time.
+        calls = np.minimum(rows, 1) if self.traits.is_batched else rows
+        self.calls += int(calls.sum())
+        self.rows += int(rows.sum())
+        shares = np.maximum(calls, 1)
+        self.durations.add(np.repeat((end - start) // shares, shares))
         if self.durations.count <= MOST_SPANS:
             self.spans += events[["start", "end", "lane"]].tolist()
         edges = np.linspace(0, self.graph.ended - self.graph.began, COLUMNS + 1)

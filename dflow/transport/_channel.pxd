@@ -14,7 +14,7 @@ cdef extern from "df_mailbox.h" nogil:
         df_mailbox to_parent
 
     ctypedef struct df_mailbox_reader:
-        bint may_spin
+        bint may_spin, may_move
 
     void df_mailbox_post(df_mailbox* box)
     void df_mailbox_stop(df_mailbox* box)

@@ -47,6 +47,7 @@ cdef class Channel:
         self.inbox = &self.boxes.to_worker if in_worker else &self.boxes.to_parent
         self.outbox = &self.boxes.to_parent if in_worker else &self.boxes.to_worker
         self.reader.may_spin = len(os.sched_getaffinity(0)) > 1
+        self.reader.may_move = in_worker  # the parent's threads are the user's
 
     def __dealloc__(self):
         free(self.assembled)

@@ -61,6 +61,14 @@ def test_an_exception_fails_its_message_alone_and_keeps_its_traceback(run_on):
     assert "raise Odd(value)" in "".join(traceback.format_exception(results[1]))
 
 
+def test_stats_and_traces_count_every_call(run_on):
+    with graph_of(abs, run_on=run_on) as graph, df.profile() as profile:
+        assert sum(graph.map(range(300))) == sum(range(300))
+    stats, traced = graph.stats().nodes["abs"], profile.summary().nodes["abs"]
+    assert (stats.calls, traced.calls, traced.mean_batch) == (300, 300, 1)
+    assert stats.busy_seconds > 0 and traced.busy_seconds > 0
+
+
 def test_replicas_keep_the_order_of_results(run_on):
     with graph_of(lambda n: n * n, run_on=run_on, replicas=2) as graph:
         assert list(graph.map(range(1000))) == [n * n for n in range(1000)]

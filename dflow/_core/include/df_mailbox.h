@@ -6,6 +6,7 @@
 #ifndef DF_MAILBOX_H
 #define DF_MAILBOX_H
 
+#include "df_cpus.h"
 #include "df_park.h"
 
 enum {
@@ -15,6 +16,7 @@ enum {
     DF_SPIN_NS = 150000,    /* longer than a wake-up, or two sleepers would never get to spin */
     DF_SPIN_ALONE_NS = 3000, /* after this, offer the core to whoever else wants it */
     DF_SPIN_MAX_PENALTY = 64,
+    DF_CROWDED_TURNS = 64, /* on the peer's core, in a row, before a reader looks for another */
 };
 
 typedef struct {
@@ -30,20 +32,13 @@ typedef struct {
     _Alignas(2 * DF_CACHE_LINE) _Atomic uint64_t calls_begun; /* read once the worker is dead */
 } df_mailboxes;
 
-/* The reader's private state. All zeroes to begin with, but for `may_spin`. */
+/* The reader's private state. All zeroes to begin with, but for the two flags. */
 typedef struct {
     uint32_t seen;
     uint32_t penalty, skips; /* each spin in vain doubles the waits that then do not spin */
-    bool may_spin;
+    uint32_t crowded_turns;
+    bool may_spin, may_move;
 } df_mailbox_reader;
-
-static inline int df_current_cpu(void) {
-#if defined(DF_LINUX) && defined(_GNU_SOURCE)
-    return sched_getcpu();
-#else
-    return 0;
-#endif
-}
 
 static inline void df_mailbox_post(df_mailbox *box) {
     atomic_store_explicit(&box->poster_cpu, df_current_cpu(), memory_order_relaxed);
@@ -81,6 +76,9 @@ static inline bool df_mailbox_spin(df_mailbox *box, df_mailbox_reader *reader) {
     }
     /* A peer on this very core cannot answer until it is given the core. */
     bool crowded = atomic_load_explicit(&box->poster_cpu, memory_order_relaxed) == df_current_cpu();
+    reader->crowded_turns = crowded ? reader->crowded_turns + 1 : 0;
+    if (crowded && reader->may_move && reader->crowded_turns % DF_CROWDED_TURNS == 0)
+        df_leave_cpu();
     for (int64_t start = df_now_ns(), spent = 0; spent < DF_SPIN_NS; spent = df_now_ns() - start) {
         if (crowded || spent > DF_SPIN_ALONE_NS) sched_yield();
         for (int turn = 0; turn < 16; turn++) {
