@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from dflow._core.message import FlowInfo
 from dflow._core.outcomes import InstanceLost, logger, summary
@@ -88,7 +88,7 @@ class Supervisor(Instance):
                         raise
                     self._count_death(error)
                     if error.started:  # type: ignore[attr-defined]
-                        raise self._failure(error) from None
+                        self._fail(error)
                 else:
                     self._abandoned = False
                     if op >= 0:
@@ -110,7 +110,7 @@ class Supervisor(Instance):
                 if self._is_death(error):
                     self._count_death(error)
                     if error.started:  # type: ignore[attr-defined]
-                        raise self._failure(error) from None
+                        self._fail(error)
                 raise
 
     def succeeded(self) -> None:
@@ -143,6 +143,10 @@ class Supervisor(Instance):
     def _failure(self, death: BaseException) -> BaseException:
         """What the message in hand fails with, once the death has been counted."""
         return Crash(summary(death)) if self._lost is None else self._loss()
+
+    def _fail(self, death: BaseException) -> NoReturn:
+        failure = self._failure(death)
+        raise failure from failure.__cause__
 
     def _revive(self) -> Peer | None:
         """Wait for the replacement, and for its replacements. None if the instance is lost."""
