@@ -2,6 +2,7 @@
 
 import collections
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -65,6 +66,13 @@ def test_resources_that_no_node_has_are_refused_at_once(cluster, resources, repl
 
 
 @extras
+def test_resources_that_nodes_cannot_have_together_are_refused_at_once(cluster):
+    node = df.pyflow(abs, run_on="ray", resources={"far": 5})
+    with pytest.raises(df.GraphError, match=r"together ask for \(far=10\).*far=8"):
+        df.FlowGraph([node(node(df.FlowData()))]).start()
+
+
+@extras
 def test_resources_that_others_hold_are_not_awaited_for_ever(cluster, monkeypatch):
     options = {"run_on": "ray", "resources": {"num_npus": 1}}
     with graph_of(abs, **options) as holder:
@@ -85,15 +93,14 @@ def test_large_arrays_pass_the_caller_by_and_the_store_does_not_fill(ray, cluste
         resources={"head": 1},
     )
     read = df.pyflow(
-        lambda box, n: int(box["frame"][-1]) + n,
+        lambda box, n: time.sleep(0.03) or int(box["frame"][-1]) + n,
         name="read",
         run_on="ray",
         resources={"far": 1},
-        depth=2,
     )
     data = df.FlowData()
     with df.FlowGraph([read(make(data), data)]) as graph:
-        assert list(graph.map(range(100), read_ahead=8)) == list(range(0, 200, 2))  # 400 MB in all
+        assert list(graph.map(range(100))) == list(range(0, 200, 2))  # 400 MB in all
         assert all(node.copied_bytes < 1 << 20 for node in graph.stats().nodes.values())
         assert "Spilled" not in memory_summary(stats_only=True)
 
@@ -110,6 +117,15 @@ def test_large_arrays_pass_the_caller_by_on_both_sides_of_a_batch(cluster):
     with df.FlowGraph([read(frame), size]) as graph:
         assert list(graph.map(range(8))) == [((2 + n % 2, 2 * n), 2) for n in range(8)]
         assert all(node.copied_bytes < 50_000 for node in graph.stats().nodes.values())
+
+
+@extras
+def test_a_batch_may_need_more_than_its_producers_share_of_the_store(cluster):
+    make = df.pyflow(lambda n: np.full(1 << 20, n, np.int32), name="make", run_on="ray")
+    batch = df.DynamicBatch(12, max_wait_ms=600_000)
+    count = df.pyflow(lambda frames: [len(frames)] * len(frames), run_on="ray", batch=batch)
+    with df.FlowGraph([count(make(df.FlowData()))]) as graph:
+        assert list(graph.map(range(12))) == [12] * 12
 
 
 @extras

@@ -93,4 +93,4 @@ class DflowNode:
             return value
         self._parcels.append(packed)
         self._size += size_of(packed)
-        return Parcel(len(self._parcels) - 1)
+        return Parcel(len(self._parcels) - 1, size_of(packed))

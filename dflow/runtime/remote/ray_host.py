@@ -12,6 +12,7 @@ from dflow.runtime.remote import ray_placement as placement
 from dflow.runtime.remote.portable import portable
 from dflow.runtime.remote.proxies import load_remote
 from dflow.runtime.remote.ray_cluster import Connection
+from dflow.runtime.remote.ray_parcels import Backlog
 from dflow.runtime.remote.ray_peer import ActorPeer, Outcome
 from dflow.runtime.remote.ray_routes import routes_of
 from dflow.runtime.remote.supervisor import Supervisor
@@ -48,10 +49,13 @@ class ActorSupervisor(Supervisor):
             placement.check_room(needs, node.servers.count(server), [self._home])
         else:
             placement.check_room(needs, node.instances if is_first else len(self.siblings()), nodes)
+        if is_first:
+            placement.check_total(runtime.plan, nodes)
         if self._home and all(each["NodeID"] != self._home["NodeID"] for each in nodes):
             self._home = None
         options = placement.actor_options(needs, self._home)
-        return ActorPeer(connection, node, self._arrival, self._routes, options)
+        backlog = Backlog(placement.store_share(self._routes.senders, nodes))
+        return ActorPeer(connection, node, self._arrival, self._routes, options, backlog)
 
     def load(self) -> None:
         try:

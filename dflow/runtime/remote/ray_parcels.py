@@ -1,7 +1,9 @@
 """Values on their way to and from actors, and large ones that go from actor to actor."""
 
 import pickle
+import queue
 import threading
+import weakref
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from dflow.transport._pickling import Pickler
 
 LARGE_BYTES = 100 << 10  # from here up, Ray keeps a value in its object store
 CALL_BYTES = 16 << 20  # a call, or its reply, takes on no more messages once it holds this much
+_PATIENCE_SECONDS = 1.0  # how long an actor with a full backlog waits for any of it to be read
 
 Packed = tuple[bytes, list[Any]]  # a pickle, and its buffers as bytes or arrays of bytes
 
@@ -18,6 +21,7 @@ class _Shipment(threading.local):
     """References that Ray must see, and which therefore travel beside the pickles."""
 
     refs: list[Any]
+    backlog: "Backlog"  # of the actor whose reply is being read
 
 
 shipment = _Shipment()
@@ -46,12 +50,12 @@ class Parcel:
     An actor makes it, with no `ref` yet. The graph carries it, and the next actor opens it.
     """
 
-    def __init__(self, index: int, ref: Any = None) -> None:
-        self._index, self._ref = index, ref
+    def __init__(self, index: int, size: int, ref: Any = None) -> None:
+        self._index, self._size, self._ref = index, size, ref
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._ref is None:
-            return _received, (self._index,)
+            return _received, (self._index, self._size)
         shipment.refs.append(self._ref)
         return _opened, (self._index, len(shipment.refs) - 1)
 
@@ -59,8 +63,34 @@ class Parcel:
         return self
 
 
-def _received(index: int) -> Parcel:
-    return Parcel(index, shipment.refs[0])
+class Backlog:
+    """The bytes of one actor's parcels that the graph still holds. One thread at a time."""
+
+    def __init__(self, limit: float) -> None:
+        self._limit, self._held = limit, 0
+        self._freed: queue.SimpleQueue[int] = queue.SimpleQueue()  # a finaliser may put to it
+        self._is_stalled = False
+
+    def add(self, parcel: Parcel, size: int) -> None:
+        self._held += size
+        weakref.finalize(parcel, self._freed.put, size).atexit = False
+
+    def wait_for_room(self) -> None:
+        """Only while parcels are being read: a batch or a join may need more before it reads."""
+        while True:
+            waits = self._held > self._limit and not self._is_stalled
+            try:
+                self._held -= self._freed.get(waits, _PATIENCE_SECONDS)
+            except queue.Empty:
+                self._is_stalled = self._held > self._limit
+                return
+            self._is_stalled = False
+
+
+def _received(index: int, size: int) -> Parcel:
+    parcel = Parcel(index, size, shipment.refs[0])
+    shipment.backlog.add(parcel, size)
+    return parcel
 
 
 def _opened(index: int, position: int) -> Any:

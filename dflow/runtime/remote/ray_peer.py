@@ -13,7 +13,15 @@ from dflow.runtime.remote import ray_progress
 from dflow.runtime.remote.portable import pickling
 from dflow.runtime.remote.ray_actor import DflowNode, Reply
 from dflow.runtime.remote.ray_cluster import Connection
-from dflow.runtime.remote.ray_parcels import CALL_BYTES, Packed, pack, shipment, size_of, unpack
+from dflow.runtime.remote.ray_parcels import (
+    CALL_BYTES,
+    Backlog,
+    Packed,
+    pack,
+    shipment,
+    size_of,
+    unpack,
+)
 from dflow.runtime.remote.ray_placement import demand, describe
 from dflow.runtime.remote.ray_routes import Routes
 from dflow.transport import _failures, startup
@@ -40,9 +48,10 @@ class ActorPeer:
         arrival: object,
         routes: Routes,
         options: Mapping[str, Any],
+        backlog: Backlog,
     ) -> None:
         self.copied_bytes = 0
-        self._connection, self._node = connection, node
+        self._connection, self._node, self._backlog = connection, node, backlog
         self._ray = ray = connection.ray
         self._forwards = bool(routes.forwarded)
         self._pickler = Pickler(in_worker=False)
@@ -82,7 +91,8 @@ class ActorPeer:
 
     def call_many(self, calls: Sequence[Call]) -> list[Outcome]:
         """Run the first one or more, in order and in one call of Ray's, and give their outcomes."""
-        shipment.refs = []
+        self._backlog.wait_for_room()
+        shipment.refs, shipment.backlog = [], self._backlog
         try:
             try:
                 requests = self._pack(calls)

@@ -1,5 +1,6 @@
 """Says what an actor needs, and where it belongs, in Ray's terms."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from dflow.plan.nodes import Node, Plan, Server
 
 _RAY_NAMES = {"num_cpus": "CPU", "num_gpus": "GPU", "num_npus": "NPU"}
 _MEGABYTE = 1 << 20
+_STORE_SHARE = 0.25  # the rest is for calls in flight, copies on other Ray nodes, and the user
 
 RayNode = Mapping[str, Any]  # an entry of ray.nodes()
 
@@ -53,6 +55,28 @@ def check_room(needs: Mapping[str, float], instances: int, nodes: list[RayNode])
             f"it asks for {describe(needs)} for each of {instances} instance(s), but there is room "
             f"for {room} on Ray nodes that have {offers}; ask for less, or add a Ray node"
         )
+
+
+def check_total(plan: Plan, nodes: list[RayNode]) -> None:
+    """Nodes that each have room may still not have it together."""
+    users = [node for node in plan.nodes if node.options.run_on == "ray" and demand(node)]
+    asked: Counter[str] = Counter()
+    present: Counter[str] = Counter()
+    for node in users:
+        asked.update({name: amount * node.instances for name, amount in demand(node).items()})
+    for each in nodes:
+        present.update(each["Resources"])
+    if any(amount > present[name] + 1e-9 for name, amount in asked.items()):
+        raise GraphError(
+            f"nodes {', '.join(repr(node.name) for node in users)} together ask for "
+            f"{describe(asked)}, but the cluster has {describe(present)}"
+        )
+
+
+def store_share(senders: int, nodes: list[RayNode]) -> float:
+    """The bytes that each of so many actors may keep waiting in the object store."""
+    stores: list[float] = [node["Resources"].get("object_store_memory", 0) for node in nodes]
+    return min(max(stores, default=0), sum(stores) / max(senders, 1)) * _STORE_SHARE
 
 
 def home_of(ray: Any, plan: Plan, server: Server | None, nodes: list[RayNode]) -> RayNode:

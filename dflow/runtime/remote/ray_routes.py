@@ -13,18 +13,21 @@ class Routes(NamedTuple):
     # By function and output: those that only actors read, and whether they share the value.
     forwarded: Mapping[tuple[int, int], bool]
     stacks_batches: bool  # the actor does, since a batch's items or results may pass the graph by
+    senders: int  # the instances of the whole graph that forward anything
 
 
 def routes_of(node: Node, layout: Layout, by_value: bool) -> Routes:
-    forwarded, is_reader = {}, False
+    forwarded, senders, is_reader = {}, {}, False
     for step in layout.steps:
         for port, readers in _direct_ports(step):
+            assert step.node is not None and step.function is not None
+            senders[step.name] = step.node.instances
             is_reader |= any(reader.name == node.name for reader in readers)
-            if step.name == node.name and step.function is not None:
+            if step.name == node.name:
                 position = node.functions.index(step.function)
                 forwarded[position, port] = len(readers) > 1 and not by_value
     is_batched = isinstance(node.options.batch, DynamicBatch)
-    return Routes(forwarded, is_batched and (is_reader or bool(forwarded)))
+    return Routes(forwarded, is_batched and (is_reader or bool(forwarded)), sum(senders.values()))
 
 
 def _direct_ports(step: Step) -> Iterator[tuple[int, list[Step]]]:
