@@ -191,6 +191,16 @@ class Threads : public MetaFlowFunc {
 };
 REGISTER_FLOW_FUNC("threads", Threads);
 
+// Sends on output 0, and returns only when its input, which the test shares, has become 0.
+class Wait : public MetaFlowFunc {
+    int32_t Proc(const Msgs &inputs) override {
+        EXPECT(context_->SetOutput(0, Numbers(context_, {1})) == FLOW_FUNC_SUCCESS);
+        while (__atomic_load_n(&Number(inputs[0]), __ATOMIC_ACQUIRE)) std::this_thread::yield();
+        return context_->SetOutput(0, Numbers(context_, {2}));
+    }
+};
+REGISTER_FLOW_FUNC("wait", Wait);
+
 struct Unusual {};
 
 class Fail : public MetaFlowFunc {
