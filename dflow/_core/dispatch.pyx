@@ -293,6 +293,8 @@ cdef void execute_native(Core* core, Stage stage, Role role) noexcept nogil:
     cdef bint is_long = stage.score < SHORT_SCORE
     cdef Job* job = stage.begin()
     cdef bint timed = job.is_timed
+    cdef bint probed = timed and wants_probe(stage, is_long)
+    cdef Probe probe
     cdef int64_t elapsed = 0
     job.is_long = is_long
     core.running += 1
@@ -304,10 +306,14 @@ cdef void execute_native(Core* core, Stage stage, Role role) noexcept nogil:
 
     job.outer = slot[0]
     slot[0] = job
-    if timed:
+    if probed:
+        begin_probe(&probe, stage, job)
+    elif timed:
         elapsed = -df_now_ns()
     (<Runner>job.runner).run_native(job)
-    if timed:
+    if probed:
+        elapsed = end_probe(&probe, stage, job)
+    elif timed:
         elapsed += df_now_ns()
     slot[0] = job.outer
 

@@ -17,10 +17,11 @@ cdef enum:
 cdef struct Probe:
     Probe* prev
     Probe* next
-    void* thread_state
+    void* thread_state  # NULL if the call needs no GIL
     uint32_t stage
     bint traced, examined
-    int64_t start, cpu, sleeps, outer_place
+    int64_t start, cpu, sleeps, delay, outer_place
+    int64_t own  # its duration, less any wait for a CPU
     uint64_t samples, holding, excluded
 
 

@@ -21,6 +21,7 @@ __all__ = ["GilSampler", "set_hook"]
 
 cdef extern from * nogil:
     """
+    #include <fcntl.h>
     #include <sys/resource.h>
     #define df_peek(field) __atomic_load_n(field, __ATOMIC_RELAXED)
     #define df_add_to(field, amount) ((void)__atomic_fetch_add(field, amount, __ATOMIC_RELAXED))
@@ -40,6 +41,18 @@ cdef extern from * nogil:
         return 0;
     }
 
+    /* How long this thread has waited for a CPU in all, or -1 if the system does not say. */
+    static inline int64_t df_thread_delay_ns(void) {
+        char text[80] = {0};
+        long long delay, turns;
+        int file = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
+        if (file < 0) return -1;
+        int known = read(file, text, sizeof text - 1) > 0
+                    && sscanf(text, "%*s %lld %lld", &delay, &turns) == 2 && turns;
+        close(file);
+        return known ? delay : -1;
+    }
+
     /* Asked from another thread, so the answer may be a moment old. */
     static inline int df_holds_gil(void *state) {
     #if defined(Py_GIL_DISABLED)
@@ -56,12 +69,14 @@ cdef extern from * nogil:
     void add_to "df_add_to"(int64_t* field, int64_t amount)
     int64_t thread_cpu_ns "df_thread_cpu_ns"()
     int64_t thread_sleeps "df_thread_sleeps"()
+    int64_t thread_delay_ns "df_thread_delay_ns"()
     bint holds_gil "df_holds_gil"(void* state)
     void* PyGILState_GetThisThreadState()
 
 cdef enum:
     SAMPLE_NS = 700000
     COUNT_BITS = 21
+    WORTH_A_READING_NS = 500000  # of the thread's delay, which takes microseconds
     MOST_CROWDING = 10  # threads to a CPU
     NOTABLE_GIL_WAIT_NS = 2000  # less than this is the price of taking a free GIL
 
@@ -88,8 +103,11 @@ cdef void begin_probe(Probe* probe, Stage stage, Job* job) noexcept nogil:
     probe.examined = job.is_long
     if probe.examined:
         probe.samples = probe.holding = probe.excluded = 0
+        probe.delay = -1
         if probe.traced:
-            watch(probe, stage.trace_id)
+            watch(probe, stage)
+            if peek(&stage.busy_ns) >= WORTH_A_READING_NS * (peek(&stage.calls) - 1):
+                probe.delay = thread_delay_ns()
         probe.sleeps = thread_sleeps()
         probe.cpu = thread_cpu_ns()
     probe.start = df_now_ns()
@@ -121,7 +139,7 @@ cdef inline void record_call(Probe* probe, Stage stage, Job* job, int64_t end) n
     ring.place = probe.outer_place
     record(ring, CALLED, subject, job.instance, probe.start, end, transaction, rows)
     if probe.examined:
-        record(ring, WORKED, subject, job.instance, probe.start, end, packed(probe), probe.cpu)
+        record(ring, WORKED, subject, 0, end - probe.own, end, packed(probe), probe.cpu)
     if job.copied:
         record(ring, COPIED, subject, job.instance, end, end, transaction, job.copied)
     if job.failed:
@@ -129,14 +147,18 @@ cdef inline void record_call(Probe* probe, Stage stage, Job* job, int64_t end) n
 
 
 cdef void examine(Probe* probe, Stage stage, int64_t elapsed) noexcept nogil:
+    """Time for which a busy machine withheld the CPU counts as neither computing nor sleeping."""
+    cdef int64_t delay = -1 if probe.delay < 0 else thread_delay_ns()
     probe.cpu = min(thread_cpu_ns() - probe.cpu, elapsed)
-    # A call that never slept only ever waited for a CPU, which a busy machine withheld. But one
-    # that hardly ran may have meant to sleep, and been held up until its time was over.
-    if probe.cpu * MOST_CROWDING >= elapsed and probe.sleeps and thread_sleeps() == probe.sleeps:
+    probe.own = elapsed
+    if delay >= 0:
+        probe.own = max(elapsed - (delay - probe.delay), probe.cpu)
+    elif probe.cpu * MOST_CROWDING >= elapsed and probe.sleeps and thread_sleeps() == probe.sleeps:
+        # It never slept. One that hardly ran may have meant to, and been held up for as long.
         probe.cpu = elapsed
     if probe.traced:
         unwatch(probe)
-    add_to(&stage.examined_ns, elapsed)
+    add_to(&stage.examined_ns, probe.own)
     add_to(&stage.cpu_ns, probe.cpu)
     add_to(&stage.gil_samples, probe.samples)
     add_to(&stage.gil_holding, probe.holding)
@@ -152,10 +174,10 @@ cdef uint64_t packed(Probe* probe) noexcept nogil:
     )
 
 
-cdef void watch(Probe* probe, uint32_t stage) noexcept nogil:
+cdef void watch(Probe* probe, Stage stage) noexcept nogil:
     global watched
-    probe.stage = stage
-    probe.thread_state = PyGILState_GetThisThreadState()
+    probe.stage = stage.trace_id
+    probe.thread_state = NULL if stage.is_native else PyGILState_GetThisThreadState()
     probe.prev = NULL
     df_mutex_lock(&watch_lock)
     probe.next = watched
@@ -187,7 +209,7 @@ cdef void sample() noexcept nogil:
         holder = holder.next
     while probe != NULL:
         probe.samples += 1
-        if holder != NULL:
+        if holder != NULL and probe.thread_state != NULL:
             if holder.stage == probe.stage or holder.thread_state == probe.thread_state:
                 probe.holding += 1
             else:

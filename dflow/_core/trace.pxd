@@ -38,7 +38,7 @@ cdef enum EventKind:
     DROPPED_ONE
     FAILED  # value: how many messages
     COPIED  # value: bytes
-    WORKED  # follows a long call. value: its time on a CPU; key: three counts of GIL samples
+    WORKED  # a long call, less its wait for a CPU. value: CPU time; key: 3 counts of GIL samples
     # `subject` is a label, `key` a range's id, and `value` the place.
     RANGE_BEGAN
     RANGE_ENDED

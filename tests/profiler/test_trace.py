@@ -117,6 +117,16 @@ def test_generators_windows_stream_inputs_and_nested_graphs_are_recorded():
     assert [calls[name] for name in ("chunks", "nested", "sum", "pull")] == ["2", "6", "6", "3"]
 
 
+def test_native_nodes_are_recorded():
+    port = df.ops.cast(df.ops.cast(df.FlowData(), np.float16, name="down"), np.float32, name="up")
+    with df.FlowGraph([port]) as graph:
+        warm(graph, np.ones(4))
+        with df.profile() as profile:
+            list(graph.map([np.ones(4)] * 300))
+    nodes = profile.summary().nodes
+    assert {name: node.calls for name, node in nodes.items()} == {"down": 300, "up": 300}
+
+
 def test_waits_for_the_gil_are_recorded(tmp_path):
     with chain(holding_the_gil(0.01)) as graph, df.profile() as profile:
         list(graph.map(range(10)))
