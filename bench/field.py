@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import shutil
 import subprocess
 import tempfile
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from bench._echo_peers import FRAME_SHAPE, child
+from bench._ray import local_ray
 from bench.core import MESSAGE, Sides, chain, mapped, stage, three_stages
 from bench.harness import Absent, Side, compare, optional, timed
 
@@ -126,18 +126,8 @@ def ray_compiled_graphs() -> Sides:
         finally:
             compiled.teardown(kill_actors=True)
 
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    ray.init(
-        address="local",
-        include_dashboard=False,
-        _node_ip_address="127.0.0.1",
-        logging_level="ERROR",
-    )
-    try:
-        with chain(stage, stage, stage, depth=64, run_on="process")[1] as graph:
-            yield mapped(graph, MESSAGE, count), peer
-    finally:
-        ray.shutdown()
+    with local_ray(), chain(stage, stage, stage, depth=64, run_on="process")[1] as graph:
+        yield mapped(graph, MESSAGE, count), peer
 
 
 def _zmq_echo(control: Connection, address: str) -> None:

@@ -2,11 +2,11 @@
 
 import collections
 import contextlib
-import socket
 import time
 
 import dflow as df
-from bench.harness import Absent, compare, optional, timed
+from bench._ray import local_ray
+from bench.harness import compare, optional, timed
 
 PEER = "a pipelined pool of 2 Ray actors"
 ACTORS = 2
@@ -15,8 +15,6 @@ ACTORS = 2
 @contextlib.contextmanager
 def both_sides(work, items, in_flight):
     """The pool keeps `in_flight` calls queued at each actor, and gives results in order."""
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        raise Absent("Ray needs a network namespace with only loopback")
     ray = optional("ray")
 
     @ray.remote
@@ -33,10 +31,7 @@ def both_sides(work, items, in_flight):
         return results + ray.get(list(pending))
 
     node = df.pyflow(work, run_on="ray", replicas=ACTORS)
-    with (
-        ray.init(address="local", include_dashboard=False, logging_level="error"),
-        df.FlowGraph([node(df.FlowData())]) as graph,
-    ):
+    with local_ray(), df.FlowGraph([node(df.FlowData())]) as graph:
         actors = [Actor.remote() for _ in range(ACTORS)]
         assert list(graph.map(range(items))) == pool()
         yield timed(lambda: list(graph.map(range(items))), per=items), timed(pool, per=items)
