@@ -22,7 +22,6 @@ import numpy as np
 import dflow as df
 
 GREEN = 0, 255, 0
-PICTURES = {".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 CODECS = {".avi": "MJPG", ".mp4": "mp4v"}
 
 
@@ -53,11 +52,11 @@ def read_pictures(folder):
         return [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", path.name.lower())]
 
     for path in sorted(folder.iterdir(), key=by_number):
-        if path.suffix.lower() in PICTURES and not path.name.startswith("."):
-            data = np.fromfile(path, np.uint8)
-            frame = cv2.imdecode(data, cv2.IMREAD_COLOR) if data.size else None
+        if path.is_file() and not path.name.startswith("."):
+            data = np.memmap(path, mode="r") if 0 < path.stat().st_size < 2**31 else None
+            frame = None if data is None else cv2.imdecode(data, cv2.IMREAD_COLOR)
             if frame is None:
-                print(f"leaving out {path}, which is not a picture", file=sys.stderr)
+                print(f"leaving out {path}, which OpenCV cannot read as a picture", file=sys.stderr)
             else:
                 yield frame
 
@@ -95,8 +94,8 @@ def open_source(source, rate):
 def saved(pictures, target, rate):
     """Passes the pictures on, and writes them to a video or a folder."""
     codec, video = CODECS.get(target.suffix.lower()), None
-    (target.parent if codec else target).mkdir(parents=True, exist_ok=True)
     try:
+        (target.parent if codec else target).mkdir(parents=True, exist_ok=True)
         for number, picture in enumerate(pictures, 1):
             if codec is None:
                 (target / f"{number:06}.png").write_bytes(cv2.imencode(".png", picture)[1])
@@ -108,6 +107,8 @@ def saved(pictures, target, rate):
                     sys.exit(f"cannot write the video {target}; save to a folder instead")
                 video.write(cv2.resize(picture, size))
             yield picture
+    except OSError as error:
+        sys.exit(str(error))
     finally:
         if video is not None:
             video.release()
@@ -121,10 +122,15 @@ def main(arguments=None):
     parser.add_argument("--fps", type=float, default=0, help="default: the video's own, or 30")
     parser.add_argument("--model-ms", type=float, default=100, help="default: 100")
     options = parser.parse_args(arguments)
-    if not (options.fps >= 0 and options.model_ms >= 0):
-        parser.error("--fps and --model-ms cannot be negative")
+    if not (0 <= options.fps <= 1000 and 0 <= options.model_ms <= 60_000):
+        parser.error("--fps must be from 0 to 1000, and --model-ms from 0 to 60000")
     if options.save and options.save.resolve() == Path(options.source).resolve():
         parser.error("--save would overwrite the source")
+    is_folder = options.save and (options.save.is_dir() or not options.save.suffix)
+    if options.save and not is_folder and options.save.suffix.lower() not in CODECS:
+        parser.error("--save takes an .avi or .mp4 file, or a folder")
+    if options.show and re.search(r"GUI:\s+NONE", cv2.getBuildInformation()):
+        parser.error("this OpenCV has no windows; install opencv-python, or use --save")
     frames, rate = open_source(options.source, options.fps)
 
     frame = df.FlowData()

@@ -82,7 +82,7 @@ def main(arguments=None):
     try:
         with (
             options.wav.open("rb") as file,
-            soundfile.SoundFile(file) as sound,
+            soundfile.SoundFile(file.fileno(), closefd=False) as sound,  # it may be a pipe
             df.FlowGraph([speech]) as graph,
         ):
             is_silent = True
@@ -91,7 +91,7 @@ def main(arguments=None):
                     is_silent = False
                     print(f"{start:.2f} to {min(end, sound.frames / sound.samplerate):.2f} s")
             if is_silent:
-                print(f"no speech in {sound.frames / sound.samplerate:.2f} s")
+                print("no speech")
     except soundfile.LibsndfileError as error:
         sys.exit(f"cannot read {options.wav} as sound: {error.error_string} Save it as a WAV file.")
     except (OSError, df.GraphError) as error:

@@ -84,3 +84,33 @@ def test_a_source_without_frames_is_named(tmp_path):
     for source in (tmp_path, tmp_path / "absent.mp4", tmp_path / "notes.mp4"):
         with pytest.raises(SystemExit, match=re.escape(source.name)):
             run(source)
+
+
+def test_pictures_of_every_common_form_are_frames(tmp_path, capsys):
+    picture = frame(0)
+    forms = {
+        "größe.JPG": (".jpg", picture),
+        "saved.jfif": (".jpg", picture),
+        "misnamed.jpg": (".png", picture),
+        "deep.png": (".png", picture.astype(np.uint16) * 257),
+        "grey.pgm": (".pgm", picture[..., 0]),
+        "alpha.png": (".png", np.dstack([picture, picture[..., 2]])),
+        "small.bmp": (".bmp", picture[:1, :33]),
+    }
+    for name, (kind, pixels) in forms.items():
+        (tmp_path / name).write_bytes(cv2.imencode(kind, pixels)[1])
+    (tmp_path / "._alpha.png").write_bytes(b"a Finder's note")
+    (tmp_path / "folder.png").mkdir()
+    run(tmp_path, "--save", tmp_path / "out" / "all.avi", "--fps", 200, "--model-ms", 0)
+    output = capsys.readouterr()
+    assert (next(counts(output.out)), output.err) == (len(forms), "")
+
+
+def test_a_target_that_cannot_be_written_is_named(tmp_path, capsys):
+    cv2.imwrite(str(tmp_path / "1.png"), frame(0))
+    (tmp_path / "taken").write_text("a file")
+    with pytest.raises(SystemExit, match="taken"):
+        run(tmp_path, "--save", tmp_path / "taken")
+    with pytest.raises(SystemExit):
+        run(tmp_path, "--save", tmp_path / "out.mkv")
+    assert "--save takes" in capsys.readouterr().err

@@ -56,6 +56,12 @@ def test_the_script_prints_the_spoken_spans(recording, tmp_path):
     assert_spans(subprocess.check_output(command, text=True), recording[1])
 
 
+def test_it_reads_from_a_pipe(recording, tmp_path):
+    soundfile.write(tmp_path / "a.wav", recording[0], RATE)
+    command, sound = [sys.executable, EXAMPLE, "/dev/stdin"], (tmp_path / "a.wav").read_bytes()
+    assert_spans(subprocess.check_output(command, input=sound).decode(), recording[1])
+
+
 @pytest.mark.parametrize(
     ("rate", "channels", "subtype", "container"),
     [
