@@ -110,9 +110,11 @@ class Runtime:
                     self._launch()
         except BaseException as error:
             interrupted = not isinstance(error, Exception)
-            self._start_error = GraphClosed("its start was interrupted") if interrupted else error
             if interrupted:
+                self._start_error = GraphClosed("its start was interrupted")
                 raise
+            if not self.closed:  # closing ends the loading of workers, which is no fault of theirs
+                self._start_error = error
         finally:
             if not self.started:
                 self._dismantle(time.monotonic())

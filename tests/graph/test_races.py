@@ -66,6 +66,26 @@ def test_a_call_may_follow_one_that_timed_out_before_the_start_began(monkeypatch
         assert graph(2) == 2
 
 
+def test_a_start_that_closing_cuts_short_raises_graph_closed():
+    gate = Gate()
+
+    @df.pyflow
+    class Slow:
+        def __init__(self):
+            gate(None)
+            raise OSError("as a worker that closing has killed")
+
+        def __call__(self, value):
+            return value
+
+    graph = df.FlowGraph([Slow.fnode()(df.FlowData())])
+    starting = in_thread(graph.start)
+    gate.wait_until_entered()
+    graph.close(timeout=0)
+    gate.open()
+    assert isinstance(starting.exception(PATIENCE), df.GraphClosed)
+
+
 def test_a_far_timer_does_not_delay_work_that_nobody_waits_for():
     seen = []
     x = df.FlowData()
