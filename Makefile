@@ -6,7 +6,7 @@ EXTRAS := onnx,pictures,progress,testing
 FIRST :=  # pins to install before anything can ask for another version
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: build demo test test-all test-c test-on test-install sanitize fuzz lint bench clean
+.PHONY: build demo test test-all test-c test-on test-install sanitize soak fuzz lint bench clean
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -59,6 +59,11 @@ test-install:
 
 sanitize: $(VENV)/ready
 	tests/builds/sanitized $(BIN)/python
+
+# A failure says which ARGS repeat it.
+SOAK_SECONDS ?= 600
+soak: build
+	PYTHONPATH=tests $(BIN)/python -m soak --seconds $(SOAK_SECONDS) $(ARGS)
 
 FUZZ_SECONDS ?= 60
 fuzz: $(VENV)/has-fuzz

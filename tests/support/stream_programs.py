@@ -22,7 +22,7 @@ class Operation:
     options: dict
     fates: tuple = ("pass",)  # what becomes of a value, by its identity
     counts: tuple = ()  # how many results a generator makes of it
-    shape: tuple = ()  # of a window or batch
+    shape: tuple = ()  # of a window or batch; for a join, whether an object comes first
     inner: list = field(default_factory=list)
 
 
@@ -95,7 +95,7 @@ def draw_program(rng, lossy, *, stateful=True, nested=False):
             partners = [port for port, other in enumerate(facts) if other.scope == fact.scope]
             sources = [source, *_several(rng, partners, 2)]
             rng.shuffle(sources)
-            operation.sources = tuple(sources)
+            operation.sources, operation.shape = tuple(sources), (rng.random() < 0.3,)
             fact = fact._replace(lossy=any(facts[port].lossy for port in operation.sources))
         elif kind == "latest":
             operation.sources = (rng.randrange(number), source)
@@ -126,6 +126,25 @@ def draw_program(rng, lossy, *, stateful=True, nested=False):
 
 
 # Building
+
+
+class _TwoMethods:
+    """They pass values on, unless both run at once."""
+
+    value = None
+
+    @df.method(num_returns=2)
+    def left(self, value):
+        return df.SKIP, self._keep(value)
+
+    @df.method()
+    def right(self, value):
+        return self._keep(value)
+
+    def _keep(self, value):
+        self.value = value
+        time.sleep(0)
+        return self.value
 
 
 def build(operations, complaints):
@@ -163,6 +182,10 @@ def _wire(operation, name, ports, complaints):
     def split(value):
         yield from map(acted, _split(operation, value))
 
+    if kind == "join" and operation.shape[0]:
+        options = {key: operation.options[key] for key in ("depth", "replicas")}
+        both = df.pyflow(_TwoMethods).fnode().options(name=f"before_{name}", **options)
+        sources[:2] = both.left(sources[0])[1], both.right(sources[1])
     if kind in ("call", "join"):
         return node(call)(*sources)
     if kind == "latest":

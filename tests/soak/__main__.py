@@ -1,0 +1,112 @@
+"""Random graphs under random use, for a long time. `make soak` runs this.
+
+It fails on a hang, a crash, a wrong, lost or doubled result, a stray exception, or a leak. A seed
+fixes a round's graph and its clients' choices, but not the order in which their threads run, so a
+failure may take many repeats to come again.
+"""
+
+import argparse
+import faulthandler
+import gc
+import itertools
+import logging
+import random
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+
+from soak.rounds import PATIENCE, Lasting, play
+from support.gauges import Handles, Memory, wait_for_handles
+
+# Caches and spare records still fill a little after the first third of a run.
+ALLOWED = Memory(objects=2000, heap=1 << 20, resident=16 << 20)
+ROUND = "round "
+
+
+def options():
+    parser = argparse.ArgumentParser("soak", description=__doc__)
+    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--rounds", type=int, help="stop after this many, not after --seconds")
+    parser.add_argument("--seed", type=int, help="of the first round; the next has one more")
+    parser.add_argument("--repeat", action="store_true", help="give every round the same seed")
+    parser.add_argument("--watched", action="store_true", help=argparse.SUPPRESS)
+    return parser.parse_args()
+
+
+class Strays(logging.Handler):
+    """Collects the exceptions that reach no caller, and word of abandoned nodes."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+        logging.getLogger().addHandler(self)
+        sys.unraisablehook = self._noting(sys.unraisablehook)
+        threading.excepthook = self._noting(threading.excepthook)
+
+    def _noting(self, hook):
+        return lambda event: (self.found.append(repr(event.exc_value)), hook(event))
+
+    def emit(self, record):
+        text = record.getMessage()
+        if not any(word in text for word in ("planned", "was killed", "is closed", "was closed")):
+            self.found.append(text)
+
+
+def restart_watchdog():
+    """For a hang in which not even Python can run. It has a thread of its own."""
+    faulthandler.dump_traceback_later(4 * PATIENCE, exit=True)
+
+
+def soak(settings):
+    faulthandler.enable()
+    strays, totals, memory = Strays(), Counter(), None
+    began, first = time.monotonic(), settings.seed
+    # These seed the lasting graph, so that a round's seed alone repeats the round.
+    lasting, rng = Lasting(0), random.Random(0)
+    restart_watchdog()
+    handles = Handles.now(lasting.threads())
+    gc.collect()
+    gc.freeze()  # a round may need a collection, which this keeps short
+    # Seed 0 has a process and a kill, and so imports early what those need.
+    for done, seed in enumerate(itertools.chain([0], itertools.count(first, not settings.repeat))):
+        elapsed = time.monotonic() - began
+        progress = done / settings.rounds if settings.rounds else elapsed / settings.seconds
+        if memory is None and progress >= 1 / 3:
+            memory = Memory.now()
+        if progress >= 1:
+            break
+        print(f"{ROUND}{seed}", flush=True)
+        restart_watchdog()
+        totals += play(seed)
+        if done % 4 == 0:
+            lasting.serve(rng)
+        wait_for_handles(handles, PATIENCE, lasting.threads)
+        assert not strays.found, strays.found
+    print(f"{ROUND}none")
+    print(f"{elapsed:.0f} s:", ", ".join(f"{count} {name}" for name, count in totals.items()))
+    print(f"After a third: {memory}\nAt the end:    {(final := Memory.now())}")
+    final.check_growth(memory, ALLOWED)
+
+
+def watch(settings):
+    """Run the rounds in another process, so that the seed is told even if that crashes."""
+    first = random.randrange(10**9) if settings.seed is None else settings.seed
+    print(f"Starting from seed {first}", flush=True)
+    command = [sys.executable, "-m", "soak", *sys.argv[1:], f"--seed={first}", "--watched"]
+    seed = "none"
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout:
+            if line.startswith(ROUND):
+                seed = line.split()[1]
+            else:
+                print(line, end="")
+    if process.returncode:
+        again = f"--seed={first}" if seed == "none" else f"--seed={seed} --repeat"
+        sys.exit(f"FAILED with status {process.returncode}. To repeat: make soak ARGS='{again}'")
+
+
+if __name__ == "__main__":
+    settings = options()
+    (soak if settings.watched else watch)(settings)

@@ -1,0 +1,75 @@
+"""Builds, uses and ends small graphs of every kind, and checks that nothing is left of them."""
+
+import itertools
+import logging
+
+import numpy as np
+from support.gauges import Handles, Memory, wait_for_handles
+from support.graphs import PATIENCE, same
+
+import dflow as df
+
+# What would come of one object, or a hundred bytes, from each graph of one kind is over this.
+ALLOWED = Memory(objects=300, heap=64 << 10, resident=8 << 20)
+
+
+def endless(value):
+    while True:
+        yield value
+
+
+def twice(value):
+    yield from (value, value)
+
+
+def fails(value):
+    raise ValueError(value)
+
+
+def first(*values):
+    return values[0]
+
+
+KINDS = [
+    lambda x: df.pyflow(same)(df.pyflow(same)(x)),
+    lambda x: df.pyflow(same, run_on="thread")(x),
+    lambda x: df.pyflow(first, replicas=2)(x, df.pyflow(same)(x), df.latest(x, df.Tensor([0]))),
+    lambda x: df.pyflow(endless, depth=2)(x),
+    lambda x: df.gather(df.pyflow(twice)(x)),
+    lambda x: df.pyflow(fails)(x),
+    lambda x: df.pyflow(same, batch=df.DynamicBatch(2))(x),
+    lambda x: df.window(x, 3),
+    lambda x: df.ops.cast(x, np.float32),
+    lambda x: df.pyflow(lambda queue: queue.get(), stream_input="Queue")(x),
+    lambda x: df.pyflow(df.FlowGraph([df.pyflow(same)(df.FlowData())]))(x),
+]
+
+
+def use(number):
+    source = df.FlowData()
+    graph = df.FlowGraph([KINDS[number % len(KINDS)](source)])
+    value = df.Tensor(np.arange(4))
+    if number % len(KINDS) < 3:
+        assert graph.submit(value, timeout=PATIENCE).exception() is None
+    else:
+        assert next(graph.map([value], on_error="return")) is not None
+    for _ in range(2):  # these are left in flight, or unfetched
+        assert graph.feed({source: value}) == 0
+    ending = number // len(KINDS) % 4
+    if ending < 2:  # or else it is just dropped
+        graph.close(drain=ending == 0)
+
+
+def check(count):
+    """Half of them are closed, and half dropped."""
+    logging.disable()
+    numbers, handles = itertools.count(), Handles.now()
+
+    def memory_after(graphs):
+        for number in itertools.islice(numbers, graphs):
+            use(number)
+        wait_for_handles(handles, PATIENCE)
+        return Memory.now()
+
+    before = memory_after(30 * len(KINDS))
+    memory_after(count).check_growth(before, ALLOWED)

@@ -1,0 +1,77 @@
+"""What this process holds, for tests that it holds no more afterwards. Linux only."""
+
+import ctypes
+import gc
+import os
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from dflow._core.buffer import live_blocks, trim_pool
+
+_libc = ctypes.CDLL(None)
+
+
+class Handles(NamedTuple):
+    """These come back exactly."""
+
+    threads: int
+    descriptors: int
+    children: int
+    blocks: int
+
+    @classmethod
+    def now(cls, other_threads=0):
+        tasks = os.listdir("/proc/self/task")
+        descriptors = len(os.listdir("/proc/self/fd"))
+        return cls(len(tasks) - other_threads, descriptors, _has_child(), live_blocks())
+
+
+def _has_child():
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return 0
+    return 1
+
+
+def wait_for_handles(baseline, patience, other_threads=lambda: 0):
+    """Threads that were told to end take a moment, and cycles take a collection."""
+    deadline, pause = time.monotonic() + patience, 0.0005
+    while any(map(int.__gt__, now := Handles.now(other_threads()), baseline)):
+        assert time.monotonic() < deadline, f"{now} is left, where there was {baseline}"
+        time.sleep(pause)
+        pause = min(2 * pause, 0.1)
+        gc.collect()
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+
+class Memory(NamedTuple):
+    objects: int  # and other small allocations of Python's
+    heap: int  # bytes in use by malloc; 0 without glibc
+    resident: int  # bytes
+
+    @classmethod
+    def now(cls):
+        while gc.collect():
+            pass
+        trim_pool()
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
+        heap = 0
+        if hasattr(_libc, "mallinfo2"):
+            _libc.malloc_trim(0)
+            _libc.mallinfo2.restype = _MallocInfo
+            counts = _libc.mallinfo2().counts
+            heap = counts[4] + counts[7]  # hblkhd and uordblks
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        if hasattr(_libc, "__asan_init"):  # which holds freed memory back on purpose
+            pages = 0
+        return cls(sys.getallocatedblocks(), heap, pages * os.sysconf("SC_PAGE_SIZE"))
+
+    def check_growth(self, before, allowed):
+        growth = Memory(*map(int.__sub__, self, before))
+        assert all(map(int.__le__, growth, allowed)), f"it grew by {growth}, over {allowed}"
