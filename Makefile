@@ -12,7 +12,7 @@ $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --upgrade "pip>=25.1"
 	$(if $(FIRST),$(BIN)/pip install --quiet $(FIRST))
-	$(BIN)/pip install --quiet --group build --group test
+	$(BIN)/pip install --quiet --group build --group camera --group test
 	$(BIN)/pip install --quiet --no-deps silero-vad  # for its model file, which needs no PyTorch
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	$(BIN)/pip install --quiet --no-build-isolation --editable ".[$(EXTRAS)]"

@@ -1,6 +1,6 @@
 """Draws every frame with the newest result of a model that is too slow to see them all.
 
-    pip install dflow-runtime opencv-python
+    pip install . opencv-python
     python docs/examples/camera.py 0 --show                    the first camera
     python docs/examples/camera.py street.mp4 --save marked.avi
     python docs/examples/camera.py pictures/ --save marked/

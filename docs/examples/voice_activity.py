@@ -1,6 +1,6 @@
 """Prints the spans of a WAV file in which someone speaks, as Silero's VAD model hears it.
 
-    pip install "dflow-runtime[onnx]" soundfile soxr
+    pip install ".[onnx]" soundfile soxr
     pip install --no-deps silero-vad        only its model file is used, so PyTorch is not needed
     python docs/examples/voice_activity.py meeting.wav
 

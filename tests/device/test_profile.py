@@ -22,6 +22,20 @@ def test_any_usual_encoding_and_line_ending_reads_the_same(tmp_path, encoding, n
     assert DeviceProfile.load(tmp_path / "p.json") == SMALL
 
 
+def test_a_file_of_version_1_opens_for_good(tmp_path):
+    (tmp_path / "stored.json").write_text("""{
+        "version": 1, "name": "mine", "operators": ["add", "relu"], "data_types": ["int8"],
+        "memory_bytes": 4096, "peak_ops": {"int8": 2e12}, "memory_bandwidth": 6e9,
+        "transfer_bandwidth": 1e9, "launch_seconds": 3e-4, "preferred_input_layout": "nhwc"
+    }""")
+    profile = DeviceProfile.load(tmp_path / "stored.json")
+    assert (profile.name, profile.preferred_input_layout) == ("mine", "nhwc")
+    assert (set(profile.operators), set(profile.data_types)) == ({"add", "relu"}, {"int8"})
+    assert (profile.memory_bytes, dict(profile.peak_ops)) == (4096, {"int8": 2e12})
+    assert (profile.memory_bandwidth, profile.transfer_bandwidth) == (6e9, 1e9)
+    assert profile.launch_seconds == 3e-4
+
+
 def test_absent_keys_have_the_defaults(tmp_path):
     (tmp_path / "mine.json").write_text('{"memory_bytes": 4e6, "version": 1}')
     assert DeviceProfile.load(tmp_path / "mine.json") == DeviceProfile("mine", memory_bytes=4000000)

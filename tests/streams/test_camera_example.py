@@ -6,9 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
+
+cv2 = pytest.importorskip("cv2")
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/camera.py"
 FRAMES = 60
