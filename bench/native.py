@@ -51,7 +51,7 @@ def tbb_chain() -> Iterator[Callable[[int], float]]:
         )
 
         def seconds(length: int) -> float:
-            cost: float = run(length, 100_000)
+            cost: float = run(length, 20_000)
             assert cost > 0, "oneTBB lost a message"
             return cost
 
@@ -65,12 +65,14 @@ def chain(*nodes: Callable[[Any], Any]) -> tuple[df.FlowData, df.FlowGraph]:
     return source, df.FlowGraph([port])
 
 
-@compare("Each extra native node in a chain", peer="oneTBB, serial lightweight", within=0.5)
+@compare(
+    "Each extra native node in a chain", peer="oneTBB, serial lightweight", within=0.5, rounds=31
+)
 def extra_node() -> Sides:
     with native_nodes() as node, tbb_chain() as tbb:
         short, long = (chain(*[node("forward")] * length)[1] for length in (SHORT, LONG))
         with short, long:
-            few, many = mapped(short, MESSAGE, 100_000), mapped(long, MESSAGE, 100_000)
+            few, many = mapped(short, MESSAGE, 20_000), mapped(long, MESSAGE, 20_000)
             yield (
                 lambda: (many() - few()) / (LONG - SHORT),
                 lambda: (tbb(LONG) - tbb(SHORT)) / (LONG - SHORT),

@@ -179,6 +179,18 @@ cdef inline void record_time(Stage stage, int64_t elapsed) noexcept nogil:
     stage.untimed = 0
 
 
+cdef void record_run(
+    void* stage, void* runner, Job* job, int64_t began, int64_t ended
+) noexcept nogil:
+    """Time the stage whose `runner` began the job, and each that it was relayed through."""
+    cdef int _
+    for _ in range(job.relayed):
+        record_time(<Stage>stage, (<Runner>runner).relayed_at - began)
+        began = (<Runner>runner).relayed_at
+        stage, runner = (<Runner>runner).follower_stage, <void*>(<Runner>runner).follower
+    record_time(<Stage>stage, ended - began)
+
+
 cdef bint needs_spare(Core* core) noexcept nogil:
     """Count a new pool thread, if nobody would be left to take the next job."""
     if core.idle_workers != NULL or core.starting or core.summoned or core.threads >= core.cap:
@@ -220,10 +232,11 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
     cdef bint is_long = stage.score < SHORT_SCORE
     cdef Job* job = stage.begin()
     cdef bint timed = job.is_timed
-    cdef bint probed = timed and wants_probe(stage, is_long)
+    cdef bint probed = timed and not job.relay and wants_probe(stage, is_long)
     cdef Probe probe
     cdef PyObject* hook = NULL
-    cdef int64_t elapsed = 0
+    cdef void* runner = job.runner
+    cdef int64_t began = 0, ended = 0
     cdef bint spare = False
     job.is_long = is_long
     core.running += 1
@@ -245,7 +258,7 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
         hook = enter_hook()
         begin_probe(&probe, stage, job)
     elif timed:
-        elapsed = -df_now_ns()
+        began = df_now_ns()
     try:
         (<Runner>job.runner).run(job)
     except BaseException as error:
@@ -254,10 +267,10 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
             keep_interrupt(wait, interrupt)
             interrupt = None
     if probed:
-        elapsed = end_probe(&probe, stage, job)
+        ended = began + end_probe(&probe, stage, job)
         leave_hook(hook)
     elif timed:
-        elapsed += df_now_ns()
+        ended = df_now_ns()
     if (<Runner>job.runner).lowers:
         lower_emissions(job, (<Runner>job.runner).lowers)
     slot[0] = job.outer
@@ -269,7 +282,7 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
 
     lock(core)
     if timed:
-        record_time(stage, elapsed)
+        record_run(<void*>stage, runner, job, began, ended)
     else:
         stage.untimed += 1
     if wait != NULL and wait.interrupt != NULL:
@@ -293,9 +306,10 @@ cdef void execute_native(Core* core, Stage stage, Role role) noexcept nogil:
     cdef bint is_long = stage.score < SHORT_SCORE
     cdef Job* job = stage.begin()
     cdef bint timed = job.is_timed
-    cdef bint probed = timed and wants_probe(stage, is_long)
+    cdef bint probed = timed and not job.relay and wants_probe(stage, is_long)
     cdef Probe probe
-    cdef int64_t elapsed = 0
+    cdef void* runner = job.runner
+    cdef int64_t began = 0, ended = 0
     job.is_long = is_long
     core.running += 1
     core.working += role == POOL
@@ -309,17 +323,17 @@ cdef void execute_native(Core* core, Stage stage, Role role) noexcept nogil:
     if probed:
         begin_probe(&probe, stage, job)
     elif timed:
-        elapsed = -df_now_ns()
+        began = df_now_ns()
     (<Runner>job.runner).run_native(job)
     if probed:
-        elapsed = end_probe(&probe, stage, job)
+        ended = began + end_probe(&probe, stage, job)
     elif timed:
-        elapsed += df_now_ns()
+        ended = df_now_ns()
     slot[0] = job.outer
 
     lock(core)
     if timed:
-        record_time(stage, elapsed)
+        record_run(<void*>stage, runner, job, began, ended)
     else:
         stage.untimed += 1
     end_job(core, stage, job, role)

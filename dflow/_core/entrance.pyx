@@ -3,10 +3,11 @@
 cimport cython
 from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
 from libc.stdint cimport int64_t
-from libc.string cimport memset
 
 from dflow._core.dispatch cimport leave, lock
-from dflow._core.ledger cimport discard, discard_all, new_payload, new_token, remove_item
+from dflow._core.ledger cimport (
+    clear_record, discard, discard_all, new_payload, new_token, remove_item,
+)
 from dflow._core.native.msg cimport Msg, lower_early, raise_value, release_msg, stands_for
 from dflow._core.stage cimport Stage, settle
 from dflow._core.stages.source cimport BROKEN, SECOND_STREAM
@@ -100,7 +101,7 @@ cdef class Entrance:
             token.header = (<FlowMsg>value).header
             payload = <PyObject*>(<FlowMsg>value).payload
         else:
-            memset(&token.header, 0, sizeof(token.header))
+            clear_record(&token.header, sizeof(token.header))
             if type(value) is Failure:
                 token.kind = ERROR
         token.payload = new_payload(self.core, NULL)

@@ -8,8 +8,8 @@ from cpython.ref cimport Py_INCREF
 from dflow._core.dispatch cimport lock, publish, unlock
 from dflow._core.ledger cimport new_payload, release_payload
 from dflow._core.message cimport DF_FLAG_EOS, FlowMsg
-from dflow._core.runner cimport Runner, arguments, coded_input, emit_message, job_slot
-from dflow._core.state cimport ABORT, INPUT, NOTICE, Core, Job, Token
+from dflow._core.runner cimport Runner, arguments, coded_input, emit, emit_message, job_slot, relay
+from dflow._core.state cimport ABORT, INPUT, NOTICE, VALUE, Core, Job, Token
 from dflow._core.values cimport read_message, read_value
 
 from dflow._core import outcomes
@@ -74,6 +74,7 @@ cdef class FunctionRunner(Runner):
 
     cdef object steps
     cdef bint yields, passes_eos
+    cdef bint is_simple  # it has one output, and sends every result
 
     def __init__(
         self, name, outputs, identity, function, *, yields=False, choice=None, passes_eos=False
@@ -81,6 +82,7 @@ cdef class FunctionRunner(Runner):
         super().__init__(name, outputs, identity, choice)
         self.function = function
         self.yields = yields
+        self.is_simple = outputs == 1 and choice is None
         self.passes_eos = passes_eos
 
     cdef bint can_relay_to(self, Runner follower) noexcept:
@@ -89,6 +91,7 @@ cdef class FunctionRunner(Runner):
     cdef int run(self, Job* job) except -1:
         cdef Token* token = job.inputs
         cdef Token* coded
+        cdef void* runner = <void*>self
         if job.errand != INPUT:
             return self.step(job)
         coded = coded_input(token)
@@ -105,15 +108,16 @@ cdef class FunctionRunner(Runner):
             self.steps = iter(result)
             return self.step(job)
         while job.relayed < job.relay and is_plain_result(result) and not token.stream.cancelled:
-            job.runner = <void*>(<Runner>job.runner).follower
-            job.identity = <PyObject*>(<Runner>job.runner).identity
-            job.relayed += 1
+            runner = relay(job, runner)
             spent = result
-            result = call_one((<Runner>job.runner).function, spent)
+            result = call_one((<Runner>runner).function, spent)
             if not (spent is result or is_inert(spent) or put_in_trash(job.core, spent)):
                 break
             spent = None
-        return (<Runner>job.runner).emit_result(job, result, 0)
+        if (<FunctionRunner>runner).is_simple and is_plain_result(result) and not job.core.by_value:
+            emit(job, 0, VALUE, <PyObject*>result, 0)
+            return 0
+        return (<Runner>runner).emit_result(job, result, 0)
 
     cdef int step(self, Job* job) except -1:
         steps, self.steps = self.steps, None

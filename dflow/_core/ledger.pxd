@@ -3,6 +3,7 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
+from libc.string cimport memset
 
 from dflow._core.state cimport Core, Item, Payload, Reader, Stream, Token, Tokens, zeroed
 
@@ -28,6 +29,12 @@ cdef void discard_all(Core* core, Token* tokens) noexcept nogil
 cdef int64_t discard_doomed(Core* core, Tokens* tokens) noexcept nogil
 cdef bint was_caught(Core* core, Token* token) noexcept nogil
 cdef void free_spares(Core* core) noexcept nogil
+
+
+cdef inline void clear_record(void* record, size_t size) noexcept nogil:
+    """For 64 to 128 bytes. GCC makes one memset of that size a `rep stos`, which starts slowly."""
+    memset(record, 0, 64)
+    memset(<char*>record + 64, 0, size - 64)
 
 
 cdef inline Payload* new_payload(Core* core, PyObject* owned) noexcept nogil:

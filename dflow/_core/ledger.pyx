@@ -90,7 +90,7 @@ cdef Item* open_item(Core* core, Item* parent) noexcept nogil:
     else:
         core.free_items = item.next
         core.spare_items -= 1
-        memset(item, 0, sizeof(Item))
+        clear_record(item, sizeof(Item))
     item.stream = stream
     item.parent = parent
     item.prev = parent.last

@@ -2,9 +2,10 @@
 # comes of it. All of this happens without Core.lock, and but for `run_native` with the GIL.
 
 from cpython.ref cimport Py_INCREF, PyObject
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.message cimport FlowMsg, df_header
+from dflow._core.park cimport df_now_ns
 from dflow._core.state cimport VALUE, Emission, Job, Kind, Token
 
 
@@ -14,6 +15,8 @@ cdef class Runner:
     cdef object identity
     cdef object function
     cdef Runner follower  # the next stage's, if a job of this one may run on into it
+    cdef void* follower_stage
+    cdef int64_t relayed_at  # when a timed job last went on into the follower
     cdef object choice  # says of each value whether to send it, or None
     cdef uint64_t lowers  # as its stage's
     cdef bint is_native  # it has `run_native` in place of `run`
@@ -36,6 +39,16 @@ cdef void lower_emissions(Job* job, uint64_t ports) noexcept
 cdef int emit_value(Job* job, int port, object value, int row) except -1
 cdef int emit_message(Job* job, int port, FlowMsg msg, int row) except -1
 cdef tuple arguments(Job* job, Token* inputs, bint as_messages)
+
+
+cdef inline void* relay(Job* job, void* runner) noexcept nogil:
+    """Move the job on from the runner that it is in to the next, and give that."""
+    if job.is_timed:
+        (<Runner>runner).relayed_at = df_now_ns()
+    job.runner = runner = <void*>(<Runner>runner).follower
+    job.identity = <PyObject*>(<Runner>runner).identity
+    job.relayed += 1
+    return runner
 
 
 cdef inline Emission* emit_blank(Job* job, int port, Kind kind, int row) noexcept nogil:

@@ -42,6 +42,13 @@ def test_normalize_image_equals_numpy(batch, shape, per_channel, layout, rng):
     np.testing.assert_array_equal(result, np.moveaxis((image - mean) / std, -1, -3), strict=True)
 
 
+@pytest.mark.parametrize("shape", [(1080, 1920, 3), (1081, 1921, 3), (1, 2**22 + 8, 1)])
+def test_a_frame_too_large_for_the_cache_comes_out_the_same(shape):
+    image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    expected = np.moveaxis((image - np.float32(3)) / np.float32(7), -1, 0)
+    assert np.array_equal(on_every_path(lambda: ops.normalize_image(image, 3, 7)), expected)
+
+
 @given(shapes, st.sampled_from("?bBhHiqefd"), st.sampled_from("?bBhHiqefd"), layouts, seeds)
 def test_cast_equals_numpy(shape, source, target, layout, rng):
     values = rng.uniform(0, 127, shape).astype(source)

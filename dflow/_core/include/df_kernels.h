@@ -200,10 +200,10 @@ static inline df_kernel_status df_normalize_image(const df_loops *loops, const d
     for (size_t c = 0; c < channels; c++)
         if (!df_is_scale(std[c])) return DF_KERNEL_BAD_SCALE;
     const size_t plane = (size_t)(in->shape[in->ndim - 3] * in->shape[in->ndim - 2]);
-    uint8_t scratch[8 * DF_STRETCH];
+    uint8_t scratch[16 * DF_MAX_IMAGE_CHANNELS]; /* 16 pixels fill a cache line of each plane */
     for (size_t image = 0; image < reader.count; image += plane * channels) {
         for (size_t done = 0, n; done < plane; done += n) {
-            n = df_min_size(plane - done, sizeof scratch / channels / 8 * 8);
+            n = df_min_size(plane - done, sizeof scratch / channels / 16 * 16);
             const uint8_t *pixels = df_reader_next(&reader, n * channels, scratch);
             loops->normalize(pixels, out + image + done, n, channels, plane, mean, std);
         }

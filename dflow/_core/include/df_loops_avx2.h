@@ -187,27 +187,38 @@ DF_AVX2 void df_avx2_dequantize32(const void *in, float *out, size_t n, df_grid 
     df_portable_dequantize((const uint32_t *)in + i, out + i, n - i, df_grid_after(grid, i));
 }
 
-/* Each half of a vector takes 16 bytes that begin with four pixels, and picks one channel. */
+/* One channel of `n` pixels, a multiple of 8. Of each 8, the first 4 are picked from their first 16
+ * bytes and the others from their last 16, so that no load passes the last pixel. */
+DF_AVX2_INLINE void df_avx2_normalize_channel(const uint8_t *in, float *out, size_t n, int channels,
+                                              int channel, float mean, float std, bool streams) {
+    const int k = channels, back = k == 1 ? 4 : 16 - 4 * k;
+    const __m256i pick = _mm256_add_epi32(
+        _mm256_setr_epi32(0, k, 2 * k, 3 * k, back, back + k, back + 2 * k, back + 3 * k),
+        _mm256_set1_epi32((int)(0x80808000 | (unsigned)channel)));
+    const __m256 centre = _mm256_set1_ps(mean), spread = _mm256_set1_ps(std);
+    for (size_t i = 0; i < n; i += 8, in += 8 * k) {
+        __m256i bytes = k == 1 ? _mm256_broadcastq_epi64(_mm_loadl_epi64((const __m128i *)in))
+                               : _mm256_set_m128i(df_load128(in + 8 * k - 16), df_load128(in));
+        __m256 x = _mm256_cvtepi32_ps(_mm256_shuffle_epi8(bytes, pick));
+        x = _mm256_div_ps(_mm256_sub_ps(x, centre), spread);
+        if (streams) _mm256_stream_ps(out + i, x);
+        else _mm256_storeu_ps(out + i, x);
+    }
+}
+
+/* A result of this many bytes would not stay in the cache, so it is written past it. */
+#define DF_STREAMED_BYTES (16 << 20)
+
 DF_AVX2 void df_avx2_normalize(const uint8_t *in, float *out, size_t n, size_t channels,
                                size_t plane, const float *mean, const float *std) {
-    size_t done = 0;
-    if (channels <= 4 && n * channels >= 4 * channels + 16) {
-        /* Stop where the second load would pass the last pixel. */
-        done = ((n * channels - 16 - 4 * channels) / (8 * channels) + 1) * 8;
-        const int k = (int)channels;
-        const __m256i pixels = _mm256_setr_epi32(0, k, 2 * k, 3 * k, 0, k, 2 * k, 3 * k);
-        for (size_t c = 0; c < channels; c++) {
-            const __m256i pick = _mm256_add_epi32(pixels, _mm256_set1_epi32((int)(0x80808000 | c)));
-            const __m256 centre = _mm256_set1_ps(mean[c]), spread = _mm256_set1_ps(std[c]);
-            for (size_t i = 0; i < done; i += 8) {
-                const uint8_t *from = in + i * channels;
-                __m256i bytes = _mm256_set_m128i(df_load128(from + 4 * channels), df_load128(from));
-                __m256 x = _mm256_cvtepi32_ps(_mm256_shuffle_epi8(bytes, pick));
-                _mm256_storeu_ps(out + c * plane + i,
-                                 _mm256_div_ps(_mm256_sub_ps(x, centre), spread));
-            }
-        }
+    const size_t done = channels <= 4 ? n / 8 * 8 : 0;
+    const bool streams = plane * channels * sizeof(float) >= DF_STREAMED_BYTES && plane % 8 == 0 &&
+                         (uintptr_t)out % 32 == 0;
+    for (int c = 0, k = (int)channels; done && c < k; c++) {
+        if (streams) df_avx2_normalize_channel(in, out + c * plane, done, k, c, mean[c], std[c], 1);
+        else df_avx2_normalize_channel(in, out + c * plane, done, k, c, mean[c], std[c], 0);
     }
+    if (streams) _mm_sfence();
     df_portable_normalize(in + done * channels, out + done, n - done, channels, plane, mean, std);
 }
 

@@ -9,6 +9,10 @@ from dflow_node cimport (
 )
 
 
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void* address)
+
+
 cdef struct Sent:
     Msg* msg  # owned
     Msg* source  # owned until the call ends: the node's message, of which `msg` is a copy; or NULL
@@ -22,12 +26,16 @@ cdef struct Call:
     void* state
     Msg** inputs  # owned, but for one that is passed on
     Sent* sent
+    Call* following  # the next node's, if a job may run on into it
     int count, capacity
     int outputs
     int* positions  # by port of the node: which of the function's outputs it is, or -1
     int* rows  # by output: how many were sent
     bint active, emits_many, by_value, has_sources
     bint failed  # whatever `process` returns
+    Sent first_sent  # these four serve as the arrays above while they are enough, to save misses
+    Msg* only_input
+    int only_position, only_row
     int32_t error_code  # what `error` is the text of
     char* error
     size_t copied
@@ -69,6 +77,13 @@ cdef inline void record(Call* call, int port, Msg* msg, Msg* source) noexcept no
     call.rows[port] += 1
 
 
+cdef inline void prefetch_call(Call* call) noexcept nogil:
+    prefetch(&call.context.input_count)
+    prefetch(&call.count)
+    prefetch(&call.first_sent)
+    prefetch(&call.services)
+
+
 cdef inline void take_back(Msg* msg) noexcept nogil:
     """Before the node changes or keeps a message: what it has emitted must stay as it was."""
     if msg.passed_by != NULL:
@@ -80,13 +95,21 @@ cdef inline void retain_msg(Msg* msg) noexcept nogil:
     count_up(&msg.refs)
 
 
+cdef inline void end_input(Msg* msg) noexcept nogil:
+    if msg.passed_by != NULL:
+        msg.passed_by = NULL
+    else:
+        release_msg(msg)
+
+
 cdef inline int32_t run_call(Call* call, uint32_t count) noexcept nogil:
     """Process and release `count` inputs. The caller takes over what was sent, even on failure."""
     cdef uint32_t i
     cdef int port
-    call.rows[0] = call.count = 0
-    for port in range(1, call.outputs):
-        call.rows[port] = 0
+    call.count = call.only_row = 0
+    if call.rows != &call.only_row:
+        for port in range(call.outputs):
+            call.rows[port] = 0
     call.error_code = DFLOW_OK
     call.failed = False
     call.context.input_count = count
@@ -94,11 +117,11 @@ cdef inline int32_t run_call(Call* call, uint32_t count) noexcept nogil:
     cdef int32_t code = call.process(&call.context, call.state)
     call.active = False
     call.context.input_count = 0
-    for i in range(0 if call.context.streams else count):
-        if call.inputs[i].passed_by != NULL:
-            call.inputs[i].passed_by = NULL
-        else:
-            release_msg(call.inputs[i])
+    if count == 1 and not call.context.streams:
+        end_input(call.inputs[0])
+    elif not call.context.streams:
+        for i in range(count):
+            end_input(call.inputs[i])
     if call.has_sources:
         settle_sources(call)
     return DFLOW_FAILED if call.failed and code == DFLOW_OK else code

@@ -61,8 +61,8 @@ cdef void grow_sent(Call* call) noexcept nogil:
     cdef Sent* old = call.sent
     call.capacity = max(4, 2 * call.capacity)
     call.sent = <Sent*>zeroed(call.capacity * sizeof(Sent))
-    if old != NULL:
-        memcpy(call.sent, old, call.count * sizeof(Sent))
+    memcpy(call.sent, old, call.count * sizeof(Sent))
+    if old != &call.first_sent:
         free(old)
 
 

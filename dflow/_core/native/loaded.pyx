@@ -94,10 +94,8 @@ cdef class NativeInstance:
             call.emits_many = self.node.flags & DFLOW_EMITS_MANY or services is not None
             call.params = &self.params.root
             call.services = NULL if services is None else <PyObject*>self.kept[4][i]
-            call.inputs = <Msg**>zeroed(<size_t>inputs * sizeof(Msg*))
             call.outputs = len(outputs)
-            call.rows = <int*>zeroed((call.outputs + 1) * sizeof(int))
-            call.positions = <int*>zeroed(call.context.outputs * sizeof(int))
+            make_arrays(call, inputs)
             for position in range(<int>call.context.outputs):
                 call.positions[position] = outputs.index(position) if position in outputs else -1
         if self.node.init != NULL:
@@ -116,10 +114,7 @@ cdef class NativeInstance:
             with nogil:
                 self.node.destroy(self.state)
         for i in range(self.count):
-            free(self.calls[i].inputs)
-            free(self.calls[i].sent)
-            free(self.calls[i].rows)
-            free(self.calls[i].positions)
+            free_arrays(&self.calls[i])
             free(self.calls[i].error)
         free(self.calls)
         free(self.names)
@@ -157,6 +152,24 @@ cdef class NativeInstance:
                     self.node.destroy(self.state)
             self.params = None
             drop_deferred()
+
+
+cdef void make_arrays(Call* call, size_t inputs) noexcept:
+    call.sent, call.capacity = &call.first_sent, 1
+    call.inputs, call.rows, call.positions = &call.only_input, &call.only_row, &call.only_position
+    if inputs > 1 or call.outputs > 1 or call.context.outputs > 1:
+        call.inputs = <Msg**>zeroed(inputs * sizeof(Msg*))
+        call.rows = <int*>zeroed((call.outputs + 1) * sizeof(int))
+        call.positions = <int*>zeroed(call.context.outputs * sizeof(int))
+
+
+cdef void free_arrays(Call* call) noexcept:
+    if call.sent != &call.first_sent:
+        free(call.sent)
+    if call.inputs != &call.only_input:
+        free(call.inputs)
+        free(call.rows)
+        free(call.positions)
 
 
 cdef bytes encoded(str text):

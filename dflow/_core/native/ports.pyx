@@ -5,7 +5,7 @@ from libc.string cimport strcmp
 
 from dflow._core.native.access cimport get_view
 from dflow._core.native.call cimport (
-    Call, fail, no_memory, null_pointer, record, refuse, retain_msg,
+    Call, Sent, fail, no_memory, null_pointer, record, refuse, retain_msg,
 )
 from dflow._core.native.making cimport dtype_name, new_tensor
 from dflow._core.native.msg cimport Msg, copy_data, count_is_one, release_msg, share_msg
@@ -107,8 +107,22 @@ cdef int32_t output(
 
 
 cdef int32_t emit(dflow_context* context, uint32_t port, dflow_msg* handle) noexcept nogil:
+    """The usual case, in which a node passes on its one input, is done here with no call."""
     cdef Call* call = <Call*>context
     cdef Msg* msg = <Msg*>handle
+    if (
+        call == NULL or not call.active or call.services != NULL or call.by_value or call.count
+        or msg == NULL or msg != call.only_input or port >= call.context.outputs
+        or not count_is_one(&msg.refs)
+    ):
+        return emit_any(call, port, msg)
+    msg.passed_by = call
+    call.sent[0] = Sent(msg, NULL, 0, 0)
+    call.count = call.only_row = 1
+    return DFLOW_OK
+
+
+cdef int32_t emit_any(Call* call, uint32_t port, Msg* msg) noexcept nogil:
     cdef Msg* copy
     cdef uint32_t i
     if call == NULL or msg == NULL:
@@ -128,7 +142,7 @@ cdef int32_t emit(dflow_context* context, uint32_t port, dflow_msg* handle) noex
         call.copied += msg.tensor.nbytes
         record(call, position, copy, NULL)
         return DFLOW_OK
-    for i in range(context.input_count):
+    for i in range(call.context.input_count):
         if call.inputs[i] == msg and msg.passed_by == NULL and count_is_one(&msg.refs):
             msg.passed_by = call
             record(call, position, msg, NULL)

@@ -5,12 +5,14 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int32_t
 
 from dflow._core.dispatch cimport publish
-from dflow._core.native.call cimport Call, drop_sent, error_of, no_memory, run_call, sort_sent
+from dflow._core.native.call cimport (
+    Call, drop_sent, error_of, no_memory, prefetch_call, run_call, sort_sent,
+)
 from dflow._core.native.loaded cimport NativeFunction
 from dflow._core.native.msg cimport (
     Msg, copy_data, guard_msg, lower_message, lower_value, new_msg, release_msg, share_msg,
 )
-from dflow._core.runner cimport Runner, coded_input, emit_blank, job_slot
+from dflow._core.runner cimport Runner, coded_input, emit_blank, job_slot, relay
 from dflow._core.state cimport NOTICE, SKIPPED, VALUE, Emission, Job, Payload, Token
 from dflow._core.values cimport is_sole_native, read_message, read_value
 from dflow_node cimport DFLOW_OK
@@ -41,7 +43,10 @@ cdef class NativeRunner(Runner):
             (<NativeFunction>function).instance.leave()
 
     cdef bint can_relay_to(self, Runner follower) noexcept:
-        return type(follower) is NativeRunner
+        if type(follower) is not NativeRunner:
+            return False
+        self.call.following = (<NativeRunner>follower).call
+        return True
 
     cdef void run_native(self, Job* job) noexcept nogil:
         cdef Call* call = self.call
@@ -55,18 +60,23 @@ cdef class NativeRunner(Runner):
         if count < 0:
             return
         call.by_value = job.core.by_value
-        cdef int32_t code = run_call(call, count)
-        while job.relayed < job.relay and code == DFLOW_OK and call.count == 1:
+        cdef void* runner = <void*>self
+        cdef int32_t code
+        cdef Call* following = NULL
+        while True:
+            if job.relayed < job.relay:
+                following = call.following
+                prefetch_call(following)
+            code = run_call(call, count)
+            if job.relayed == job.relay or code != DFLOW_OK or call.count != 1:
+                break
             msg = call.sent[0].msg
             if msg.header.ret_code or msg.header.transaction_id == 0 or token.stream.cancelled:
                 break
-            job.runner = <void*>(<Runner>job.runner).follower
-            job.identity = <PyObject*>(<Runner>job.runner).identity
-            job.relayed += 1
+            runner = relay(job, runner)
             call.count = 0
-            call = (<NativeRunner>job.runner).call
-            call.inputs[0] = msg
-            code = run_call(call, 1)
+            call = following
+            call.inputs[0], count = msg, 1
         job.copied += call.copied
         call.copied = 0
         if code == DFLOW_OK or job.expands:

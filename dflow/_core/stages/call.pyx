@@ -10,14 +10,15 @@ from dflow._core.ledger cimport (
 )
 from dflow._core.runner cimport Runner
 from dflow._core.stage cimport (
-    Crew, Outlet, can_send, clock, is_due_for_timing, made_room, number, send, send_everywhere,
-    set_ready, set_timer, set_unready, touch, wait_for_reader,
+    TIMING_STRIDE, TOP_SCORE, Crew, Outlet, can_send, clock, made_room, number, send,
+    send_everywhere, set_ready, set_timer, set_unready, touch, wait_for_reader,
 )
 from dflow._core.stages.node cimport BLOCK, NodeStage, is_boundary
 from dflow._core.state cimport (
     ABORT, END, FLUSH, INPUT, NO_LOSS, NOTICE, RESUME, SKIPPED, TIMER, VALUE, Core, Emission,
     Errand, Item, Job, Token, Tokens, append, pop, scramble, zeroed,
 )
+from dflow._core.trace cimport is_tracing
 
 __all__ = ["CallStage"]
 
@@ -86,6 +87,7 @@ cdef class CallStage(NodeStage):
             if self.outputs == 1 and runner.can_relay_to(follower.runners[0]):
                 self.follower = follower
                 runner.follower = follower.runners[0]
+                runner.follower_stage = <void*>follower
 
     cdef bint is_simple(self) noexcept:
         cdef Crew crew = self.crew
@@ -184,7 +186,7 @@ cdef class CallStage(NodeStage):
                 job.fresh = self.epoch != self.core.epoch
                 job.now = clock(self.core) if self.timed else 0
                 self.epoch = self.core.epoch
-            elif self.follower is not None and not job.is_timed:
+            elif self.follower is not None and self.score == TOP_SCORE:
                 self.plan_relay(job)
         set_unready(self)  # so that it goes to the back of the ready list
         if self.free_jobs != NULL or self.paused:
@@ -197,34 +199,46 @@ cdef class CallStage(NodeStage):
         They need no claim: nothing else can reach them until this stage has finished the job.
         """
         cdef void* stage = <void*>self.follower
-        while stage != <void*>None and (<CallStage>stage).is_free_for_relay():
-            job.relay += 1
+        cdef bint is_timed = job.is_timed
+        cdef int distance = 0
+        if is_tracing():
+            return
+        while stage != <void*>None and (<CallStage>stage).is_free_for_relay(is_timed):
+            distance += 1
             (<CallStage>stage).relayed_job = job
-            (<CallStage>stage).relay_distance = job.relay
+            (<CallStage>stage).relay_distance = distance
             stage = <void*>(<CallStage>stage).follower
+        job.relay = distance
 
-    cdef inline bint is_free_for_relay(self) noexcept nogil:
-        return self.first == NULL and self.queue.head == NULL and self.crew.alive and (
-            not is_due_for_timing(self)
-        )
+    cdef inline bint is_free_for_relay(self, bint is_timed) noexcept nogil:
+        """A timed job times each stage that it enters, which keeps their turns together."""
+        if self.first != NULL or self.queue.head != NULL or self.score < TOP_SCORE:
+            return False
+        if self.core.degraded and not self.crew.alive:
+            return False
+        return is_timed or self.untimed < TIMING_STRIDE - 1
 
     cdef Job* end_relay(self, Job* job) noexcept nogil:
         """Returns the job that is to send the results: one of the last stage that was entered."""
         cdef void* stage = <void*>self
         cdef Job* heir = job
-        cdef int distance
-        for distance in range(1, job.relay + 1):
+        cdef int untimed = not job.is_timed
+        cdef int _
+        for _ in range(job.relayed):
             stage = <void*>(<CallStage>stage).follower
-            (<CallStage>stage).leave_relay(distance <= job.relayed)
-            if distance == job.relayed:
-                heir = (<CallStage>stage).inherit(job)
+            (<CallStage>stage).leave_relay(untimed)
+        if job.relayed:
+            heir = (<CallStage>stage).inherit(job)
+        for _ in range(job.relay - job.relayed):
+            stage = <void*>(<CallStage>stage).follower
+            (<CallStage>stage).relayed_job = NULL
         job.relay = job.relayed = 0
         return heir
 
-    cdef inline void leave_relay(self, bint entered) noexcept nogil:
+    cdef inline void leave_relay(self, int untimed) noexcept nogil:
         self.relayed_job = NULL
-        self.calls += entered
-        self.untimed += entered
+        self.calls += 1
+        self.untimed += untimed
 
     cdef inline Job* inherit(self, Job* job) noexcept nogil:
         cdef Job* heir = self.free_jobs
