@@ -112,3 +112,7 @@ Body = (
     | WindowBody
     | GatherBody
 )
+
+
+def runs_in_c(body: Body) -> bool:
+    return body.is_cpp if isinstance(body, UdfBody) else isinstance(body, NativeBody)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dflow.plan.batches import DynamicBatch
-from dflow.plan.bodies import GatherBody, GraphBody, ModelBody, WindowBody
+from dflow.plan.bodies import GatherBody, GraphBody, ModelBody, WindowBody, runs_in_c
 from dflow.plan.nodes import GRAPH_INPUT, Node, Plan, Port, Wire
 from dflow.profiler.advice import Traits
 from dflow.profiler.outline import Arrow, Box, Outline
@@ -38,7 +38,7 @@ def _kind(node: Node) -> Any:
         return "window"
     if isinstance(body, GraphBody):
         return "graph"
-    return "native" if type(body).__name__ == "NativeBody" else "function"
+    return "native" if runs_in_c(body) else "function"
 
 
 def _details(node: Node) -> list[str]:

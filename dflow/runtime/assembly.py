@@ -10,7 +10,7 @@ from dflow._core.stages.call import CallStage
 from dflow._core.stages.sink import Sink
 from dflow._core.stages.source import Source
 from dflow.plan.batches import CountBatch, DynamicBatch
-from dflow.plan.bodies import GraphBody, ModelBody, NativeBody, UdfBody, WindowBody
+from dflow.plan.bodies import GraphBody, ModelBody, UdfBody, WindowBody, runs_in_c
 from dflow.plan.nodes import Node, Plan
 from dflow.plan.steps import Layout, Step
 from dflow.runtime.hosts import HOSTS
@@ -231,7 +231,7 @@ def _is_native(step: Step) -> bool:
     node = step.node
     if step.kind != "call" or node is None or HOSTS[node.options.run_on].remote:
         return False
-    return node.body.is_cpp if isinstance(node.body, UdfBody) else isinstance(node.body, NativeBody)
+    return runs_in_c(node.body)
 
 
 def _queue(step: Step) -> dict[str, Any]:
