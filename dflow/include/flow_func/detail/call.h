@@ -100,12 +100,12 @@ public:
     // Passes on the code of a queue's call. A loop that ignores DFLOW_CLOSING would keep the graph
     // from closing, so in the end it is unwound.
     int32_t Heed(int32_t code) {
-#ifdef __cpp_exceptions
         if (code == DFLOW_CLOSING && ++closings_ > kMaxClosings) {
             closings_ = 0;
+#ifdef __cpp_exceptions
             throw Closing();
-        }
 #endif
+        }
         return code;
     }
 
