@@ -166,7 +166,7 @@ cdef class Ticket:
         cdef Core* core = self.entrance.core
         cdef Wait wait
         if self.entrance.scheduler.is_forked():
-            return
+            self.entrance.scheduler.check_caller()
         begin_wait(core, &wait, NULL, ON_RESULT, deadline_after(timeout))
         lock(core)
         if self.stream == NULL or (core.cap and pool_slot()[0] == NULL):

@@ -204,7 +204,7 @@ cdef void start_spare(Core* core) noexcept:
     """Called without the lock."""
     try:
         (<object>core.spawn)()
-    except RuntimeError:  # the system has no thread to give: carry on with those there are
+    except (RuntimeError, MemoryError):  # no thread is to be had: carry on with those there are
         lock(core)
         core.threads -= 1
         core.starting -= 1
@@ -274,11 +274,6 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
     if (<Runner>job.runner).lowers:
         lower_emissions(job, (<Runner>job.runner).lowers)
     slot[0] = job.outer
-    if breathes:
-        try:
-            breathe()
-        except BaseException as error:
-            keep_interrupt(wait, error)
 
     lock(core)
     if timed:
@@ -290,7 +285,8 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
             cancel_stream(core, wait.stream)
             purge_stages(core)
     end_job(core, stage, job, role)
-    # Finalisers and listeners may call the graph, so they run only while no instance is claimed.
+    # Finalisers, listeners and signal handlers may call the graph, so they run only while no
+    # instance is claimed.
     if (core.has_native and has_deferred()) or (
         core.trash != NULL and (is_long or core.listeners_due or core.trash_count >= SWEEP_SIZE)
     ):
@@ -298,6 +294,19 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
             dispatch(core, role == PINNED)
         sweep(core)
         lock(core)
+    if breathes:
+        take_breath(core, role, wait)
+
+
+cdef void take_breath(Core* core, Role role, Wait* wait) noexcept:
+    if role != POOL:
+        dispatch(core, role == PINNED)
+    unlock(core)
+    try:
+        breathe()
+    except BaseException as error:
+        keep_interrupt(wait, error)
+    lock(core)
 
 
 cdef void execute_native(Core* core, Stage stage, Role role) noexcept nogil:

@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t
@@ -130,6 +131,8 @@ cdef class Lane:
         begin_wait(core, &wait, core.feed, ON_ADMISSION, deadline_in(timeout))
         memset(&request, 0, sizeof(Request))
         lock(core)
+        if core.feed.thread == 0:  # until somebody fetches, the feeder is expected to
+            core.feed.thread = PyThread_get_thread_ident()
         for port in range(len(values)):
             if values[port] is not MISSING:
                 self.entrance.add_input(&request, port, values[port])
@@ -181,6 +184,7 @@ cdef class Lane:
         self.entrance.scheduler.check_caller()
         begin_wait(core, &wait, core.feed, ON_RESULT, deadline_in(timeout))
         lock(core)
+        core.feed.thread = PyThread_get_thread_ident()
         run_all(core, &wait)
         while wait.interrupt == NULL:
             is_alerted = self.alerts > 0

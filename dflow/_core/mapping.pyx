@@ -293,7 +293,7 @@ cdef bint is_stalled(Core* core, Stream* stream) noexcept nogil:
         clogged = clogged or (<Stage>core.stages[i]).was_full
     while other != NULL and clogged:
         if other != stream and other.top.live:
-            if other.reader == FETCH or (other.holds_up and other.thread != stream.thread):
+            if other.thread != stream.thread if other.holds_up else other.reader == FETCH:
                 return False
         other = other.next
     return True

@@ -8,6 +8,8 @@ from dflow.errors import FLOW_FUNC_FAILED, PARAM_INVALID, DfException, NodeError
 
 if TYPE_CHECKING:
     import logging
+    from collections.abc import Iterable
+    from types import FrameType
 
 
 class Marker(enum.Enum):
@@ -107,11 +109,22 @@ def is_interrupt(error: BaseException) -> bool:
         return False
     if isinstance(error, KeyboardInterrupt):
         return True
-    import signal
     import traceback
 
+    return _has_handler(traceback.walk_tb(error.__traceback__))
+
+
+def in_signal_handler() -> bool:
+    import traceback
+
+    return _has_handler(traceback.walk_stack(sys._getframe()))
+
+
+def _has_handler(frames: "Iterable[tuple[FrameType, int]]") -> bool:
+    import signal
+
     handlers = {getattr(signal.getsignal(n), "__code__", None) for n in signal.valid_signals()}
-    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_code in handlers for frame, _ in frames)
 
 
 def breathe() -> None:

@@ -35,7 +35,7 @@ def staff_for_native(Scheduler scheduler not None, int threads):
     core.starting += missing
     unlock(core)
     for _ in range(missing):
-        start_spare(core)
+        scheduler.spawn()  # if this raises, the graph is stopped
     with nogil:
         lock(core)
         while not core.stopping and (core.starting or lacks_own_thread(core)):

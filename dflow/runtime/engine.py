@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from dflow._core import workers
 from dflow._core.entrance import Entrance
-from dflow._core.outcomes import logger
+from dflow._core.outcomes import in_signal_handler, logger
 from dflow._core.scheduler import Scheduler
 from dflow.errors import GraphClosed, GraphError, NodeError
 from dflow.plan.bodies import UdfBody
@@ -275,8 +275,14 @@ class Runtime:
         """Raises TimeoutError, having cancelled the rest, if draining takes over `timeout`."""
         if os.getpid() != self._pid:
             return
-        if self._scheduler is not None:
-            self._scheduler.check()
+        try:
+            if self._scheduler is not None:
+                self._scheduler.check()
+        except GraphError:
+            if not in_signal_handler():
+                raise
+            self._close_later(drain, timeout)
+            return
         late = None
         try:
             with self._lock:
@@ -294,6 +300,14 @@ class Runtime:
             self.finish(time.monotonic() + grace)
         if late is not None:
             raise late
+
+    def _close_later(self, drain: bool, timeout: float | None) -> None:
+        """For a signal handler that has come in the middle of a node, which it cannot wait for."""
+        if self.plan.workers == 0:
+            self.abandon()
+        else:
+            self.closed = True
+            self.threads.start("close", partial(self.close, drain, timeout))
 
     def cancel(self) -> None:
         """Cancel all work and interrupt what can be. Waits for nothing."""

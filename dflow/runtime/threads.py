@@ -20,7 +20,12 @@ class Threads:
         thread = threading.Thread(target=target, name=f"dflow {name}", daemon=True)
         with self._lock:
             self._threads.append(thread)
-        thread.start()
+        try:
+            thread.start()
+        except RuntimeError:  # the pool will try again and again
+            with self._lock:
+                self._threads.remove(thread)
+            raise
         return thread
 
     def has_current(self) -> bool:

@@ -106,7 +106,7 @@ def test_a_graph_used_after_a_fork_raises_and_the_parent_carries_on():
         python("""
             import os, sys, warnings
             import dflow as df
-            from support.graphs import chain, warm
+            from support.graphs import Gate, chain, warm
 
             warnings.simplefilter("ignore", DeprecationWarning)
             graph = chain(abs)
@@ -114,9 +114,11 @@ def test_a_graph_used_after_a_fork_raises_and_the_parent_carries_on():
             graph.feed({graph.source: -5})
             results = graph.map(range(9))
             next(results)
+            future = chain(gate := Gate()).submit(0)
             if os.fork() == 0:
                 uses = [lambda: graph(1), lambda: graph.submit(1), lambda: next(results),
-                        lambda: graph.feed({graph.source: 1}), graph.fetch, graph.stats]
+                        lambda: graph.feed({graph.source: 1}), graph.fetch, graph.stats,
+                        future.result]
                 for use in uses:
                     try:
                         use()
@@ -126,10 +128,11 @@ def test_a_graph_used_after_a_fork_raises_and_the_parent_carries_on():
                 del graph, results, uses
                 print(chain(abs)(-2))
                 sys.exit()
+            gate.open()
             print(os.wait()[1], graph.fetch(), list(results)[-1])
         """)
     )
-    assert (status, output, errors) == (0, "True " * 6 + "2\n0 ([5], 0) 8\n", "")
+    assert (status, output, errors) == (0, "True " * 7 + "2\n0 ([5], 0) 8\n", "")
 
 
 def test_exit_cancels_queued_work_and_abandons_a_stuck_node():
@@ -188,3 +191,31 @@ def test_an_idle_graph_s_threads_do_not_wake():
         """)
     )
     assert (status, output, errors) == (0, "", "")
+
+
+@pytest.mark.parametrize("workers", [None, 0])
+@pytest.mark.parametrize("in_a_node", [False, True])
+def test_a_signal_handler_may_close_the_graph_that_its_thread_is_running(in_a_node, workers):
+    status, output, errors = finish(
+        python(f"""
+            import collections, itertools, signal, threading
+            import dflow as df
+            from support.graphs import chain, counts, dflow_threads, until
+
+            def node(value):
+                if value > 999 and threading.current_thread() is threading.main_thread():
+                    signal.raise_signal(signal.SIGALRM)
+
+            graph = chain(node if {in_a_node} else abs, workers={workers})
+            signal.signal(signal.SIGALRM, lambda *_: graph.close())
+            results = graph.map(itertools.count())
+            next(results)
+            signal.setitimer(signal.ITIMER_REAL, 0 if {in_a_node} else 0.05)
+            try:
+                collections.deque(results, 0)
+            except df.GraphClosed:
+                until(lambda: not dflow_threads())
+                print(counts(graph).keys() & {{"failed", "in_flight"}})
+        """)
+    )
+    assert (status, output, errors) == (0, "set()\n", "")

@@ -240,3 +240,17 @@ def test_an_unfetched_error_does_not_keep_a_dropped_graph_alive(monkeypatch):
     graph = use()
     gc.collect()
     assert graph() is None
+
+
+def test_a_map_behind_results_that_its_own_thread_has_not_fetched_raises():
+    def use():
+        graph.feed({graph.source: 0})
+        next(graph.map([1]))
+
+    def endless(value):
+        while True:
+            yield value
+
+    with chain(endless) as graph:
+        error = in_thread(use).exception(PATIENCE / 3)
+    assert isinstance(error, df.GraphError) and "no progress" in str(error)

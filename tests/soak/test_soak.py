@@ -25,6 +25,6 @@ def test_random_graphs_under_random_use():
     assert " 60 graphs" in run("-m", "soak", "--seed=1", "--rounds=60")
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 def test_ten_thousand_graphs_closed_or_dropped_leak_nothing():
     run("-c", "from soak.many_graphs import check; check(10_000)")

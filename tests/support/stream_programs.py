@@ -147,15 +147,15 @@ class _TwoMethods:
         return self.value
 
 
-def build(operations, complaints):
+def build(operations, complaints, copies=1):
     """The program's ports. A node adds to `complaints` if it gets strangers, or overlaps."""
     ports = [df.FlowData()]
     for number, operation in enumerate(operations, 1):
-        ports.append(_wire(operation, f"{operation.kind}{number}", ports, complaints))
+        ports.append(_wire(operation, f"{operation.kind}{number}", ports, complaints, copies))
     return ports
 
 
-def _wire(operation, name, ports, complaints):
+def _wire(operation, name, ports, complaints, copies):
     kind, sources = operation.kind, [ports[port] for port in operation.sources]
 
     def node(function, **options):
@@ -174,7 +174,7 @@ def _wire(operation, name, ports, complaints):
         if _pick(operation.fates, values[0]) == "slow":
             inside.append(None)
             time.sleep(0.0002)  # long enough for the pool to take the node over
-            if len(inside) > operation.options["replicas"]:
+            if len(inside) > copies * operation.options["replicas"]:
                 complaints.append((name, "runs more calls than it has instances"))
             inside.pop()
         return acted(_apply(operation, *values))
@@ -211,7 +211,8 @@ def _wire(operation, name, ports, complaints):
     if kind == "count":
         batch = df.CountBatch(*operation.shape)
         return node(lambda rows: call(_squeeze(rows)), batch=batch)(*sources)
-    return node(df.FlowGraph([build(operation.inner, complaints)[-1]]))(*sources)
+    copies = operation.options["replicas"] if operation.shape[0] else 1  # of the inner graph
+    return node(df.FlowGraph([build(operation.inner, complaints, copies)[-1]]))(*sources)
 
 
 # Working it out
