@@ -75,7 +75,7 @@ lint: build $(VENV)/has-lint
 	$(BIN)/cython-lint $$(find dflow -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml dflow._core dflow.transport
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml dflow._core dflow.ops dflow.transport
 
 # For example: make bench ARGS='core --quick'
 bench: build $(VENV)/has-bench
