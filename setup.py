@@ -1,6 +1,6 @@
 """Compiles every .pyx file under dflow/ into its own extension module.
 
-DFLOW_CHECKED=1 turns on Cython's bounds and None checks. CFLAGS and LDFLAGS are honoured.
+DFLOW_CHECKED=1 turns on Cython's bounds checks. CFLAGS and LDFLAGS are honoured.
 """
 
 import os
@@ -42,7 +42,6 @@ setup(
             "auto_pickle": False,
             "cdivision": True,
             "boundscheck": CHECKED,
-            "nonecheck": CHECKED,
         },
     ),
     options={"build_ext": {"parallel": os.cpu_count()}},
