@@ -1,5 +1,6 @@
 """Builds, uses and ends small graphs of every kind, and checks that nothing is left of them."""
 
+import gc
 import itertools
 import logging
 
@@ -53,8 +54,7 @@ def use(number):
         assert graph.submit(value, timeout=PATIENCE).exception() is None
     else:
         assert next(graph.map([value], on_error="return")) is not None
-    for _ in range(2):  # these are left in flight, or unfetched
-        assert graph.feed({source: value}) == 0
+    assert graph.feed({source: value}, PATIENCE * 1000) == 0  # left in flight, or unfetched
     ending = number // len(KINDS) % 4
     if ending < 2:  # or else it is just dropped
         graph.close(drain=ending == 0)
@@ -68,8 +68,12 @@ def check(count):
     def memory_after(graphs):
         for number in itertools.islice(numbers, graphs):
             use(number)
+            if number % 100 == 0:  # an allocator keeps the pages of the most garbage it has had
+                gc.collect()
         wait_for_handles(handles, PATIENCE)
         return Memory.now()
 
+    memory_after(len(KINDS))  # for the imports
+    gc.freeze()
     before = memory_after(30 * len(KINDS))
     memory_after(count).check_growth(before, ALLOWED)
