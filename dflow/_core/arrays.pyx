@@ -1,6 +1,7 @@
 """Moves numbers between plain C tensors and NumPy arrays, through NumPy's C API."""
 
 cimport numpy as cnp
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
@@ -76,8 +77,25 @@ cdef int check_rank(Py_ssize_t rank) except -1:
     return 0
 
 
+cdef inline int64_t set_plain_shape(df_tensor* tensor, object shape) except -2:
+    """As set_shape for a list or tuple of int that is valid. -1 for anything else."""
+    cdef int overflow, rank = 0
+    if type(shape) is not list and type(shape) is not tuple:
+        return -1
+    for size in shape:
+        if type(size) is not int or rank == DF_MAX_RANK:
+            return -1
+        tensor.shape[rank] = PyLong_AsLongLongAndOverflow(size, &overflow)  # -1 if it overflows
+        rank += 1
+    tensor.ndim = rank
+    return df_tensor_count(tensor)
+
+
 cdef int64_t set_shape(df_tensor* tensor, object shape) except -1:
     cdef list sizes
+    cdef int64_t count = set_plain_shape(tensor, shape)
+    if count >= 0:
+        return count
     try:
         sizes = [size if type(size) is int else index(size) for size in shape]
     except TypeError:
@@ -91,7 +109,7 @@ cdef int64_t set_shape(df_tensor* tensor, object shape) except -1:
         if size < 0:
             raise DfException(f"shape {sizes} has a negative dimension", SHAPE_INVALID)
         tensor.shape[axis] = size if size < 2**63 else -1
-    cdef int64_t count = df_tensor_count(tensor)
+    count = df_tensor_count(tensor)
     if count < 0:
         raise DfException(
             f"shape {sizes} is too large: its size in bytes overflows 63 bits", SHAPE_INVALID

@@ -6,9 +6,11 @@ from dflow._core.calls cimport call
 from dflow._core.entrance cimport Entrance
 from dflow._core.lane cimport Lane
 
-from dflow._core.lane import ALERTED
+from dflow._core import lane
 
 __all__ = ["Doors"]
+
+cdef object ALERTED = lane.ALERTED
 
 
 cdef class Doors:

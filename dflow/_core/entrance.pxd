@@ -21,6 +21,7 @@ cdef class Entrance:
 
     cdef tuple prepare(self, tuple values)
     cdef object lower(self, int port, object value)
+    cdef object lower_copy(self, object array)
     cdef void add_input(self, Request* request, int port, object value) noexcept
     cdef void offer(self, Request* request, Stream* stream, tuple values) noexcept
     cdef object refusal(self, Admission state)

@@ -4,11 +4,12 @@ cimport cython
 from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
 from libc.stdint cimport int64_t
 
+from dflow._core.arrays cimport copy_array
 from dflow._core.dispatch cimport leave, lock
 from dflow._core.ledger cimport (
     clear_record, discard, discard_all, new_payload, new_token, remove_item,
 )
-from dflow._core.native.msg cimport Msg, lower_early, raise_value, release_msg, stands_for
+from dflow._core.native.msg cimport Msg, lower_early, new_msg, raise_value, release_msg, stands_for
 from dflow._core.stage cimport Stage, settle
 from dflow._core.stages.source cimport BROKEN, SECOND_STREAM
 from dflow._core.state cimport DROPPED, ERROR, MAP, VALUE, append, output_bit, pop
@@ -25,6 +26,7 @@ cdef object Failure = outcomes.Failure
 
 @cython.final
 @cython.no_gc
+@cython.freelist(8)
 cdef class Lowered:
     """Carries a value and its native form to `add_input`, which takes the latter over."""
 
@@ -89,6 +91,14 @@ cdef class Entrance:
             return lowered
         (<FlowMsg>value).payload = lowered
         return value
+
+    cdef object lower_copy(self, object array):
+        """What `lower` makes of Tensor(array), for an ndarray of numbers, less the Tensor."""
+        cdef Lowered lowered = Lowered.__new__(Lowered)
+        lowered.msg = new_msg(NULL)
+        lowered.msg.as_tensor = True
+        copy_array(array, &lowered.msg.tensor)
+        return lowered
 
     cdef void add_input(self, Request* request, int port, object value) noexcept:
         """With the lock. A FlowMsg here is private, and its payload is what `unwrap` gave."""

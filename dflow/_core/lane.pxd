@@ -1,8 +1,18 @@
 cimport cython
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
 from dflow._core.entrance cimport Entrance
+from dflow._core.message cimport df_header
+from dflow._core.native.msg cimport Msg
 from dflow._core.state cimport Tokens
+
+
+# A result that has left its token, so that reading it needs the lock no more.
+cdef struct Loose:
+    PyObject* object  # owned, or NULL
+    Msg* native  # owned, or NULL
+    df_header header
 
 
 @cython.final
@@ -15,7 +25,9 @@ cdef class Lane:
         self, feed_dict, info, int64_t timeout, bint partial, bint copy, bint as_tensors
     )
     cpdef tuple fetch(self, tuple outputs, int64_t timeout, bint as_tensors)
-    cdef object prepare(self, object value, object schema, object info, bint copy, bint as_tensors)
-    cdef object send(self, tuple values, int64_t timeout)
-    cdef object wait_for(self, tuple outputs, bint all_of_them, int64_t timeout, Tokens* taken)
+    cdef object prepare(self, int port, object value, object info, bint copy, bint as_tensors)
+    cdef object send(self, PyObject** values, int64_t timeout)
+    cdef object wait_for(
+        self, tuple outputs, bint all_of_them, int64_t timeout, Tokens* taken, Loose* loose
+    )
     cdef void release(self, Tokens* taken) noexcept

@@ -3,24 +3,28 @@
 cimport cython
 cimport numpy as cnp
 from cpython.pythread cimport PyThread_get_thread_ident
-from cpython.ref cimport Py_INCREF
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from dflow._core.arrays cimport array_type
 from dflow._core.dispatch cimport (
     Wait, begin_wait, end_wait, keep_waiting, leave, lock, run_all,
 )
 from dflow._core.entrance cimport Entrance
-from dflow._core.ledger cimport discard_all
+from dflow._core.ledger cimport discard, discard_all
 from dflow._core.message cimport DF_FLAG_EOS, FlowInfo, FlowMsg, make_info
+from dflow._core.native.msg cimport raise_value, release_msg
 from dflow._core.park cimport df_now_ns
 from dflow._core.stage cimport purge_stages
 from dflow._core.stages.source cimport (
     ADMITTED, BAD_ID, SECOND_STREAM, WAITING, WITHDRAWN, Request,
 )
 from dflow._core.state cimport (
-    ERROR, NEVER, ON_ADMISSION, ON_RESULT, Core, Token, Tokens, append, is_idle, wake_callers,
+    ERROR, NEVER, ON_ADMISSION, ON_RESULT, Core, Payload, Token, Tokens, append, is_idle,
+    output_bit, pop, wake_callers,
 )
 from dflow._core.tensor cimport Tensor, as_tensor, tensor_from
 from dflow._core.values cimport copy_array, read_message, read_value, snapshot, unwrap
@@ -66,7 +70,8 @@ cdef class Lane:
     ):
         """`feed_data` with `as_tensors`, else `feed`."""
         cdef tuple values
-        cdef int port, given = 0
+        cdef PyObject* only
+        cdef int port, given = 0, width = len(self.inputs)
         self.entrance.scheduler.check_caller()
         if timeout < -1:
             return refuse(errors.FAILED, f"timeout must be -1 or more, not {timeout}")
@@ -77,35 +82,45 @@ cdef class Lane:
         if len(feed_dict) == 0:
             if info is None or not (<FlowInfo>info).header.flow_flags & DF_FLAG_EOS:
                 return refuse(errors.PARAM_INVALID, "an empty feed needs the EOS flag")
-            return self.send((private(None, info),) * len(self.inputs), timeout)
+            values = (private(None, info),) * width
+            return self.send(PySequence_Fast_ITEMS(values), timeout)
         cdef dict by_input = feed_dict if type(feed_dict) is dict else dict(feed_dict)
-        values = PyTuple_New(len(self.inputs))
-        for port in range(len(self.inputs)):
+        values = None if width == 1 else PyTuple_New(width)
+        value = MISSING
+        for port in range(width):
             value = by_input.get(self.inputs[port], MISSING)
-            name = self.entrance.input_names[port]
             if value is not MISSING:
                 given += 1
                 try:
-                    value = self.prepare(value, self.schemas[port], info, copy, as_tensors)
-                    value = self.entrance.lower(port, value)
+                    value = self.prepare(port, value, info, copy, as_tensors)
                 except Exception as error:
+                    name = self.entrance.input_names[port]
                     code = getattr(error, "error_code", errors.PARAM_INVALID)
                     return refuse(code, f"input {name!r}: {summary(error)}")
             elif not partial:
+                name = self.entrance.input_names[port]
                 return refuse(errors.PARAM_INVALID, f"no value for input {name!r}")
-            Py_INCREF(value)
-            PyTuple_SET_ITEM(values, port, value)
+            if values is not None:
+                Py_INCREF(value)
+                PyTuple_SET_ITEM(values, port, value)
         if given == 0:
             return refuse(errors.PARAM_INVALID, "no key of the dict is an input of this graph")
-        return self.send(values, timeout)
+        only = <PyObject*>value
+        return self.send(&only if values is None else PySequence_Fast_ITEMS(values), timeout)
 
-    cdef object prepare(self, object value, object schema, object info, bint copy, bint as_tensors):
+    cdef object prepare(self, int port, object value, object info, bint copy, bint as_tensors):
+        """A fed value in the form in which Entrance.add_input takes it."""
         cdef bint by_value = self.entrance.core.by_value
+        cdef bint lowers = self.entrance.source.lowers & output_bit(port) != 0
         cdef int64_t copied = 0
+        schema = self.schemas[port]
+        if lowers and as_tensors and (copy or by_value) and schema is None and is_numbers(value):
+            value = self.entrance.lower_copy(value)
+            return value if info is None else private(value, info)
         if type(value) is FlowMsg:
-            header = value.info if info is None else info
-            return private(unwrap(<FlowMsg>value, by_value, &copied), header)
-        if type(value) is Tensor and (schema is None or value.desc == schema):
+            info = value.info if info is None else info
+            value = unwrap(<FlowMsg>value, by_value, &copied)
+        elif type(value) is Tensor and (schema is None or value.desc == schema):
             value = snapshot(value, &copied) if by_value else value
         elif as_tensors:
             if schema is not None:
@@ -121,9 +136,12 @@ cdef class Lane:
             value = snapshot(value, &copied)
         elif copy and cnp.PyArray_Check(value):
             value = copy_array(<cnp.ndarray>value)
-        return value if info is None else private(value, info)
+        if info is not None:
+            value = private(value, info)
+        return self.entrance.lower(port, value) if lowers else value
 
-    cdef object send(self, tuple values, int64_t timeout):
+    cdef object send(self, PyObject** values, int64_t timeout):
+        """`values` has one for each input, which may be MISSING."""
         cdef Core* core = self.entrance.core
         cdef Request request
         cdef Wait wait
@@ -133,9 +151,9 @@ cdef class Lane:
         lock(core)
         if core.feed.thread == 0:  # until somebody fetches, the feeder is expected to
             core.feed.thread = PyThread_get_thread_ident()
-        for port in range(len(values)):
-            if values[port] is not MISSING:
-                self.entrance.add_input(&request, port, values[port])
+        for port in range(len(self.inputs)):
+            if values[port] != <PyObject*>MISSING:
+                self.entrance.add_input(&request, port, <object>values[port])
         self.entrance.offer(&request, core.feed, None)
         while request.state == WAITING:
             if not keep_waiting(core, &wait):
@@ -173,8 +191,13 @@ cdef class Lane:
         purge_stages(core)
         leave(core, True)
 
-    cdef object wait_for(self, tuple outputs, bint all_of_them, int64_t timeout, Tokens* taken):
-        """Take the oldest result of each of `outputs`, or of the one that has the lowest id."""
+    cdef object wait_for(
+        self, tuple outputs, bint all_of_them, int64_t timeout, Tokens* taken, Loose* loose
+    ):
+        """Take the oldest result of each of `outputs`, or of the one that has the lowest id.
+
+        A single plain result goes to `loose` instead of `taken`, unless that is NULL.
+        """
         cdef Core* core = self.entrance.core
         cdef Py_ssize_t i, count = len(outputs), there = 0
         cdef Token* head
@@ -207,10 +230,13 @@ cdef class Lane:
             elif there == count:
                 for i in range(count):
                     append(taken, self.entrance.sink.take(<Py_ssize_t>outputs[i]))
+        cdef bint has_result = taken.head != NULL
+        if loose != NULL and taken.count == 1 and loosen(taken.head, loose):
+            discard(core, pop(taken))
         cdef bint degraded = core.degraded and not core.broken
         leave(core, False)
         end_wait(&wait)
-        if taken.head != NULL:
+        if has_result:
             return errors.SUBHEALTHY if degraded else SUCCESS
         if is_alerted:
             return ALERTED
@@ -226,9 +252,17 @@ cdef class Lane:
     cpdef tuple fetch(self, tuple outputs, int64_t timeout, bint as_tensors):
         """(values, FlowInfo, code) with `as_tensors`, else (values, code)."""
         cdef Tokens taken = Tokens(NULL, NULL, 0)
-        cdef list values = []
+        cdef Loose loose
+        cdef list values
         cdef int64_t copied = 0
-        code = self.wait_for(outputs, True, timeout, &taken)
+        loose.object, loose.native = NULL, NULL
+        code = self.wait_for(outputs, True, timeout, &taken, &loose)
+        if loose.object != NULL or loose.native != NULL:
+            values = [claim(&loose)]
+            if not is_presentable(values[0], as_tensors):
+                values, code = present(values, code, as_tensors)
+            return (values, make_info(&loose.header), code) if as_tensors else (values, code)
+        values = []
         if taken.head == NULL:
             return (values, make_info(NULL), code) if as_tensors else (values, code)
         cdef Token* token = taken.head
@@ -250,7 +284,7 @@ cdef class Lane:
         cdef Tokens taken = Tokens(NULL, NULL, 0)
         cdef list messages = []
         cdef int64_t copied = 0
-        code = self.wait_for(outputs, True, timeout, &taken)
+        code = self.wait_for(outputs, True, timeout, &taken, NULL)
         cdef Token* token = taken.head
         try:
             while token != NULL:
@@ -266,7 +300,7 @@ cdef class Lane:
         """(output, message, code) from any one of `outputs`; the first two are None on failure."""
         cdef Tokens taken = Tokens(NULL, NULL, 0)
         cdef int64_t copied = 0
-        code = self.wait_for(outputs, False, timeout, &taken)
+        code = self.wait_for(outputs, False, timeout, &taken, NULL)
         if taken.head == NULL:
             return None, None, code
         try:
@@ -275,6 +309,37 @@ cdef class Lane:
             return taken.head.port, read_message(self.entrance.core, taken.head, &copied), code
         finally:
             self.release(&taken)
+
+
+cdef inline bint is_numbers(object value) noexcept:
+    return cnp.PyArray_CheckExact(value) and array_type(value) >= 0
+
+
+cdef inline bint loosen(Token* token, Loose* loose) noexcept:
+    """Move a result out of its token, if it is one value that nobody else sees."""
+    cdef Payload* payload = token.payload
+    if payload == NULL or token.header.ret_code or payload.shared or payload.wrapped:
+        return False
+    if payload.object != NULL and payload.native == NULL:
+        loose.object, payload.object = payload.object, NULL
+    elif payload.object == NULL and payload.native != NULL:
+        loose.native, payload.native = <Msg*>payload.native, NULL
+    else:
+        return False
+    loose.header = token.header
+    return True
+
+
+cdef inline object claim(Loose* loose):
+    """The value, which takes over the reference in `loose`."""
+    if loose.object != NULL:
+        value = <object>loose.object
+        Py_DECREF(value)
+        return value
+    try:
+        return raise_value(loose.native)
+    finally:
+        release_msg(loose.native)
 
 
 cdef FlowMsg private(object payload, FlowInfo info):
@@ -290,22 +355,26 @@ cpdef object code_of(int ret_code):
     return ret_code if 0 <= ret_code <= 9999999 else errors.FAILED
 
 
+cdef inline bint is_presentable(object value, bint as_tensors) noexcept:
+    """Whether `present` would leave the value as it is."""
+    return type(value) is Tensor if as_tensors else type(value) is not memoryview
+
+
 cpdef tuple present(list values, object code, bint as_tensors):
     """Fetched values as CANN gives them, and the call's code."""
-    cdef list tensors = [] if as_tensors else None
+    cdef list presented = []
     for value in values:
-        if not as_tensors:
-            if type(value) is memoryview:
-                return [], refuse(errors.PARAM_INVALID, "fetch met a raw or unregistered message")
-        elif type(value) is Tensor:
-            tensors.append(value)
+        if is_presentable(value, as_tensors):
+            presented.append(value)
+        elif not as_tensors:
+            return [], refuse(errors.PARAM_INVALID, "fetch met a raw or unregistered message")
         elif cnp.PyArray_Check(value) or isinstance(value, np.generic):
             try:
-                tensors.append(as_tensor(value))
+                presented.append(as_tensor(value))
             except errors.DfException as error:
                 return [], refuse(errors.PARAM_INVALID, f"fetch_data: {error.message}; use fetch")
         elif value is not None:
             return [], refuse(
                 errors.PARAM_INVALID, f"fetch_data met a {type(value).__name__}; use fetch"
             )
-    return (tensors if as_tensors else values), code
+    return presented, code

@@ -1,3 +1,5 @@
+# Inline, the memset that clears each new object is a `rep stos`, which starts slowly.
+# distutils: extra_compile_args = -fno-builtin-memset
 """FlowInfo, a message's header, and FlowMsg, a header with one payload."""
 
 cimport cython
@@ -73,6 +75,7 @@ cdef tuple fields_of(const df_header* header):
 
 
 @cython.final
+@cython.freelist(8)
 cdef class FlowInfo:
     """FlowInfo(start_time=0, end_time=0, flow_flags=0, transaction_id=0)
 
@@ -189,6 +192,7 @@ cdef class FlowInfo:
 
 
 @cython.final
+@cython.freelist(8)
 cdef class FlowMsg:
     """FlowMsg(value=None, info=None)
 
@@ -230,7 +234,8 @@ cdef class FlowMsg:
         with cython.critical_section(self):
             if self.msg_type != DF_MSG_TENSOR or self.payload is None:
                 return None
-            self.payload = as_tensor(self.payload)
+            if type(self.payload) is not Tensor:
+                self.payload = as_tensor(self.payload)
             return self.payload
 
     def get_raw_data(self):

@@ -1,3 +1,5 @@
+# Inline, the memset that clears each new object is a `rep stos`, which starts slowly.
+# distutils: extra_compile_args = -fno-builtin-memset
 """Tensor: a typed, shaped view of counted memory."""
 
 cimport cython
@@ -5,7 +7,9 @@ from cpython.buffer cimport (
     PyBUF_F_CONTIGUOUS, PyBUF_FORMAT, PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE,
 )
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t, uintptr_t
 
 from dflow._core.arrays cimport (
@@ -40,9 +44,16 @@ cdef tuple FORMATS = tuple([
     for number in range(DF_TYPE_BF16 + 1)
 ])
 
+# NumPy's scalar type for each type of number that NumPy itself has.
+cdef tuple SCALARS = tuple([
+    numpy_dtype(number).type if df_type_size(number) > 0 and number != DF_TYPE_BF16 else None
+    for number in range(DF_TYPE_BF16 + 1)
+])
+
 
 @cython.final
 @cython.no_gc
+@cython.freelist(8)
 cdef class Tensor:
     """Tensor(data, *, tensor_desc=None)
 
@@ -151,12 +162,20 @@ cdef class Tensor:
         return data
 
     def get_shape(self):
+        cdef df_tensor steady
         with cython.critical_section(self):
-            return [self.tensor.shape[axis] for axis in range(self.tensor.ndim)]
+            df_tensor_move(&steady, &self.tensor)
+        cdef list shape = PyList_New(steady.ndim)
+        for axis in range(steady.ndim):
+            size = <object>steady.shape[axis]
+            Py_INCREF(size)
+            PyList_SET_ITEM(shape, axis, size)
+        return shape
 
     def get_data_type(self):
         """NumPy's scalar type."""
-        return self.dtype.type
+        scalar = SCALARS[self.tensor.dtype]
+        return self.dtype.type if scalar is None else scalar
 
     def get_data_size(self):
         return self.tensor.nbytes
@@ -390,11 +409,12 @@ cdef dict NUMBERS_OF_SCALARS = {
 
 
 cdef int type_number(object dtype) except -1:
+    cdef bint is_class = isinstance(dtype, type)
+    number = NUMBERS_OF_SCALARS.get(dtype) if is_class else None
+    if number is not None:
+        return number
     if type(dtype) is DType:
         return dtype._dtype
-    is_class = isinstance(dtype, type)
-    if is_class and dtype in NUMBERS_OF_SCALARS:
-        return NUMBERS_OF_SCALARS[dtype]
     if not (issubclass(dtype, np.generic) if is_class else isinstance(dtype, np.dtype)):
         raise TypeError(f"dtype must be a DT_* constant or a NumPy type, not {dtype!r}")
     try:

@@ -33,7 +33,10 @@ cdef class CallState:
         self._link = link
         self._positions = {port: position for position, port in enumerate(outputs)}
 
-    cpdef _begin(self, list inputs):
+    def _begin(self, list inputs):
+        self.begin(inputs)
+
+    cdef begin(self, list inputs):  # not cpdef, which would look for an override on every call
         if inputs:
             self.header = (<FlowMsg?>inputs[0]).header
             self.header.ret_code = 0
@@ -98,7 +101,7 @@ cdef class UdfFunction:
 
     def __call__(self, list inputs):
         if not self.streams:
-            self.context._begin(inputs)
+            self.context.begin(inputs)
         try:
             code = self.method(self.context, inputs)
         except DfAbortException:

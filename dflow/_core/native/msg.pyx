@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from libc.stdint cimport uintptr_t
 from libc.stdlib cimport malloc
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from dflow._core.arrays cimport (
     DF_TYPE_STRING, array_type, copy_array, df_tensor_share, df_type_size,
@@ -11,6 +11,7 @@ from dflow._core.arrays cimport (
 from dflow._core.buffer cimport (
     block_alloc, block_of_buffer, block_owned_by, df_block, df_block_release, view_bytes,
 )
+from dflow._core.ledger cimport clear_record
 from dflow._core.message cimport (
     DF_MSG_RAW, DF_MSG_TENSOR, make_msg, payload_bytes, value_of,
 )
@@ -48,7 +49,7 @@ cdef Msg* new_msg(const df_header* header) noexcept nogil:
     msg.type = DF_MSG_TENSOR
     msg.guarded = msg.as_tensor = False
     if header == NULL:
-        memset(&msg.header, 0, sizeof(df_header))
+        clear_record(&msg.header, sizeof(df_header))
     else:
         msg.header = header[0]
     msg.tensor.block = NULL

@@ -2,7 +2,9 @@
 #ifndef DFLOW_FLOW_FUNC_FLOW_MSG_H
 #define DFLOW_FLOW_FUNC_FLOW_MSG_H
 
+#include <atomic>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "detail/library.h"
@@ -34,13 +36,15 @@ public:
     explicit Tensor(dflow_msg *msg) : msg_(msg) {
         dflow_make_writable(msg_);
         dflow_get_view(msg_, &view_);
-        shape_.assign(view_.shape, view_.shape + view_.ndim);
     }
     Tensor(const Tensor &) = delete;
     Tensor &operator=(const Tensor &) = delete;
     ~Tensor() { dflow_release(msg_); }
 
-    const std::vector<int64_t> &GetShape() const { return shape_; }
+    const std::vector<int64_t> &GetShape() const {
+        if (!has_shape_.load(std::memory_order_acquire)) FillShape();
+        return shape_;
+    }
     TensorDataType GetDataType() const { return static_cast<TensorDataType>(view_.dtype); }
     void *GetData() const { return view_.data; }
     uint64_t GetDataSize() const { return view_.size; }
@@ -50,6 +54,7 @@ public:
     int32_t Reshape(const std::vector<int64_t> &shape) {
         DFLOW_TRY(dflow_reshape(msg_, static_cast<int32_t>(shape.size()), shape.data()));
         shape_ = shape;
+        has_shape_.store(true, std::memory_order_release);
         return FLOW_FUNC_SUCCESS;
     }
 
@@ -57,9 +62,19 @@ private:
     friend class FlowMsg;
     friend struct dflow_detail::Handles;
 
+    // The vector costs an allocation, and most messages are never asked for it.
+    void FillShape() const {
+        std::lock_guard<std::mutex> lock(filling_);
+        if (has_shape_.load(std::memory_order_relaxed)) return;
+        shape_.assign(view_.shape, view_.shape + view_.ndim);
+        has_shape_.store(true, std::memory_order_release);
+    }
+
     dflow_msg *msg_;
     dflow_view view_;
-    std::vector<int64_t> shape_;
+    mutable std::vector<int64_t> shape_;
+    mutable std::atomic<bool> has_shape_{false};
+    mutable std::mutex filling_;
 };
 
 class FlowMsg {

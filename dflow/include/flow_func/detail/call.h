@@ -30,6 +30,7 @@ public:
         Scope(const Scope &) = delete;
         Scope &operator=(const Scope &) = delete;
         ~Scope() {
+            if (!call_.context_) return;  // only this thread writes it
             std::lock_guard<std::mutex> lock(call_.mutex_);
             call_.context_ = nullptr;
         }
