@@ -87,6 +87,7 @@ cdef df_block_stack deferred  # blocks whose owner waits for a thread that holds
 cdef atomic_long deferred_count
 cdef atomic_long drop_requested
 cdef dict hooks = {"allocator": None}
+cdef atomic_long has_allocator  # saves looking it up
 
 
 cdef void lock_pool() noexcept nogil:
@@ -191,7 +192,7 @@ cdef df_block* block_alloc_sendable(size_t size, size_t align) except NULL:
     cdef df_block* block
     cdef bint readonly
     align = max(align, <size_t>64)
-    allocator = hooks["allocator"]
+    allocator = hooks["allocator"] if atomic_load(&has_allocator) else None
     memory = None if allocator is None else allocator(size, align)
     if memory is None:
         block = block_alloc(size, align)
@@ -270,6 +271,7 @@ def set_allocator(allocator):
     with cython.critical_section(hooks):
         previous = hooks["allocator"]
         hooks["allocator"] = allocator
+        atomic_exchange(&has_allocator, allocator is not None)
     return previous
 
 

@@ -202,6 +202,7 @@ cdef class Lane:
         cdef Py_ssize_t i, count = len(outputs), there = 0
         cdef Token* head
         cdef Token* lowest = NULL
+        cdef Tokens* lanes = self.entrance.sink.lanes
         cdef bint is_over = False, is_alerted = False
         cdef Wait wait
         self.entrance.scheduler.check_caller()
@@ -213,7 +214,7 @@ cdef class Lane:
             is_alerted = self.alerts > 0
             there, lowest = 0, NULL
             for i in range(count):
-                head = self.entrance.sink.lanes[<Py_ssize_t>outputs[i]].head
+                head = lanes[<Py_ssize_t>outputs[i]].head
                 there += head != NULL
                 if head != NULL and (
                     lowest == NULL or head.header.transaction_id < lowest.header.transaction_id
@@ -225,7 +226,7 @@ cdef class Lane:
             if is_over or not keep_waiting(core, &wait):
                 break
         if wait.interrupt == NULL and not is_alerted:
-            if not all_of_them and there:
+            if there and (count == 1 or not all_of_them):
                 append(taken, self.entrance.sink.take(lowest.port))
             elif there == count:
                 for i in range(count):

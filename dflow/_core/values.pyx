@@ -25,8 +25,8 @@ cdef object copy_array(cnp.ndarray array):
         and cnp.PyTypeNum_ISNUMBER(number)
     ):
         return cnp.PyArray_NewCopy(array, cnp.NPY_KEEPORDER)
-    cdef cnp.ndarray copy = cnp.PyArray_EMPTY(
-        cnp.PyArray_NDIM(array), cnp.PyArray_DIMS(array), number, False
+    cdef cnp.ndarray copy = cnp.PyArray_SimpleNew(
+        cnp.PyArray_NDIM(array), cnp.PyArray_DIMS(array), number
     )
     copy_memory(cnp.PyArray_DATA(copy), cnp.PyArray_DATA(array), cnp.PyArray_NBYTES(array))
     return copy

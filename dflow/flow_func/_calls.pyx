@@ -99,7 +99,7 @@ cdef class UdfFunction:
         self.method, self.name, self.context, self.streams = method, name, context, streams
         self.link = context._link
 
-    def __call__(self, list inputs):
+    def call(self, list inputs):  # as __call__, it would cost a tuple of arguments each time
         if not self.streams:
             self.context.begin(inputs)
         try:

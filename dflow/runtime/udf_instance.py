@@ -43,4 +43,4 @@ def _caller(
     method: Callable[..., Any], function: Function, link: GraphLink, balance: str | None
 ) -> Callable[[list[Any]], None]:
     context = MetaRunContext(link, function.outputs, balance)
-    return UdfFunction(method, function.name, context, function.stream_input)
+    return UdfFunction(method, function.name, context, function.stream_input).call
