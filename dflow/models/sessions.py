@@ -164,7 +164,9 @@ def precompile(
 
     Open the result with `optimize=False`. Saved as ONNX it would be transformed a second time.
     """
-    with open(os.memfd_create("dflow-graph"), "rb") as file:  # a crash leaves no file behind
+    from dflow.transport._memfd import committed_file
+
+    with open(committed_file("dflow-graph", 0), "rb") as file:  # a crash leaves no file behind
         options = session_options(1, optimize=optimize)
         options.optimized_model_filepath = f"/proc/self/fd/{file.fileno()}"
         options.add_session_config_entry("session.save_model_format", "ORT")

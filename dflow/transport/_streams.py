@@ -17,6 +17,8 @@ from dflow.transport._byte_ring import RING_BYTES, ByteRing
 from dflow.transport._memfd import committed_file
 
 _RING, _PLAIN = b"DFR1", b"DFS1"  # greetings: the stream follows in a ring, or on the socket
+# Linux's numbers. A Python that was built for old systems, as conda's are, lacks their names.
+_F_ADD_SEALS, _F_GET_SEALS, _F_SEAL_SEAL, _F_SEAL_SHRINK = 1033, 1034, 1, 2
 
 
 class SocketStream:
@@ -135,7 +137,7 @@ class SharedStream(SocketStream):
             try:
                 memory = committed_file("dflow-pipe", RING_BYTES)
                 lent.callback(os.close, memory)
-                fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL)
+                fcntl.fcntl(memory, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_SEAL)
                 ring = ByteRing(memory, True)
                 bell, theirs = socket.socketpair()
             except OSError:
@@ -175,7 +177,7 @@ class SharedStream(SocketStream):
 def _is_a_safe_ring(fd: int) -> bool:
     """Touching a mapping past the end of its file is a bus error, so the file must not shrink."""
     try:
-        sealed = fcntl.fcntl(fd, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+        sealed = fcntl.fcntl(fd, _F_GET_SEALS) & _F_SEAL_SHRINK
     except OSError:
         return False
     return bool(sealed) and os.fstat(fd).st_size == RING_BYTES

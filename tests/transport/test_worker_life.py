@@ -1,4 +1,3 @@
-import contextlib
 import ctypes
 import functools
 import gc
@@ -260,11 +259,12 @@ def test_a_worker_stuck_in_native_code_dies_with_its_parent_and_not_with_a_threa
         thread.join()
         apply(workers[0], lambda: (call_parent(), ctypes.PyDLL(None).sleep(1000)))
     """, stdin=subprocess.PIPE) as parent:  # fmt: skip
-        worker = os.pidfd_open(int(parent.stdout.readline()))
+        pid = int(parent.stdout.readline())
+        worker = ctypes.CDLL(None).syscall(434, pid, 0)  # pidfd_open, which some Pythons lack
         parent.kill()
         ended = select.select([worker], [], [], 2)[0]
-        with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(worker, signal.SIGKILL)
+        if not ended:
+            os.kill(pid, signal.SIGKILL)
         os.close(worker)
     assert ended
 
