@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from support.graphs import finish, python
+from support.graphs import FREE_THREADED, finish, python
 
 
 def test_import_starts_nothing_and_changes_nothing():
@@ -219,3 +219,20 @@ def test_a_signal_handler_may_close_the_graph_that_its_thread_is_running(in_a_no
         """)
     )
     assert (status, output, errors) == (0, "set()\n", "")
+
+
+@pytest.mark.skipif(not FREE_THREADED, reason="needs a free-threaded Python")
+def test_no_extension_turns_the_gil_back_on():
+    status, output, errors = finish(
+        python("""
+            import importlib, pathlib, sys
+            import dflow
+
+            root = pathlib.Path(dflow.__file__).parents[1]
+            files = list(root.glob("dflow/**/*.so"))
+            for file in files:
+                importlib.import_module(str(file.relative_to(root)).split(".")[0].replace("/", "."))
+            print(len(files) > 0, sys._is_gil_enabled())
+        """)
+    )
+    assert (status, output) == (0, "True False\n"), errors

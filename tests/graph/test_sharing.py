@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support.graphs import PATIENCE, chain, same, until, warm
+from support.graphs import FREE_THREADED, PATIENCE, chain, same, until, warm
 
 import dflow as df
 
@@ -96,11 +96,16 @@ def test_the_graph_lets_go_of_values_that_it_is_done_with(warmed):
         made.append(weakref.ref(thing))
         return thing
 
+    def are_gone():
+        if FREE_THREADED:  # what a sleeping thread made is freed when it wakes, or by a collection
+            gc.collect()
+        return not any(ref() for ref in made)
+
     with chain(make, make, make) as graph:
         if warmed:
             warm(graph)
         graph(make(0)), graph.submit(make(0)).result(PATIENCE)
-        until(lambda: not any(ref() for ref in made))
+        until(are_gone)
 
 
 def test_the_finaliser_of_an_array_may_call_the_graph():

@@ -86,7 +86,9 @@ def test_what_was_fed_runs_to_its_end_while_another_thread_keeps_the_gil(pipe, r
 @pytest.mark.parametrize("run_on", ["pool", "thread"])
 def test_an_input_is_let_go_though_no_thread_calls_the_graph_again(pipe, run_on):
     (waits, opens), (freed, tells) = pipe(), pipe()
-    x, frame = df.FlowData(), np.arange(4)
+    # Free-threaded Python leaves the freeing to an object's own thread, unless that has ended.
+    with ThreadPoolExecutor(1) as maker:
+        x, frame = df.FlowData(), maker.submit(np.arange, 4).result()
     weakref.finalize(frame, os.write, tells, b"x")
     gate = node("gate", params={"waits": waits}, run_on=run_on)
     with df.FlowGraph([node("add_one", run_on=run_on)(gate(x))]) as graph:

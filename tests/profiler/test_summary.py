@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.graphs import chain, same
+from support.graphs import FREE_THREADED, chain, same
 from support.profiles import AWKWARD_NAMES, computing, holding_the_gil, page_of, sleeping, trace_of
 
 import dflow as df
@@ -26,7 +26,10 @@ def around(slow):
     [
         (computing, "computing", "replicas=2"),
         (sleeping, "sleeping", "replicas=4"),
-        (holding_the_gil, "gil", 'run_on="process"'),
+        pytest.param(
+            *(holding_the_gil, "gil", 'run_on="process"'),
+            marks=pytest.mark.skipif(FREE_THREADED, reason="there is no GIL to hold"),
+        ),
     ],
 )
 def test_the_slow_stage_is_named_with_its_cause_and_its_cure(make, cause, advice, tmp_path):

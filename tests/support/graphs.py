@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import threading
 import time
@@ -12,6 +13,7 @@ import dflow as df
 
 PATIENCE = 30  # seconds after which a wait counts as a hang
 ROOT = Path(__file__).parents[2]
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
 def same(value):
