@@ -13,7 +13,7 @@ from setuptools import Extension, setup
 INCLUDE_DIRS = ["dflow/_core/include", "dflow/include"]
 CHECKED = os.environ.get("DFLOW_CHECKED") == "1"
 # Some Pythons ask for link-time optimisation, which compiles a one-file module twice for nothing.
-FLAGS = ["-std=gnu11", "-O2", "-fno-plt", "-fno-lto"]
+FLAGS = ["-std=gnu11", "-fno-plt", "-fno-lto"]
 HEADERS = sorted(str(path) for folder in INCLUDE_DIRS for path in Path(folder).glob("*.h"))
 
 
@@ -27,7 +27,7 @@ def extension(source: Path) -> Extension:
             ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_1_22_API_VERSION"),
         ],
-        extra_compile_args=[*FLAGS, "-g" if CHECKED else "-g0"],
+        extra_compile_args=[*FLAGS, *(["-O1", "-g1"] if CHECKED else ["-O2", "-g0"])],
     )
 
 

@@ -39,16 +39,14 @@ def bare_session(model: Any) -> Any:
 
 
 def minilm(batch_size: int) -> Sides:
-    tokenizers = optional("tokenizers")
+    optional("tokenizers")
     example = runpy.run_path(str(EXAMPLE))
     try:
         model, tokenizer_file = example["model_files"](example["MODEL"])
     except SystemExit as error:
         raise Absent("the model could not be downloaded") from error
     sentences, session = real_sentences(), bare_session(model)
-    tokenizer = tokenizers.Tokenizer.from_file(tokenizer_file)
-    tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(example["MAX_TOKENS"])
-    encode: Callable[[str], Any] = tokenizer.compile().encode
+    encode: Callable[[str], Any] = example["text_encoder"](tokenizer_file)
 
     def by_hand() -> Any:
         tokens = [encode(sentence).ids for sentence in sentences]

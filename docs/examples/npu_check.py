@@ -4,7 +4,7 @@
     python docs/examples/npu_check.py digits --profile edge-npu
     python docs/examples/npu_check.py minilm --folder DIR  with onnx/model.onnx and tokenizer.json
 
-The digits classifier needs scikit-learn. MiniLM needs tokenizers 1, and huggingface_hub to download
+The digits classifier needs scikit-learn. MiniLM needs tokenizers, and huggingface_hub to download
 it (90 MB). Latency and memory are modelled from the profile, not measured on a chip.
 """
 
@@ -99,7 +99,9 @@ def minilm(folder):
 
     path = find("onnx/model.onnx")
     exact = Model(path)
-    tokenizer = Tokenizer.from_file(str(find("tokenizer.json"))).compile()
+    tokenizer = Tokenizer.from_file(str(find("tokenizer.json")))
+    if hasattr(tokenizer, "compile"):  # from tokenizers 1 on
+        tokenizer = tokenizer.compile()
 
     def sample(text):
         """Padded with zeros to one length, as an NPU wants it."""

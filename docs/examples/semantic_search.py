@@ -4,13 +4,14 @@
     python docs/examples/semantic_search.py notes/ a.txt -q "rent"   search files and folders
     python docs/examples/semantic_search.py --model DIR            use a model on this machine
 
-Needs dflow's onnx and progress extras and tokenizers 1, and huggingface_hub to download the
+Needs dflow's onnx and progress extras and tokenizers, and huggingface_hub to download the
 model (90 MB, once). A paragraph is judged by its first 256 tokens.
 """
 
 import argparse
 import codecs
 import itertools
+import json
 import sys
 import textwrap
 from pathlib import Path
@@ -31,14 +32,19 @@ BOMS = [
 ]
 
 
+def text_encoder(tokenizer_file):
+    """A function from a text to its tokens, with no padding."""
+    from tokenizers import Tokenizer
+
+    settings = json.loads(Path(tokenizer_file).read_bytes())
+    limit = dict(max_length=MAX_TOKENS, direction="Right", strategy="LongestFirst", stride=0)
+    tokenizer = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": limit}))
+    return (tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer).encode  # 1.x, 0.x
+
+
 def embedder(model_file, tokenizer_file):
     """A graph from a text to its unit vector."""
-    from tokenizers import Tokenizer, Truncation
-
-    tokenizer = Tokenizer.from_file(str(tokenizer_file))
-    tokenizer.padding = None
-    tokenizer.truncation = Truncation(MAX_TOKENS)
-    encode = tokenizer.compile().encode
+    encode = text_encoder(tokenizer_file)
 
     @df.pyflow(num_returns=3)
     def tokenize(text):

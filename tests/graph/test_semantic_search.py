@@ -25,13 +25,14 @@ def files():
 def test_the_vectors_match_onnx_runtime_one_at_a_time(files):
     words = EXAMPLE.read_text().split()
     texts = [" ".join(words[i : i + 1 + i * 7 % 40]) for i in range(70)] + ["", "猫 🐈"]
-    tokenizer = Tokenizer.from_file(files[1]).compile()
+    tokenizer = Tokenizer.from_file(files[1])  # as stored: it pads to 128 tokens
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
     session = onnxruntime.InferenceSession(files[0])
     with example.embedder(*files) as embed:
         vectors = list(embed.map(texts))
         assert embed.stats().nodes["encoder"].calls < len(texts) / 3
     for text, vector in zip(texts, vectors, strict=True):
-        ids = np.array([tokenizer.encode(text, padding=None, truncation=None).ids])
+        ids = np.array([np.trim_zeros(list(tokenizer.encode(text).ids), "b")])
         feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         expected = session.run(None, feed)[0][0].mean(axis=0)
         assert vector @ expected / np.linalg.norm(expected) > 0.9999
