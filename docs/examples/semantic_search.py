@@ -37,7 +37,12 @@ def text_encoder(tokenizer_file):
     from tokenizers import Tokenizer
 
     settings = json.loads(Path(tokenizer_file).read_bytes())
-    limit = dict(max_length=MAX_TOKENS, direction="Right", strategy="LongestFirst", stride=0)
+    limit = {
+        "max_length": MAX_TOKENS,
+        "direction": "Right",
+        "strategy": "LongestFirst",
+        "stride": 0,
+    }
     tokenizer = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": limit}))
     return (tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer).encode  # 1.x, 0.x
 
