@@ -30,7 +30,7 @@ demo: build
 	$(BIN)/python docs/examples/semantic_search.py
 
 test: build
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
 # Ray and others look for outside hosts. Downloads come first, and OFFLINE then runs a command
 # where the only network is loopback.
@@ -45,7 +45,8 @@ TORCH ?= torch==2.13.0
 test-all:
 	$(MAKE) build VENV=$(ALL_VENV) FIRST="$(TORCH)" EXTRAS=$(EXTRAS),mindspore,ray,tensorflow,torch
 	$(ALL_VENV)/bin/python -c '$(DOWNLOAD)'
-	$(QUIETLY) $(OFFLINE) $(ALL_VENV)/bin/python -m pytest -q -m ""
+	$(QUIETLY) $(OFFLINE) $(ALL_VENV)/bin/python -m pytest -q -n 2 -m "not extras"
+	$(QUIETLY) $(OFFLINE) $(ALL_VENV)/bin/python -m pytest -q -m extras
 
 test-c:
 	$(MAKE) -C tests/c

@@ -31,18 +31,20 @@ def extension(source: Path) -> Extension:
     )
 
 
-setup(
-    ext_modules=cythonize(
-        [extension(source) for source in sorted(Path("dflow").rglob("*.pyx"))],
-        include_path=[".", "dflow/include"],
-        build_dir="build/checked" if CHECKED else "build/cython",
-        compiler_directives={
-            "language_level": 3,
-            "freethreading_compatible": True,
-            "auto_pickle": False,
-            "cdivision": True,
-            "boundscheck": CHECKED,
-        },
-    ),
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+if __name__ == "__main__":  # Cython's worker processes may import this file
+    setup(
+        ext_modules=cythonize(
+            [extension(source) for source in sorted(Path("dflow").rglob("*.pyx"))],
+            include_path=[".", "dflow/include"],
+            build_dir="build/checked" if CHECKED else "build/cython",
+            nthreads=os.cpu_count(),
+            compiler_directives={
+                "language_level": 3,
+                "freethreading_compatible": True,
+                "auto_pickle": False,
+                "cdivision": True,
+                "boundscheck": CHECKED,
+            },
+        ),
+        options={"build_ext": {"parallel": os.cpu_count()}},
+    )
