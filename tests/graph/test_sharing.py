@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support.graphs import FREE_THREADED, PATIENCE, chain, same, until, warm
+from support.graphs import PATIENCE, chain, same, until_freed, warm
 
 import dflow as df
 
@@ -96,16 +96,11 @@ def test_the_graph_lets_go_of_values_that_it_is_done_with(warmed):
         made.append(weakref.ref(thing))
         return thing
 
-    def are_gone():
-        if FREE_THREADED:  # what a sleeping thread made is freed when it wakes, or by a collection
-            gc.collect()
-        return not any(ref() for ref in made)
-
     with chain(make, make, make) as graph:
         if warmed:
             warm(graph)
         graph(make(0)), graph.submit(make(0)).result(PATIENCE)
-        until(are_gone)
+        until_freed(lambda: not any(ref() for ref in made))
 
 
 def test_the_finaliser_of_an_array_may_call_the_graph():
@@ -120,7 +115,7 @@ def test_the_finaliser_of_an_array_may_call_the_graph():
     with chain(watched, lambda array: [array], lambda items: int(items[0])) as graph:
         for _ in range(50):
             graph(0)
-        until(lambda: len(answers) == 50)
+        until_freed(lambda: len(answers) == 50)
     assert answers == [7] * 50
 
 
@@ -136,6 +131,6 @@ def test_a_finaliser_may_call_the_graph():
     ) as graph:
         for _ in range(20):
             graph(0)
-        until(lambda: len(answers) == 20)
+        until_freed(lambda: len(answers) == 20)
     gc.collect()
     assert answers == ["7"] * 20

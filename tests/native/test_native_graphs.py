@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support.c_nodes import chain, library, node
+from support.graphs import FREE_THREADED
 
 import dflow as df
 
@@ -83,12 +84,11 @@ def test_what_was_fed_runs_to_its_end_while_another_thread_keeps_the_gil(pipe, r
         assert [int(graph.fetch()[0][0]) for _ in range(100)] == [1001 * n + 1 for n in range(100)]
 
 
+@pytest.mark.skipif(FREE_THREADED, reason="Python leaves the freeing to the thread that waits")
 @pytest.mark.parametrize("run_on", ["pool", "thread"])
 def test_an_input_is_let_go_though_no_thread_calls_the_graph_again(pipe, run_on):
     (waits, opens), (freed, tells) = pipe(), pipe()
-    # Free-threaded Python leaves the freeing to an object's own thread, unless that has ended.
-    with ThreadPoolExecutor(1) as maker:
-        x, frame = df.FlowData(), maker.submit(np.arange, 4).result()
+    x, frame = df.FlowData(), np.arange(4)
     weakref.finalize(frame, os.write, tells, b"x")
     gate = node("gate", params={"waits": waits}, run_on=run_on)
     with df.FlowGraph([node("add_one", run_on=run_on)(gate(x))]) as graph:

@@ -1,5 +1,6 @@
 """Small graphs, and nodes that a test can hold still."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -62,6 +63,17 @@ def until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.0005)
+
+
+def until_freed(condition):
+    """Free-threaded Python frees what a sleeping thread made only when it wakes, or collects."""
+
+    def look():
+        if FREE_THREADED:
+            gc.collect()
+        return condition()
+
+    until(look)
 
 
 def counts(graph):
