@@ -41,6 +41,11 @@ __all__ = ["GraphBuilder", "Operand"]
 # An ONNX model is one protocol buffer, which holds under 2 GiB. The rest is room for its nodes.
 _MAX_CONSTANT_BYTES = 2**31 - 2**26
 
+# These multiply matrices in float64, and some releases of ONNX Runtime fuse such a product with
+# its neighbours into an operator that they have no kernel for.
+_RECURRENT = frozenset({"gru", "gru_cell", "lstm", "lstm_cell"})
+_MATMUL_FUSIONS = ("MatMulScaleFusion", "MatmulTransposeFusion")
+
 
 def trace(
     outputs: Iterable[Operand], stop: Container[Operand] = ()
@@ -156,7 +161,8 @@ class GraphBuilder(
     def _compile(
         self, outputs: Mapping[str, Operand], work: Work, constant_bytes: int
     ) -> CompiledGraph:
-        _, leaves = trace(outputs.values())
+        calls, leaves = trace(outputs.values())
+        recurrent = any(call.operator in _RECURRENT for call in calls)
         inputs = {name: operand for name, operand in self._inputs.items() if operand in leaves}
         constants = leaves.difference(inputs.values())
         held = sum(np.asarray(operand._value.node.data).nbytes for operand in constants)
@@ -177,6 +183,7 @@ class GraphBuilder(
             {name: operand._descriptor for name, operand in outputs.items()},
             constant_bytes=constant_bytes,
             work=work,
+            disabled_optimizers=_MATMUL_FUSIONS if recurrent else (),
         )
 
     def _check_outputs(self, outputs: Mapping[str, Operand]) -> None:

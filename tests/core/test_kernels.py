@@ -36,7 +36,7 @@ def random_values(dtype, count):
         return bits.astype(dtype)
     wide = rng.normal(size=count) * 10.0 ** rng.integers(-9, 21, count)
     with np.errstate(over="ignore"):
-        return np.array([*wide, *EDGES, np.inf, -np.inf, np.nan]).astype(dtype)
+        return np.array([*wide, *EDGES, np.inf, -np.inf, np.nan], np.float64).astype(dtype)
 
 
 def saturated(value, dtype):

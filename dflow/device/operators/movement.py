@@ -171,4 +171,6 @@ class Movement(Family):
         call = Call(self, "triangular", label, input=input)
         offset = constant(call.integer("diagonal", diagonal, -(2**31), 2**31 - 1), np.int64)
         side = int(call.flag("upper", upper))
-        return _moved(call, widen(input._value).apply("Trilu", offset, upper=side))
+        x = widen(input._value)
+        x = x if x.is_float else x.cast(np.int64)  # not every ONNX Runtime has an int32 Trilu
+        return _moved(call, x.apply("Trilu", offset, upper=side))

@@ -1,5 +1,6 @@
 """Element-wise functions of one operand."""
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from dflow.device.operators._call import Call, Family, Operand
@@ -24,7 +25,10 @@ class Unary(Family):
 
     def erf(self, input: Operand, *, label: str = "") -> Operand:
         """The error function."""
-        return self._unary("erf", "Erf", input, label)
+        call = Call(self, "erf", label, input=input)
+        x = widen(input._value)
+        # Some releases of ONNX Runtime give 1 for NaN.
+        return call.result(x.test("IsNaN").select(x, x.apply("Erf")))
 
     def exp(self, input: Operand, *, label: str = "") -> Operand:
         """`e ** input`."""
@@ -52,7 +56,11 @@ class Unary(Family):
 
     def sign(self, input: Operand, *, label: str = "") -> Operand:
         """-1, 0 or 1."""
-        return self._unary("sign", "Sign", input, label)
+        call = Call(self, "sign", label, input=input)
+        x = widen(input._value)
+        if x.dtype == np.int64:  # some releases of ONNX Runtime get the Sign of large ones wrong
+            return call.result((x > 0).cast(x.dtype) - (x < 0).cast(x.dtype))
+        return call.result(x.apply("Sign"))
 
     def sin(self, input: Operand, *, label: str = "") -> Operand:
         """The sine, of radians."""

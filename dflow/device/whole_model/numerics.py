@@ -128,7 +128,8 @@ def rounded_weight(
     is_mask = weight.name in plan.masks
     if not plan.precision.is_integer:
         # Converters clip a constant that is too large; they do not make it infinite.
-        clipped = np.array(np.clip(values, MASK_VALUE if is_mask else -FLOAT16_MAX, FLOAT16_MAX))
+        lowest = MASK_VALUE if is_mask else -FLOAT16_MAX
+        clipped = np.clip(values, lowest, FLOAT16_MAX, out=np.empty(values.shape, values.dtype))
         if not is_mask:
             np.copyto(clipped, values, where=np.isinf(values))
         halves = np.empty(values.shape, np.float16)
