@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import functools
 import os
 import threading
 import time
@@ -54,13 +55,14 @@ def session_options(threads: int | None = None, *, optimize: Optimize = True) ->
 class Session:
     """An open model that takes its inputs by name, unchecked. Safe to use from many threads."""
 
-    def __init__(self, session: Any, name: str) -> None:
+    def __init__(self, session: Any, name: str, load: Callable[[], Any]) -> None:
         self.name = name
         self.input_names = [value.name for value in session.get_inputs()]
         self.output_names = [value.name for value in session.get_outputs()]
         self._session = session
-        # The Python wrapper repeats checks of the native call, at a third of a small run's cost.
-        self._native: Callable[..., list[Any]] | None = getattr(session, "_sess", session).run
+        self._load: Any = load
+        self._takes_ort_values = False
+        self._native: Callable[..., list[Any]] | None = self._entry()
         self._options = _run_options()
         with _lock:
             _sessions.add(self)
@@ -95,11 +97,12 @@ class Session:
 
     def sibling(self) -> "Session":
         """Another handle on the same loaded model, which is terminated and closed on its own."""
-        return Session(self._session, self.name)
+        return Session(self._session, self.name, self._load)
 
     def exchange_ort_values(self) -> None:
         """Take and give `OrtValue`s from now on, for types that NumPy does not have."""
-        self._native = self._session.run_with_ort_values
+        self._takes_ort_values = True
+        self._native = self._entry()
 
     def terminate(self) -> None:
         """Abort the runs in flight at their next operator. Later runs are not affected."""
@@ -110,8 +113,26 @@ class Session:
 
     def close(self) -> None:
         """Abort the runs in flight, and free the model once they have returned."""
-        self._native = self._session = None
+        with _lock:
+            self._native = self._session = self._load = None
         self.terminate()
+
+    def _entry(self) -> Any:
+        if self._takes_ort_values:
+            return self._session.run_with_ort_values
+        # The Python wrapper repeats checks of the native call, at a third of a small run's cost.
+        return getattr(self._session, "_sess", self._session).run
+
+    def _reload_and_run(self, *arguments: Any) -> list[Any]:
+        """The first run in a child that was forked while other threads held the model's locks."""
+        with _lock:
+            if self._native == self._reload_and_run:
+                self._session = self._load()
+                self._native = self._entry()
+            native = self._native
+        if native is None:
+            raise self._closed()
+        return native(*arguments)
 
     def _closed(self) -> GraphClosed:
         reason = "it is closed" if self._native is None else "the process is exiting"
@@ -139,20 +160,22 @@ def open_session(
         _inside.append(None)
         if _exiting_thread not in (0, threading.get_ident()):
             raise GraphClosed(f"{name} cannot be loaded: the process is exiting")
+        load = functools.partial(
+            runtime.InferenceSession,
+            source,
+            options,
+            providers=["CPUExecutionProvider"],
+            disabled_optimizers=set(disabled_optimizers),
+            enable_fallback=False,
+        )
         try:
-            session = runtime.InferenceSession(
-                source,
-                options,
-                providers=["CPUExecutionProvider"],
-                disabled_optimizers=set(disabled_optimizers),
-                enable_fallback=False,
-            )
+            session = load()
         except Exception as error:
             raise GraphError(
                 f"ONNX Runtime {runtime.__version__} cannot load {name}: {str(error).strip()}; "
                 "export it with operators and an opset that this version supports"
             ) from error
-        return Session(session, name)
+        return Session(session, name, load)
     finally:
         _inside.pop()
 
@@ -196,9 +219,12 @@ def _leave_onnxruntime() -> None:
 def _forget_other_threads() -> None:
     global _lock
     _lock = threading.RLock()
+    was_running = bool(_inside)
     _inside.clear()
     for session in _sessions:  # freeing one would join workers that are not here, and crash
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(session._session))
+        if was_running and session._native is not None:
+            session._native = session._reload_and_run
 
 
 os.register_at_fork(after_in_child=_forget_other_threads)
