@@ -194,6 +194,8 @@ cdef class MapIterator:
                 continue
             state = self.request.state
             if stream.cancelled:
+                if core.solo == stream and is_holding(core):  # its flush will never come
+                    return REFUSE
                 return FINISH if self.exhausted and item == NULL and state == ADMITTED else REFUSE
             if run_own(core, wait, False):
                 continue

@@ -192,6 +192,20 @@ def test_each_map_flushes_its_last_batch_and_starts_afresh(workers):
             assert list(graph.map(range(6))) == [[0, 1, 2, 3], [4, 5]]
 
 
+@pytest.mark.parametrize("drain", [True, False])
+def test_a_map_tells_of_a_close_that_came_before_its_last_batch(drain):
+    graph = df.FlowGraph([df.pyflow(np.ndarray.tolist, batch=df.CountBatch(4))(df.FlowData())])
+
+    def inputs():
+        yield from range(6)
+        graph.close(drain=drain)
+
+    results = graph.map(inputs(), read_ahead=1)
+    assert next(results) == [0, 1, 2, 3]
+    with pytest.raises(df.GraphClosed):
+        next(results)
+
+
 @pytest.mark.parametrize(
     "item",
     [
