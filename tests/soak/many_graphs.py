@@ -3,6 +3,7 @@
 import gc
 import itertools
 import logging
+import sys
 
 import numpy as np
 from support.gauges import Handles, Memory, wait_for_handles
@@ -12,6 +13,8 @@ import dflow as df
 
 # What would come of one object, or a hundred bytes, from each graph of one kind is over this.
 ALLOWED = Memory(objects=300, heap=64 << 10, resident=8 << 20)
+# Graphs of each kind that come first. Python 3.10 allocates a function's cache at its 1024th call.
+WARM_UP = 1024 if sys.version_info < (3, 11) else 30
 
 
 def endless(value):
@@ -75,5 +78,5 @@ def check(count):
 
     memory_after(len(KINDS))  # for the imports
     gc.freeze()
-    before = memory_after(30 * len(KINDS))
+    before = memory_after(WARM_UP * len(KINDS))
     memory_after(count).check_growth(before, ALLOWED)
