@@ -4,6 +4,7 @@ DFLOW_CHECKED=1 turns on Cython's bounds checks. CFLAGS and LDFLAGS are honoured
 """
 
 import os
+import sys
 from pathlib import Path
 
 import numpy
@@ -14,6 +15,10 @@ INCLUDE_DIRS = ["dflow/_core/include", "dflow/include"]
 CHECKED = os.environ.get("DFLOW_CHECKED") == "1"
 # Some Pythons ask for link-time optimisation, which compiles a one-file module twice for nothing.
 FLAGS = ["-std=gnu11", "-fno-plt", "-fno-lto"]
+BUILD_DIR = "build/checked" if CHECKED else "build/cython"
+BUILD_OPTIONS = {"parallel": os.cpu_count()}
+if {"editable_wheel", "--inplace"} & set(sys.argv):  # neither then compiles what the other has
+    BUILD_OPTIONS["build_lib"] = f"{BUILD_DIR}/lib"
 HEADERS = sorted(str(path) for folder in INCLUDE_DIRS for path in Path(folder).glob("*.h"))
 
 
@@ -36,7 +41,7 @@ if __name__ == "__main__":  # Cython's worker processes may import this file
         ext_modules=cythonize(
             [extension(source) for source in sorted(Path("dflow").rglob("*.pyx"))],
             include_path=[".", "dflow/include"],
-            build_dir="build/checked" if CHECKED else "build/cython",
+            build_dir=BUILD_DIR,
             nthreads=os.cpu_count(),
             compiler_directives={
                 "language_level": 3,
@@ -46,5 +51,5 @@ if __name__ == "__main__":  # Cython's worker processes may import this file
                 "boundscheck": CHECKED,
             },
         ),
-        options={"build_ext": {"parallel": os.cpu_count()}},
+        options={"build_ext": BUILD_OPTIONS},
     )
