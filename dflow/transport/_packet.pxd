@@ -80,7 +80,8 @@ cdef class Writer:
         return self.data + self.size - size
 
     cdef inline int put(self, const void* data, size_t size) except -1:
-        memcpy(self.extend(size), data, size)
+        if size:  # the shape of a 0-d array is NULL
+            memcpy(self.extend(size), data, size)
         return 0
 
     cdef inline int put_byte(self, unsigned char value) except -1:

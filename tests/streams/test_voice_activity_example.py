@@ -26,7 +26,8 @@ def recording(tmp_path_factory):
     pause = np.zeros(RATE)
     parts, spans = [0.3 * np.sin(np.arange(RATE // 2) * 0.3), pause], []
     for sentence in SENTENCES:
-        subprocess.run(["espeak-ng", "-w", path, sentence], check=True)
+        plain = {**os.environ, "LD_PRELOAD": ""}  # it hangs under AddressSanitizer
+        subprocess.run(["espeak-ng", "-w", path, sentence], check=True, env=plain)
         samples, rate = soundfile.read(path)
         loud = np.flatnonzero(abs(samples) > 0.01)
         samples = soxr.resample(samples[loud[0] : loud[-1]], rate, RATE)

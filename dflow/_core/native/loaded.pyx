@@ -38,7 +38,7 @@ cdef extern from *:
 def node_problem(uintptr_t address):
     """Why the symbol at `address` cannot be loaded, or None."""
     cdef const dflow_node* node = <const dflow_node*>address
-    if node.magic != DFLOW_MAGIC:
+    if address % sizeof(void*) or node.magic != DFLOW_MAGIC:  # a function may be at any address
         return "is not a node; give the name that DFLOW_NODE defines"
     if not 1 <= node.version <= DFLOW_VERSION:
         return (
