@@ -3,40 +3,44 @@
 import numpy as np
 
 from bench.harness import compare, optional, timed
-from dflow.device import create_context
-from dflow.device.descriptor import Descriptor
+from dflow.device import GraphBuilder, create_context
 from dflow.models import session_options
 
 
-def perceptron(rows, width, layers):
-    onnx = optional("onnx")
+def built(context, x, weights):
+    builder = GraphBuilder(context)
+    hidden = builder.input("x", "float32", x.shape)
+    for weight in weights:
+        hidden = builder.relu(builder.matmul(hidden, builder.constant(weight)))
+    return builder.build({"y": hidden})
+
+
+def bare_session(x, weights):
+    onnx, layers, kind = optional("onnx"), len(weights), f"float{list(x.shape)}"
     body = " ".join(f"m{i} = MatMul(h{i}, w{i}) h{i + 1} = Relu(m{i})" for i in range(layers))
-    kind = f"float[{rows}, {width}]"
     model = onnx.parser.parse_model(
         f'<ir_version: 10, opset_import: ["" : 21]> g ({kind} h0) => ({kind} h{layers}) {{{body}}}'
     )
-    random = np.random.default_rng(0)
-    for i in range(layers):
-        weight = random.dirichlet(np.ones(width), width).astype(np.float32)  # keeps values in range
+    for i, weight in enumerate(weights):
         model.graph.initializer.append(onnx.numpy_helper.from_array(weight, f"w{i}"))
-    return model.SerializeToString(), random.random((rows, width), np.float32)
+    return optional("onnxruntime").InferenceSession(model.SerializeToString(), session_options())
 
 
-def both_sides(context, model, x):
-    port = Descriptor("float32", x.shape)
-    graph = context._load(model, {"x": port}, {"y": port}, constant_bytes=len(model))
+def perceptron(context, rows, width, layers):
+    """An input, the network on the device with two tensors for it, and the same in a session."""
+    random = np.random.default_rng(0)
+    x = random.random((rows, width), np.float32)
+    weights = random.dirichlet(np.ones(width), (layers, width)).astype(np.float32)  # no overflow
     tensors = [context.create_tensor("float32", x.shape, True, True) for _ in range(2)]
-    options = session_options()
-    return graph, tensors, optional("onnxruntime").InferenceSession(model, options)
+    return x, built(context, x, weights), tensors, bare_session(x, weights)
 
 
 @compare(
     "Write, dispatch and read, a graph of a few ms", peer="ONNX Runtime", within=1.1, rounds=21
 )
 def round_trip():
-    model, x = perceptron(64, 512, 8)
     with create_context() as context:
-        graph, (source, target), session = both_sides(context, model, x)
+        x, graph, (source, target), session = perceptron(context, 64, 512, 8)
 
         def ours():
             context.write_tensor(source, x)
@@ -52,9 +56,8 @@ def round_trip():
 
 @compare("1,000 chained small dispatches, each", peer="bare run() calls", within=2, rounds=21)
 def chain():
-    model, x = perceptron(1, 16, 1)
     with create_context() as context:
-        graph, tensors, session = both_sides(context, model, x)
+        x, graph, tensors, session = perceptron(context, 1, 16, 1)
 
         def ours():
             source, target = tensors
