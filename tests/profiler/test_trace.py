@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support.graphs import Gate, chain, same, warm
+from support.graphs import FREE_THREADED, Gate, chain, same, warm
 from support.loaded_graphs import adder
 from support.profiles import AWKWARD_NAMES, holding_the_gil, is_inside, sleeping, trace_of
 from support.whole_models import normal, perceptron
@@ -127,6 +127,7 @@ def test_native_nodes_are_recorded():
     assert {name: node.calls for name, node in nodes.items()} == {"down": 300, "up": 300}
 
 
+@pytest.mark.skipif(FREE_THREADED, reason="there is no GIL to wait for")
 def test_waits_for_the_gil_are_recorded(tmp_path):
     with chain(holding_the_gil(0.01)) as graph, df.profile() as profile:
         list(graph.map(range(10)))
