@@ -73,7 +73,7 @@ fuzz: $(VENV)/has-fuzz
 lint: build $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $$(find dflow -name '*.pyx' -o -name '*.pxd')
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $$(find dflow -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml dflow._core dflow.ops dflow.transport
