@@ -64,7 +64,7 @@ static inline bool df_byte_ring_move(df_byte_ring *r, char *buffer, uint64_t siz
     df_byte_ring_copy(r, buffer, size);
     r->position += size;
     /* Pair MOVED. Pair ASKED: either this sees the request, or the peer sees this position. */
-    atomic_store_explicit(&r->mine->position, r->position, memory_order_seq_cst);
+    DF_ANNOUNCE(&r->mine->position, r->position);
     return atomic_load_explicit(&r->peer->wants_bell, memory_order_seq_cst) &&
            atomic_exchange_explicit(&r->peer->wants_bell, 0, memory_order_seq_cst);
 }
@@ -72,7 +72,7 @@ static inline bool df_byte_ring_move(df_byte_ring *r, char *buffer, uint64_t siz
 /* Look at df_byte_ring_ready once more after this, and only then sleep. */
 static inline void df_byte_ring_ask_for_bell(df_byte_ring *r) {
     /* Pair ASKED. */
-    atomic_store_explicit(&r->mine->wants_bell, 1, memory_order_seq_cst);
+    DF_ANNOUNCE(&r->mine->wants_bell, 1);
 }
 
 static inline void df_byte_ring_close(df_byte_ring *r) {

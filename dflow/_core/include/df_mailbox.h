@@ -101,7 +101,7 @@ static inline bool df_mailbox_sleep(df_mailbox *box, const df_mailbox_reader *re
     uint32_t expected = reader->seen;
     if (!heed_stop && df_mailbox_stopped(box)) expected |= DF_MAILBOX_STOP;
     /* Pair ASLEEP. */
-    atomic_store_explicit(&box->sleeping, 1, memory_order_seq_cst);
+    DF_ANNOUNCE(&box->sleeping, 1);
     bool woken = atomic_load_explicit(&box->posts, memory_order_seq_cst) != expected ||
                  df_futex_wait(&box->posts, expected, timeout_ns, true);
     atomic_store_explicit(&box->sleeping, 0, memory_order_relaxed);

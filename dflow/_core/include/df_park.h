@@ -47,6 +47,10 @@ static inline void df_cpu_relax(void) {
 #endif
 }
 
+/* A store that no later seq_cst load may pass. It is an exchange because qemu, running aarch64 on
+ * x86-64, lets loads pass a plain seq_cst store, which loses wake-ups. */
+#define DF_ANNOUNCE(word, value) (void)atomic_exchange_explicit(word, value, memory_order_seq_cst)
+
 static inline struct timespec df_timespec(int64_t ns) {
     return (struct timespec){.tv_sec = ns / DF_NS_PER_S, .tv_nsec = ns % DF_NS_PER_S};
 }
