@@ -74,9 +74,10 @@ static void *stream(void *side) {
 
 static void bytes_arrive_in_order_and_no_bell_is_missed(void) {
     pthread_t writer;
+    bool writes = true, reads = false;
     CHECK(pipe(bells[0]) == 0 && pipe(bells[1]) == 0);
-    CHECK(pthread_create(&writer, NULL, stream, &(bool){true}) == 0);
-    stream(&(bool){false});
+    CHECK(pthread_create(&writer, NULL, stream, &writes) == 0);
+    stream(&reads);
     CHECK(pthread_join(writer, NULL) == 0);
 }
 
