@@ -98,6 +98,11 @@ class FlowFunction:
         self._check_arguments(args, kwargs)
         return self._node(len(ports), arguments)(*ports)
 
+    def __get__(self, instance: object, owner: type | None = None) -> "FlowFunction":
+        if instance is None or not inspect.isfunction(self.__wrapped__):
+            return self
+        return FlowFunction(self.__wrapped__.__get__(instance, owner), self._keywords)
+
     def fnode(self) -> FlowNode:
         """A node in CANN's manner, with an input for every parameter. Call it to wire them."""
         node = self._node(*all_as_inputs(self.__wrapped__, is_method=False))

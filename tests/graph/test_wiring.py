@@ -24,6 +24,21 @@ def test_a_call_without_ports_is_the_plain_function():
     assert scale.__name__ == "scale"
 
 
+def test_a_decorated_method_is_bound_to_its_object():
+    class Meter:
+        def __init__(self, factor):
+            self.factor = factor
+
+        @df.pyflow(name="convert")
+        def convert(self, value):
+            return value * self.factor
+
+    assert Meter(3).convert(2) == Meter.convert(Meter(3), 2) == 6
+    with df.FlowGraph([Meter(10).convert(df.FlowData())]) as graph:
+        assert graph(2) == 20
+        assert "convert" in graph.stats().nodes
+
+
 def test_other_arguments_are_constants_and_defaults_apply():
     x = df.FlowData()
     outputs = [scale(x), scale(x, 10), scale(x, offset=1), scale(5, x), scale(1, offset=x)]
