@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support.graphs import PATIENCE, chain, same, until_freed, warm
+from support.graphs import FREE_THREADED, PATIENCE, chain, same, until_freed, warm
 
 import dflow as df
 
@@ -103,6 +103,14 @@ def test_the_graph_lets_go_of_values_that_it_is_done_with(warmed):
         until_freed(lambda: not any(ref() for ref in made))
 
 
+def call_until_finalised(graph, answers, calls):
+    for done in range(1, calls + 1):
+        graph(0)
+        # Free-threaded Python could put a finaliser off until a node runs the next call.
+        if FREE_THREADED or done == calls:
+            until_freed(lambda done=done: len(answers) == done)
+
+
 def test_the_finaliser_of_an_array_may_call_the_graph():
     answers = []
 
@@ -113,9 +121,7 @@ def test_the_finaliser_of_an_array_may_call_the_graph():
         return array
 
     with chain(watched, lambda array: [array], lambda items: int(items[0])) as graph:
-        for _ in range(50):
-            graph(0)
-        until_freed(lambda: len(answers) == 50)
+        call_until_finalised(graph, answers, 50)
     assert answers == [7] * 50
 
 
@@ -129,8 +135,6 @@ def test_a_finaliser_may_call_the_graph():
     with chain(
         lambda value: Dying() if value == 0 else value, lambda value: repr(value)[0]
     ) as graph:
-        for _ in range(20):
-            graph(0)
-        until_freed(lambda: len(answers) == 20)
+        call_until_finalised(graph, answers, 20)
     gc.collect()
     assert answers == ["7"] * 20
