@@ -57,8 +57,7 @@ def memory_growth() -> float:
         return resident() - before
 
 
-@limit("Idle CPU after ten million messages", at_most=0.1, unit="%")
-def idle_cpu() -> float:
+def idle_percent() -> float:
     source, graph = three_stages()
     with graph:
         deque(graph.map(repeat(MESSAGE, 10_000_000)), 0)
@@ -67,3 +66,10 @@ def idle_cpu() -> float:
         start = time.process_time()
         time.sleep(3)
         return 100 * (time.process_time() - start) / 3
+
+
+@limit("Idle CPU after ten million messages", at_most=0.1, unit="%")
+def idle_cpu() -> float:
+    """In a process of its own, since peers leave threads running in this one."""
+    code = "from bench.footprint import idle_percent; print(idle_percent())"
+    return float(subprocess.check_output([sys.executable, "-c", code]))
