@@ -101,7 +101,9 @@ class FlowFunction:
     def __get__(self, instance: object, owner: type | None = None) -> "FlowFunction":
         if instance is None or not inspect.isfunction(self.__wrapped__):
             return self
-        return FlowFunction(self.__wrapped__.__get__(instance, owner), self._keywords)
+        bound = object.__new__(FlowFunction)  # its options and signature are already checked
+        vars(bound).update(vars(self), __wrapped__=self.__wrapped__.__get__(instance, owner))
+        return bound
 
     def fnode(self) -> FlowNode:
         """A node in CANN's manner, with an input for every parameter. Call it to wire them."""
