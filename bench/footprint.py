@@ -7,11 +7,10 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from itertools import repeat
-from pathlib import Path
 from statistics import median
 
 from bench.core import MESSAGE, three_stages
-from bench.harness import Side, compare, limit
+from bench.harness import Side, compare, in_fresh_process, limit, memory_bytes
 
 IMPORT = """
 import time
@@ -34,10 +33,6 @@ def megabytes(pages: int) -> float:
     return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
-def resident() -> float:
-    return megabytes(int(Path("/proc/self/statm").read_text().split()[1]))
-
-
 @compare("`import dflow`", peer="`import numpy`", within=1.25, rounds=21)
 def import_time() -> Iterator[tuple[Side, Side]]:
     yield lambda: imported("dflow")[0], lambda: imported("numpy")[0]
@@ -52,9 +47,9 @@ def import_memory() -> float:
 def memory_growth() -> float:
     with three_stages()[1] as graph:
         deque(graph.map(MESSAGE.copy() for _ in range(1_000_000)), 0)
-        before = resident()
+        before = memory_bytes("VmRSS")
         deque(graph.map(MESSAGE.copy() for _ in range(9_000_000)), 0)
-        return resident() - before
+        return (memory_bytes("VmRSS") - before) / 1e6
 
 
 def idle_percent() -> float:
@@ -70,6 +65,4 @@ def idle_percent() -> float:
 
 @limit("Idle CPU after ten million messages", at_most=0.1, unit="%")
 def idle_cpu() -> float:
-    """In a process of its own, since peers leave threads running in this one."""
-    code = "from bench.footprint import idle_percent; print(idle_percent())"
-    return float(subprocess.check_output([sys.executable, "-c", code]))
+    return in_fresh_process(idle_percent)

@@ -18,12 +18,18 @@ A machine's speed drifts, so the sides run in turns and each round gives its own
 import contextlib
 import gc
 import importlib
+import multiprocessing
+import re
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 from types import ModuleType
+from typing import TypeVar
 
+T = TypeVar("T")
 Side = Callable[[], float]
 Setup = Callable[[], Iterator[tuple[Side, Side]]]
 
@@ -61,6 +67,17 @@ def optional(module: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise Absent(f"{module} is not installed") from error
+
+
+def in_fresh_process(function: Callable[..., T], *args: object) -> T:
+    """Call it away from the memory and the threads that earlier cases have left."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def memory_bytes(field: str) -> int:
+    """This process's "VmRSS" (resident now) or "VmHWM" (resident at its peak)."""
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def timed(work: Callable[[], object], *, per: int = 1, repeat: int = 1) -> Side:

@@ -1,14 +1,11 @@
 """The memory that compiling MiniLM to int8 and reporting on it take, each in a fresh process."""
 
 import functools
-import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 
-from bench.harness import Absent, compare, limit, optional
+from bench.harness import Absent, compare, in_fresh_process, limit, memory_bytes, optional
 
 TOKENS = 128
 
@@ -21,7 +18,7 @@ def _samples(count):
 
 
 def _peak_gigabytes():
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
+    return memory_bytes("VmHWM") / 1e9
 
 
 def _child(path, count):
@@ -30,8 +27,8 @@ def _child(path, count):
     compiled = create_context().compile(path, "int8", _samples(8))
     compiling = _peak_gigabytes()
     Path("/proc/self/clear_refs").write_text("5")  # so that compiling's peak hides no growth
-    compiled.report(_samples(int(count)))
-    print(compiling, _peak_gigabytes())
+    compiled.report(_samples(count))
+    return compiling, _peak_gigabytes()
 
 
 @functools.cache
@@ -42,9 +39,7 @@ def _peaks(count):
         path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     except OSError as error:
         raise Absent("MiniLM cannot be downloaded") from error
-    command = [sys.executable, "-m", "bench.npu_report", path, str(count)]
-    output = subprocess.check_output(command, cwd=Path(__file__).parents[1])
-    return [float(figure) for figure in output.split()]
+    return in_fresh_process(_child, path, count)
 
 
 @limit(f"Peak memory to compile MiniLM and report on 32 × {TOKENS} tokens", at_most=4, unit="GB")
@@ -62,7 +57,3 @@ def peak():
 )
 def growth():
     yield (lambda: _peaks(32)[1]), (lambda: _peaks(2)[1])
-
-
-if __name__ == "__main__":
-    _child(*sys.argv[1:])

@@ -1,8 +1,6 @@
 """What recording an event costs, and what exporting many takes. The core's cases have it off."""
 
 import os
-import subprocess
-import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -11,24 +9,18 @@ from statistics import median
 
 import dflow as df
 from bench.core import MESSAGE, Sides, mapped, three_stages
-from bench.harness import compare, limit, timed
+from bench.harness import compare, in_fresh_process, limit, memory_bytes, timed
 
-# Prints the events, and the MiB by which the export raised the process's peak memory.
-EXPORT = """
-import os, re, sys
-import dflow as df
-from bench.core import three_stages
 
-def kib(field):
-    return int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
-
-with three_stages()[1] as graph, df.profile() as profile:
-    sum(graph.map(range(int(sys.argv[1]))))
-before = kib("VmRSS")
-profile.save_trace(os.devnull)
-profile.save_html(os.devnull)
-print(profile.summary().events, (kib("VmHWM") - before) / 1024)
-"""
+def export_mebibytes(events: int) -> float:
+    """By how much exporting that many events raises the process's peak memory."""
+    with three_stages()[1] as graph, df.profile() as profile:
+        sum(graph.map(range(events // 9 + 1)))  # 3 events at each stage
+    before = memory_bytes("VmRSS")
+    profile.save_trace(os.devnull)
+    profile.save_html(os.devnull)
+    assert profile.summary().events >= events
+    return (memory_bytes("VmHWM") - before) / 2**20
 
 
 def per_event(work: Callable[[], object]) -> float:
@@ -77,13 +69,10 @@ def off_again() -> Sides:
     warm_up=False,
 )
 def export_memory() -> Sides:
-    def export(events: int) -> float:
-        command = [sys.executable, "-c", EXPORT, str(events // 9 + 1)]  # 3 events at each stage
-        recorded, mebibytes = subprocess.check_output(command, text=True).split()
-        assert int(recorded) >= events
-        return float(mebibytes)
-
-    yield lambda: export(1_000_000), lambda: export(250_000)
+    yield (
+        lambda: in_fresh_process(export_mebibytes, 1_000_000),
+        lambda: in_fresh_process(export_mebibytes, 250_000),
+    )
 
 
 @limit("Time to export an event as trace JSON", at_most=None, unit="s")
