@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import dflow as df
-from bench.harness import Absent, Side, compare, optional, timed
+from bench.harness import Absent, Side, compare, limit, optional, timed
 from dflow.models import available_cpus, session_options
 
 Sides = Iterator[tuple[Side, Side]]
@@ -38,13 +39,18 @@ def bare_session(model: Any) -> Any:
     return optional("onnxruntime").InferenceSession(model, session_options(available_cpus()))
 
 
-def minilm(batch_size: int) -> Sides:
+def search_example() -> tuple[dict[str, Any], Any, Any]:
+    """The example's names, and the files of its model and its tokenizer."""
     optional("tokenizers")
     example = runpy.run_path(str(EXAMPLE))
     try:
-        model, tokenizer_file = example["model_files"](example["MODEL"])
+        return example, *example["model_files"](example["MODEL"])
     except SystemExit as error:
         raise Absent("the model could not be downloaded") from error
+
+
+def minilm(batch_size: int) -> Sides:
+    example, model, tokenizer_file = search_example()
     sentences, session = real_sentences(), bare_session(model)
     encode: Callable[[str], Any] = example["text_encoder"](tokenizer_file)
 
@@ -82,6 +88,19 @@ def minilm_sorted() -> Sides:
 @compare(MINILM, peer="one at a time", rounds=3, warm_up=False)
 def minilm_singly() -> Sides:
     yield from minilm(1)
+
+
+@limit("CPU in the 100 ms after a run of MiniLM", at_most=1, unit="%")
+def idle_model() -> float:
+    example, model, tokenizer_file = search_example()
+    pauses, pause, spent = 20, 0.1, 0.0
+    with example["embedder"](model, tokenizer_file) as embed:
+        for sentence in real_sentences()[:pauses]:
+            embed(sentence)
+            start = time.process_time()
+            time.sleep(pause)
+            spent += time.process_time() - start
+    return 100 * spent / (pauses * pause)
 
 
 @compare("3-layer MLP of width 64, `DynamicBatch(32)`", peer="one `run()` per item", speedup=4)
