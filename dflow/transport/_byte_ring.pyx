@@ -52,9 +52,14 @@ cdef class ByteRing:
         if self.memory:
             munmap(self.memory, DF_BYTE_RING_HEAD + CAPACITY)
 
+    cdef df_byte_ring* _mapped(self) except NULL:
+        if not self.memory:
+            raise ValueError("the ring is closed")
+        return &self.ring
+
     cpdef int64_t ready(self) except -1:
         """How many bytes could be moved now."""
-        cdef int64_t count = df_byte_ring_ready(&self.ring)
+        cdef int64_t count = df_byte_ring_ready(self._mapped())
         if count < 0:
             raise LayoutError("ring position", "the peer overwrote the pipe's shared memory")
         return count
@@ -81,10 +86,13 @@ cdef class ByteRing:
         return data
 
     def ask_for_bell(self):
-        df_byte_ring_ask_for_bell(&self.ring)
+        df_byte_ring_ask_for_bell(self._mapped())
 
-    def mark_closed(self):
-        df_byte_ring_close(&self.ring)
+    def close(self):
+        """Tell the peer, and unmap now: an error's traceback may keep this object for long."""
+        df_byte_ring_close(self._mapped())
+        munmap(self.memory, DF_BYTE_RING_HEAD + CAPACITY)
+        self.memory = NULL
 
     def peer_closed(self):
-        return df_byte_ring_peer_closed(&self.ring)
+        return df_byte_ring_peer_closed(self._mapped())

@@ -75,6 +75,7 @@ class Lane:
         self._error: BaseException | None = None
         self._ended = False
         self._thread: threading.Thread | None = None
+        self._last_thread: threading.Thread | None = None  # which may be on its way out
         self._wake_fd = -1  # open while the thread runs
 
     def submit(
@@ -131,7 +132,7 @@ class Lane:
 
     def join(self) -> None:
         """After `fail`: wait for the thread, unless this is a callback that it may wait for."""
-        thread = self._thread
+        thread = self._last_thread
         if thread is not None and not hasattr(_thread_state, "runs_a_lane"):
             thread.join()
 
@@ -146,7 +147,7 @@ class Lane:
         except RuntimeError:
             os.close(self._wake_fd)
             raise
-        self._thread = thread
+        self._thread = self._last_thread = thread
 
     def _run(self) -> None:
         _thread_state.runs_a_lane = True

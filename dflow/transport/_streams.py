@@ -122,7 +122,7 @@ class SharedStream(SocketStream):
     def close(self) -> None:
         shared, self._shared = self._shared, None
         if shared:
-            shared[0].mark_closed()
+            shared[0].close()
             with contextlib.suppress(OSError):
                 shared[1].shutdown(socket.SHUT_RDWR)  # also if a forked child has a copy
             shared[1].close()

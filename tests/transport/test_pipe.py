@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
-from support.workers import open_descriptors, run_script, spawn_script
+from support.workers import run_script, spawn_script
 
 import dflow as df
 from dflow.errors import LayoutError, TransportError
@@ -217,18 +217,27 @@ def test_a_callback_may_call_and_close_its_own_pipe(ends):
     assert closed.wait(30)
 
 
-def test_closing_leaves_no_descriptor_thread_or_mapping():
-    def resources():
-        with open("/proc/self/maps") as maps:
-            return open_descriptors(), threading.active_count(), maps.read().count("dflow-pipe")
+@pytest.mark.parametrize("hears_the_end", [False, True])
+def test_closing_leaves_no_descriptor_thread_or_mapping(hears_the_end):
+    run_script(f"""
+        from dflow.transport import Message, connect, listen
 
-    before = resources()
-    with listen("unix:") as listener, connect(listener.url) as left:
-        left.write(numbered(1))
-        with listener.accept().result() as right:
-            right.receive().result()
-            assert resources()[2] == before[2] + 2
-    assert all(now <= then for now, then in zip(resources(), before, strict=True))
+        def resources():
+            with open("/proc/self/maps") as maps:
+                return open_descriptors(), threading.active_count(), maps.read().count("dflow-pipe")
+
+        before = resources()
+        with listen("unix:") as listener, connect(listener.url) as left:
+            written = left.write(Message())
+            with listener.accept().result() as right:
+                right.receive().result(), written.result()
+                assert resources()[2] == 2
+                if {hears_the_end}:  # the errors stay alive, and so do the frames that they name
+                    left.close()
+                    errors = right.receive().exception(), right.write(Message()).exception()
+                    assert all(errors)
+        assert resources() == before, (resources(), before)
+    """)
 
 
 def test_a_peer_killed_mid_message_ends_the_pending_calls():
