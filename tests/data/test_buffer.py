@@ -1,3 +1,4 @@
+import gc
 import mmap
 import subprocess
 import sys
@@ -19,6 +20,7 @@ def allocator():
 
 
 def test_released_memory_is_reused_and_the_pool_is_bounded():
+    gc.collect()  # or other tests' garbage could go in between
     address = df.alloc_tensor([1 << 20], np.uint8).address
     assert df.alloc_tensor([1 << 18], np.int32).address == address
     before = live_blocks()

@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import ml_dtypes
@@ -62,6 +63,7 @@ def test_read_only_memory_stays_read_only_or_is_not_given():
 
 @pytest.mark.parametrize("version", [None, (1, 0)])
 def test_an_unconsumed_capsule_holds_the_memory_until_it_dies(version):
+    gc.collect()  # or other tests' garbage could go in between
     before = live_blocks()
     capsule = df.Tensor([1]).__dlpack__(max_version=version)
     assert live_blocks() == before + 1

@@ -17,6 +17,13 @@ def live_instances():
     return ctypes.c_int.in_dll(ctypes.CDLL(library()), "live_instances").value
 
 
+@pytest.fixture
+def before():
+    """The count of instances, without those that other tests left to the collector."""
+    gc.collect()
+    return live_instances()
+
+
 def test_a_node_gives_an_array_in_a_graph_and_when_called_directly():
     add_one, x = node("add_one"), np.arange(6).reshape(2, 3)
     with chain(add_one) as graph:
@@ -143,16 +150,15 @@ def test_a_new_message_has_the_header_of_the_input():
             assert (tensor.tolist(), info.start_time, code) == ([3], start, 0)
 
 
-def test_a_node_may_keep_a_message_and_is_destroyed_with_its_graph():
-    before = live_instances()
+def test_a_node_may_keep_a_message_and_is_destroyed_with_its_graph(before):
     with chain(node("delay")) as graph:
         assert [int(x) for x in graph.map(range(4))] == [0, 1, 2]
         assert live_instances() == before + 1
     assert live_instances() == before
 
 
-def test_an_instance_for_direct_calls_is_destroyed_with_its_node():
-    before, delay = live_instances(), node("delay")
+def test_an_instance_for_direct_calls_is_destroyed_with_its_node(before):
+    delay = node("delay")
     assert (delay(1), delay(2)) == (df.SKIP, 1)
     del delay
     gc.collect()
@@ -219,8 +225,7 @@ def test_wrong_ports_dtypes_and_sizes_give_codes_and_change_nothing():
         assert graph(array) is array
 
 
-def test_a_failed_init_stops_the_start_with_its_text():
-    before = live_instances()
+def test_a_failed_init_stops_the_start_with_its_text(before):
     graph = chain(node("delay"), node("delay", params={"refuses": "no camera"}, name="camera"))
     with pytest.raises(df.GraphError, match=r"'camera'.*no camera"):
         graph.start()
