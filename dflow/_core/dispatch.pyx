@@ -304,6 +304,7 @@ cdef void take_breath(Core* core, Role role, Wait* wait) noexcept:
     unlock(core)
     try:
         breathe()
+        PyErr_CheckSignals()  # Python code does not notice one that another thread received
     except BaseException as error:
         keep_interrupt(wait, error)
     lock(core)

@@ -221,6 +221,27 @@ def test_a_signal_handler_may_close_the_graph_that_its_thread_is_running(in_a_no
     assert (status, output, errors) == (0, "set()\n", "")
 
 
+def test_a_busy_map_heeds_a_signal_that_lands_on_another_thread():
+    status, output, errors = finish(
+        python("""
+            import collections, itertools, signal
+            from support.graphs import chain, warm
+
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            with chain(abs) as graph:
+                warm(graph)
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])  # for this thread alone
+                for _ in range(5):
+                    try:
+                        signal.setitimer(signal.ITIMER_REAL, 0.05)
+                        collections.deque(graph.map(itertools.count()), 0)
+                    except KeyboardInterrupt:
+                        print(end="!")
+        """)
+    )
+    assert (status, output, errors) == (0, "!!!!!", "")
+
+
 @pytest.mark.skipif(not FREE_THREADED, reason="needs a free-threaded Python")
 def test_no_extension_turns_the_gil_back_on():
     status, output, errors = finish(
