@@ -28,16 +28,17 @@ def test_import_starts_nothing_and_changes_nothing():
 
 
 BLOCKED = """
-    import sys, threading, time
+    import sys, time
     import dflow as df
     from support.graphs import chain, counts, until, warm
 
-    release = threading.Event()
+    released = False
 
     def node(value):
         if value:
             print("inside")
-            release.wait(60)
+            while not released:  # Event.wait sleeps through a signal that just misses it
+                time.sleep(0.001)
         return value
 
     graph = chain(node)
@@ -49,7 +50,7 @@ BLOCKED = """
         {call}
     except BaseException as error:
         print(type(error).__name__)
-    release.set()
+    released = True
     print(graph(0), counts(graph).get("cancelled"))
 """
 
