@@ -57,10 +57,15 @@ class Memory(NamedTuple):
 
     @classmethod
     def now(cls):
+        # Free-threaded Python copies bytecode for each thread, and clears no frozen code's copies.
+        was_frozen = gc.get_freeze_count()
+        gc.unfreeze()
         while gc.collect():
             pass
         trim_pool()
         getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
+        if was_frozen:
+            gc.freeze()
         heap = 0
         if hasattr(_libc, "mallinfo2"):
             _libc.malloc_trim(0)
