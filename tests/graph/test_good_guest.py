@@ -28,7 +28,6 @@ def test_import_starts_nothing_and_changes_nothing():
 
 
 BLOCKED = """
-    import sys, time
     import dflow as df
     from support.graphs import chain, counts, until, warm
 
@@ -37,8 +36,7 @@ BLOCKED = """
     def node(value):
         if value:
             print("inside")
-            while not released:  # Event.wait sleeps through a signal that just misses it
-                time.sleep(0.001)
+            until(lambda: released)  # Event.wait sleeps through a signal that just misses it
         return value
 
     graph = chain(node)
