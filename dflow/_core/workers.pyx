@@ -1,4 +1,8 @@
-"""The loops of the threads that a graph starts. They wait, and run native jobs, with no GIL."""
+"""The loops of the threads that a graph starts. They wait, and run native jobs, with no GIL.
+
+Each empties the trash as it ends, since nobody may come after it. An error left there would keep
+the scheduler alive through its traceback, in a cycle that the collector cannot see.
+"""
 
 from libc.stdint cimport int64_t
 
@@ -82,7 +86,7 @@ def serve_pool(Scheduler scheduler not None):
         core.summoned -= 1
         core.seekers -= 1
     core.threads -= 1
-    unlock(core)
+    sweep(core)
     pool_slot()[0] = NULL
 
 
@@ -221,6 +225,8 @@ def serve_instance(Scheduler scheduler not None, Crew crew not None, int index):
     if crew.stage_count == 1 and (<Stage>crew.stages[0]).is_native:
         with nogil:
             serve_native(core, <Stage>crew.stages[0], index)
+        lock(core)
+        sweep(core)
         return
     lock(core)
     while not core.stopping:
@@ -246,7 +252,7 @@ def serve_instance(Scheduler scheduler not None, Crew crew not None, int index):
                 asked = asking_for_gil()
             got_gil(asked)
         lock(core)
-    unlock(core)
+    sweep(core)
 
 
 cdef void serve_native(Core* core, Stage stage, int index) noexcept nogil:

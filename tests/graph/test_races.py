@@ -6,7 +6,7 @@ import threading
 import weakref
 
 import pytest
-from support.graphs import PATIENCE, Gate, chain, counts, finish, python, same, until
+from support.graphs import PATIENCE, Gate, chain, counts, finish, python, same, until, warm
 
 import dflow as df
 from dflow.runtime.engine import Runtime
@@ -240,6 +240,33 @@ def test_an_unfetched_error_does_not_keep_a_dropped_graph_alive(monkeypatch):
     graph = use()
     gc.collect()
     assert graph() is None
+
+
+@pytest.mark.parametrize("run_on", ["pool", "thread"])
+def test_an_error_raised_after_a_graph_was_dropped_does_not_keep_it_alive(run_on, monkeypatch):
+    monkeypatch.setattr("logging.Logger.isEnabledFor", lambda *_: False)  # records hold frames
+    gate = Gate(closed_to=[-1])
+
+    def use():
+        graph = chain(lambda value: 1 / (gate(value) + 1), run_on=run_on)
+        warm(graph)
+        runtime = graph._runtime
+        step = runtime.layout.steps[1]  # a short job leaves its trash for later
+        until(lambda: graph(0) == 1 and runtime.snapshot().steps[step].is_short)
+        graph.feed({graph.source: -1})
+        gate.wait_until_entered()
+        return weakref.ref(runtime)
+
+    runtime = use()
+    gc.collect()
+    assert runtime().closed
+    gate.open()
+
+    def is_freed():
+        gc.collect()
+        return runtime() is None
+
+    until(is_freed)
 
 
 def test_a_map_behind_results_that_its_own_thread_has_not_fetched_raises():
