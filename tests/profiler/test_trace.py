@@ -1,11 +1,13 @@
 """What the engine and the devices record, as Chrome's trace shows it."""
 
+import gc
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.graphs import FREE_THREADED, Gate, chain, same, warm
+from support.graphs import FREE_THREADED, Gate, chain, same, until, warm
 from support.loaded_graphs import adder
 from support.profiles import AWKWARD_NAMES, holding_the_gil, is_inside, sleeping, trace_of
 from support.whole_models import normal, perceptron
@@ -72,6 +74,50 @@ def test_queue_depths_waits_and_drops_are_recorded(tmp_path):
     assert [event["args"]["transaction"] for event in trace.find("i", cat="drop")] == [2, 3]
     assert all(call["args"]["queued_us"] >= 5000 for call in trace.find(cat="node")[1:])
     assert profile.summary().nodes["gate"].dropped == 2
+
+
+def test_cancelling_records_the_depth_of_only_the_queues_that_it_empties(tmp_path):
+    gate = Gate()
+    with chain(gate, same, depth=3) as graph, df.profile() as profile:
+        first = graph.submit(0)
+        gate.wait_until_entered()
+        assert graph.submit(1).cancel()
+        gate.open()
+        assert first.result() == 0
+    trace = trace_of(profile, tmp_path)
+    for queue, depths in ("gate queue", [1, 0, 1, 0]), ("same queue", [1, 0]):
+        assert [event["args"]["depth"] for event in trace.find("C", name=queue)] == depths
+
+
+def test_cancelling_brings_the_depth_of_a_stream_input_down(tmp_path):
+    gate = Gate()
+
+    @df.pyflow(stream_input="Queue")
+    def stalled(values):
+        yield gate(0)
+
+    data = df.FlowData()
+    graph = df.FlowGraph([stalled(data)])
+    with df.profile() as profile, ThreadPoolExecutor(1) as closer:
+        graph.start()
+        gate.wait_until_entered()
+        graph.feed({data: 1})
+        until(lambda: graph.stats().nodes["stalled"].queued == 1)
+        closed = closer.submit(graph.close, drain=False)
+        until(lambda: graph.stats().nodes["stalled"].queued == 0)
+        gate.open()
+        closed.result()
+    counters = trace_of(profile, tmp_path).find("C", name="stalled queue")
+    assert [event["args"]["depth"] for event in counters] == [1, 0]
+
+
+def test_a_closed_graph_leaves_nothing_in_the_profile_during_which_it_is_collected():
+    with chain(same, same) as graph:
+        graph(0)
+    with df.profile() as profile:
+        del graph
+        gc.collect()
+    assert profile.summary().events == 0
 
 
 def test_batch_sizes_copies_and_failures_agree_with_the_graphs_own_counts(tmp_path):

@@ -32,6 +32,7 @@ cdef class QueueStage(Stage):
     cdef public bint keeps_boundaries  # a marker with EOS or SEG must not overtake values here
 
     cdef void enqueue(self, Tokens* queue, Token* token) noexcept nogil
+    cdef void purge_queue(self, Tokens* queue) noexcept nogil
 
     cdef inline bint waits_its_turn(self, Token* marker) noexcept nogil:
         return self.in_order or (self.keeps_boundaries and is_boundary(marker))

@@ -64,6 +64,12 @@ cdef class QueueStage(Stage):
         else:
             self.mark(0, pop_after(queue, before))
 
+    cdef void purge_queue(self, Tokens* queue) noexcept nogil:
+        cdef int64_t values = discard_doomed(self.core, queue)
+        self.queued -= values
+        if values and is_tracing():
+            note(self, QUEUED, NULL, self.queued)
+
 
 cdef class NodeStage(QueueStage):
     """One function of a node, with a runner for each instance in `crew`."""
@@ -129,9 +135,7 @@ cdef class NodeStage(QueueStage):
             self.pass_marker(token)
 
     cdef void purge(self) noexcept nogil:
-        self.queued -= discard_doomed(self.core, &self.queue)
-        if is_tracing():
-            note(self, QUEUED, NULL, self.queued)
+        self.purge_queue(&self.queue)
         made_room(self)
         touch(self)
 

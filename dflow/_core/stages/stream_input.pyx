@@ -13,8 +13,7 @@ from libc.stdlib cimport free
 
 from dflow._core.dispatch cimport deadline_after, dispatch, leave, lock, unlock
 from dflow._core.ledger cimport (
-    blank_token, derive, discard, discard_doomed, is_doomed, may_grow, new_payload, open_item,
-    release_item, strip,
+    blank_token, derive, discard, is_doomed, may_grow, new_payload, open_item, release_item, strip,
 )
 from dflow._core.message cimport FlowMsg
 from dflow._core.park cimport df_futex_wait, df_now_ns
@@ -103,7 +102,7 @@ cdef class StreamStage(QueueStage):
     cdef void purge(self) noexcept nogil:
         cdef int i
         for i in range(self.inputs):
-            self.queued -= discard_doomed(self.core, &self.queues[i])
+            self.purge_queue(&self.queues[i])
         made_room(self)
         for i in range(self.crew.size):
             if self.crew.instances[i].sleeper != NULL:
