@@ -69,8 +69,7 @@ def test_queue_depths_waits_and_drops_are_recorded(tmp_path):
         gate.open()
         assert last.result() == 5
     trace = trace_of(profile, tmp_path)
-    depths = [event["args"]["depth"] for event in trace.find("C", name="gate queue")]
-    assert depths == [1, 0, 1, 2, 3, 3, 3, 2, 1, 0]
+    assert trace.depths("gate") == [1, 0, 1, 2, 3, 3, 3, 2, 1, 0]
     assert [event["args"]["transaction"] for event in trace.find("i", cat="drop")] == [2, 3]
     assert all(call["args"]["queued_us"] >= 5000 for call in trace.find(cat="node")[1:])
     assert profile.summary().nodes["gate"].dropped == 2
@@ -85,8 +84,8 @@ def test_cancelling_records_the_depth_of_only_the_queues_that_it_empties(tmp_pat
         gate.open()
         assert first.result() == 0
     trace = trace_of(profile, tmp_path)
-    for queue, depths in ("gate queue", [1, 0, 1, 0]), ("same queue", [1, 0]):
-        assert [event["args"]["depth"] for event in trace.find("C", name=queue)] == depths
+    assert trace.depths("gate") == [1, 0, 1, 0]
+    assert trace.depths("same") == [1, 0]
 
 
 def test_cancelling_brings_the_depth_of_a_stream_input_down(tmp_path):
@@ -107,8 +106,7 @@ def test_cancelling_brings_the_depth_of_a_stream_input_down(tmp_path):
         until(lambda: graph.stats().nodes["stalled"].queued == 0)
         gate.open()
         closed.result()
-    counters = trace_of(profile, tmp_path).find("C", name="stalled queue")
-    assert [event["args"]["depth"] for event in counters] == [1, 0]
+    assert trace_of(profile, tmp_path).depths("stalled") == [1, 0]
 
 
 def test_a_closed_graph_leaves_nothing_in_the_profile_during_which_it_is_collected():

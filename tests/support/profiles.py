@@ -69,6 +69,9 @@ class ChromeTrace:
         wanted = {"ph": phase, **fields}.items()
         return [event for event in self.events if all(event.get(k) == v for k, v in wanted)]
 
+    def depths(self, node):
+        return [event["args"]["depth"] for event in self.find("C", name=f"{node} queue")]
+
     def _check_nesting(self):
         """Perfetto drops a slice that partly overlaps another of its track."""
         ends = defaultdict(list)
