@@ -13,6 +13,7 @@ from support.profiles import AWKWARD_NAMES, holding_the_gil, is_inside, sleeping
 from support.whole_models import normal, perceptron
 
 import dflow as df
+from dflow import flow_func as ff
 from dflow.device import DeviceProfile, create_context
 from dflow.device.work import Work
 
@@ -107,6 +108,47 @@ def test_cancelling_brings_the_depth_of_a_stream_input_down(tmp_path):
         gate.open()
         closed.result()
     assert trace_of(profile, tmp_path).depths("stalled") == [1, 0]
+
+
+def test_the_depth_of_a_lost_node_comes_down(tmp_path):
+    gate = Gate()
+
+    class Udf:
+        @ff.proc_wrapper("i0,o0")
+        def proc(self, context, inputs):
+            gate(0)
+            return 77
+
+    data, node = df.FlowData(), df.FlowNode(1, 1, name="udf")
+    node.add_process_point(df.FuncProcessPoint(py_func=Udf))
+    with df.FlowGraph([node(data)]) as graph, df.profile() as profile:
+        graph.feed({data: 0})
+        gate.wait_until_entered()
+        graph.feed({data: 1})
+        graph.feed({data: 2})
+        until(lambda: graph.stats().nodes["udf"].queued == 2)
+        gate.open()
+        until(lambda: graph.stats().nodes["udf"].queued == 0)
+    assert trace_of(profile, tmp_path).depths("udf") == [1, 0, 1, 2, 1, 0]
+
+
+def test_the_depth_of_a_lost_stream_input_comes_down(tmp_path):
+    gate = Gate()
+
+    @df.pyflow(stream_input="Queue")
+    def failing(values):
+        yield 1 / gate(0)
+
+    data = df.FlowData()
+    with df.FlowGraph([failing(data)]) as graph, df.profile() as profile:
+        graph.start()
+        gate.wait_until_entered()
+        graph.feed({data: 1})
+        graph.feed({data: 2})
+        until(lambda: graph.stats().nodes["failing"].queued == 2)
+        gate.open()
+        until(lambda: graph.stats().nodes["failing"].queued == 0)
+    assert trace_of(profile, tmp_path).depths("failing") == [1, 2, 1, 0]
 
 
 def test_a_closed_graph_leaves_nothing_in_the_profile_during_which_it_is_collected():

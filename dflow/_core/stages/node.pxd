@@ -1,4 +1,4 @@
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.ledger cimport new_payload
 from dflow._core.message cimport DF_FLAG_EOS, DF_FLAG_SEG
@@ -33,6 +33,7 @@ cdef class QueueStage(Stage):
 
     cdef void enqueue(self, Tokens* queue, Token* token) noexcept nogil
     cdef void purge_queue(self, Tokens* queue) noexcept nogil
+    cdef void count_out(self, int64_t values) noexcept nogil
 
     cdef inline bint waits_its_turn(self, Token* marker) noexcept nogil:
         return self.in_order or (self.keeps_boundaries and is_boundary(marker))

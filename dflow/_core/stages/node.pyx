@@ -65,7 +65,10 @@ cdef class QueueStage(Stage):
             self.mark(0, pop_after(queue, before))
 
     cdef void purge_queue(self, Tokens* queue) noexcept nogil:
-        cdef int64_t values = discard_doomed(self.core, queue)
+        self.count_out(discard_doomed(self.core, queue))
+
+    cdef void count_out(self, int64_t values) noexcept nogil:
+        """These left the queue without a call, which would have traced the new depth."""
         self.queued -= values
         if values and is_tracing():
             note(self, QUEUED, NULL, self.queued)
@@ -152,7 +155,7 @@ cdef class NodeStage(QueueStage):
             return False
         pop(&self.queue)
         if token.kind == VALUE:
-            self.queued -= 1
+            self.count_out(1)
             self.failed += 1
             made_room(self)
             strip(self.core, token)

@@ -95,7 +95,7 @@ cdef class StreamStage(QueueStage):
                 self.rouse(i)
         for i in range(0 if self.crew.alive else self.inputs):
             while self.queues[i].head != NULL:
-                self.queued -= 1
+                self.count_out(1)
                 made_room(self)
                 self.fail_token(pop(&self.queues[i]), NULL, -1)
 
