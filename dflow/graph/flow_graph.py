@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from dflow._core.entrance import Entrance
     from dflow._core.lane import Lane
     from dflow.plan.stats import GraphStats
-    from dflow.runtime.engine import Runtime
+    from dflow.runtime.lifecycle import Runtime
 
 _creation = threading.RLock()
 
@@ -40,7 +40,7 @@ class FlowGraph(GraphDefinition, Doors):
     def _prepared(self) -> "Runtime":
         """The runtime, which may not have started."""
         if self._runtime is None:
-            from dflow.runtime.engine import Runtime
+            from dflow.runtime.lifecycle import Runtime
 
             if self._closed:
                 raise GraphClosed("the graph is closed; build a new FlowGraph to run it again")
@@ -79,7 +79,7 @@ class FlowGraph(GraphDefinition, Doors):
         Cancelling the future removes the work that has not started. So does `timeout`, which
         covers the wait for room and the result, and ends the future with TimeoutError.
         """
-        from dflow.runtime.futures import submit
+        from dflow.runtime.readers.futures import submit
 
         runtime = self._for_one_result()
         if not runtime.started:
@@ -90,7 +90,7 @@ class FlowGraph(GraphDefinition, Doors):
         """As calling the graph, for asyncio. It never blocks the loop, nor runs a node on it."""
         import asyncio
 
-        from dflow.runtime.futures import acall
+        from dflow.runtime.readers.futures import acall
 
         runtime = self._for_one_result()
         if runtime.plan.workers == 0:
@@ -113,7 +113,7 @@ class FlowGraph(GraphDefinition, Doors):
         inputs are in flight or unread; by default, what fills the queues. Closing or dropping the
         iterator cancels its work.
         """
-        from dflow.runtime.maps import start_map
+        from dflow.runtime.readers.maps import start_map
 
         return start_map(self._prepared(), self, iterables, on_error, read_ahead, progress)
 
@@ -166,7 +166,7 @@ class FlowGraph(GraphDefinition, Doors):
         """The counts of transactions, and of each node's work, at one instant."""
         if self._runtime is not None:
             return self._runtime.snapshot().stats()
-        from dflow.runtime.snapshot import Snapshot
+        from dflow.runtime.report.snapshot import Snapshot
 
         return Snapshot.of(self._build()[1], None).stats()
 

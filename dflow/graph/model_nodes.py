@@ -52,7 +52,7 @@ class FlowModel:
         fallback: str | None,
         options: Mapping[str, object],
     ) -> None:
-        from dflow.runtime.model_sources import model_source
+        from dflow.runtime.instances.model_sources import model_source
 
         self._source = model_source(source, device, threads, fallback, options.get("name"))
         self._name = self._source.name

@@ -61,7 +61,7 @@ class FlowNative:
     ) -> None:
         from dflow._core.native.loaded import emits_many
         from dflow._core.native.params import Params
-        from dflow.runtime.native_instance import locate
+        from dflow.runtime.instances.native import locate
 
         if not (isinstance(symbol, str) and symbol.isidentifier() and symbol.isascii()):
             raise OptionError(f"symbol must be the name that DFLOW_NODE defines, not {symbol!r}")
@@ -110,7 +110,7 @@ class FlowNative:
 
     def _run(self, values: tuple[object, ...]) -> Any:
         from dflow._core.native.loaded import NativeFunction
-        from dflow.runtime.native_instance import instantiate
+        from dflow.runtime.instances.native import instantiate
 
         with self._lock:
             if self._direct is None:

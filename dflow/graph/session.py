@@ -80,7 +80,7 @@ def init(flow_options: Mapping[str, str] | None = None) -> None:
 def finalize() -> None:
     """Cancel and close every running graph, and forget the options and the names given."""
     global _options
-    registry = sys.modules.get("dflow.runtime.registry")  # not loaded: nothing has run
+    registry = sys.modules.get("dflow.runtime.services.registry")  # not loaded: nothing has run
     if registry is not None:
         registry.close_all()
     _options = None

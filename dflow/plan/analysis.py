@@ -4,7 +4,7 @@ from dflow.plan.batches import CountBatch, DynamicBatch
 from dflow.plan.nodes import Plan
 from dflow.plan.steps import Layout, Step
 
-QUEUES = ("call", "batch", "stream", "absorb")
+QUEUES = ("call", "batch", "stream_input", "absorb")
 
 
 def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
@@ -17,7 +17,7 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
         _keep_markers_in_order(steps)
         _keep_boundaries(steps)
     _choose_policies(steps)
-    exclusive = any(step.kind in ("absorb", "stream") for step in steps)
+    exclusive = any(step.kind in ("absorb", "stream_input") for step in steps)
     return Layout(
         steps,
         capacity=1 + sum(_capacity(plan, step) for step in steps),
@@ -54,10 +54,10 @@ def _keep_markers_in_order(steps: list[Step]) -> None:
         if step.rate == "loose" and step in before_arrival_join:
             step.in_order = True
         for port, outlet in enumerate(step.inputs):
-            if port not in step.latest and step.kind != "stream":
+            if port not in step.latest and step.kind != "stream_input":
                 if step.by_arrival or step in before_arrival_join:
                     before_arrival_join.add(outlet.step)
-                if step.in_order and outlet.step.kind != "stream":
+                if step.in_order and outlet.step.kind != "stream_input":
                     outlet.step.in_order = True
 
 
@@ -68,7 +68,9 @@ def _keep_boundaries(steps: list[Step]) -> None:
     """
     orderly: set[Step] = set()
     for step in steps:
-        if step.kind in ("stream", "gather", "merge") or isinstance(step.absorber, CountBatch):
+        if step.kind in ("stream_input", "gather", "merge") or isinstance(
+            step.absorber, CountBatch
+        ):
             continue
         if orderly.issuperset(_producers(step)):
             orderly.add(step)

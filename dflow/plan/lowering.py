@@ -73,7 +73,7 @@ class _Lowering:
         step = Step("call", inputs, len(function.outputs), node, function)
         step.depth, step.on_full = self.queue(node, wires)
         if function.stream_input:
-            step.kind = "stream"
+            step.kind = "stream_input"
             self.add(step)
             return [Outlet(step, p, None, (step, p), (), node.name) for p in range(step.outputs)]
         if len(inputs) > 1:

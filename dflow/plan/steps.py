@@ -8,7 +8,9 @@ from dflow.plan.batches import CountBatch, TimeBatch
 from dflow.plan.bodies import WindowBody
 from dflow.plan.nodes import Function, Node
 
-Kind = Literal["source", "join", "call", "batch", "stream", "absorb", "gather", "merge", "sink"]
+Kind = Literal[
+    "source", "join", "call", "batch", "stream_input", "absorb", "gather", "merge", "sink"
+]
 
 
 class Outlet(NamedTuple):

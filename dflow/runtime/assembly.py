@@ -13,8 +13,8 @@ from dflow.plan.batches import CountBatch, DynamicBatch
 from dflow.plan.bodies import GraphBody, ModelBody, UdfBody, WindowBody, runs_in_c
 from dflow.plan.nodes import Node, Plan
 from dflow.plan.steps import Layout, Step
-from dflow.runtime.hosts import HOSTS
-from dflow.runtime.instances import Instance, Seat
+from dflow.runtime.hosts.table import HOSTS
+from dflow.runtime.instances.base import Instance, Seat
 
 Loaded = Mapping[str, Sequence[tuple[Seat, Instance]]]  # by node
 
@@ -34,7 +34,7 @@ class Assembly:
             stage.place(step.reaches, step.in_order)
             if step.keeps_boundaries and hasattr(stage, "keeps_boundaries"):  # not the source
                 stage.keeps_boundaries = True
-            numbers = step.kind in ("source", "merge", "stream") or step.rate != "same"
+            numbers = step.kind in ("source", "merge", "stream_input") or step.rate != "same"
             for port, consumers in enumerate(step.consumers):
                 edges = [
                     (self.stages[c], inlet, c.aside and not step.aside) for c, inlet in consumers
@@ -89,7 +89,7 @@ class Assembly:
             align=self._plan.alignment,
         )
 
-    def _stream(self, step: Step) -> Stage:
+    def _stream_input(self, step: Step) -> Stage:
         from dflow._core.stages.stream_input import StreamStage
 
         instances = len(self._loaded[step.name])
@@ -160,7 +160,7 @@ class Assembly:
             )
 
         if HOSTS[node.options.run_on].bundles:
-            from dflow.runtime.remote.bundles import bundle_stage, can_bundle
+            from dflow.runtime.hosts.remote.bundles import bundle_stage, can_bundle
 
             if can_bundle(step):
                 stage, runners = bundle_stage(step, self._crew(node), self._loaded[node.name])

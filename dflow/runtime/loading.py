@@ -1,89 +1,138 @@
 """Loads every instance of a plan, each where its host wants it."""
 
+import queue
+import threading
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from dflow._core.entrance import Entrance
 from dflow._core.outcomes import is_interrupt, summary
 from dflow.errors import GraphError
 from dflow.plan.bodies import GatherBody, GraphBody, UdfBody, WindowBody
-from dflow.plan.nodes import Node
-from dflow.runtime.hosts import HOSTS
-from dflow.runtime.instances import Instance, Seat
-from dflow.runtime.threads import Errand
+from dflow.plan.nodes import Node, Plan
+from dflow.runtime.hosts.context import HostContext
+from dflow.runtime.hosts.table import HOSTS
+from dflow.runtime.instances.base import Instance, Seat
+from dflow.runtime.services.threads import Threads
+from dflow.runtime.services.udf import Catcher, GraphServices, Invoke
 
-if TYPE_CHECKING:
-    from dflow.runtime.engine import Runtime
-    from dflow.runtime.links import GraphLink
+
+class InnerGraph(Protocol):
+    """A graph that has been started for a node of another."""
+
+    entrance: Entrance
+
+    def as_closure(self) -> Invoke: ...
 
 
 class Loader:
     """Whatever has loaded is in `loaded` at once, so that a failed start can close it."""
 
-    def __init__(self, runtime: "Runtime", shares: dict[int, int]) -> None:
-        self._runtime, self._shares = runtime, shares
+    def __init__(
+        self,
+        context: HostContext,
+        threads: Threads,
+        shares: dict[int, int],
+        catcher: Catcher | None,
+        nest: Callable[[str, Plan], InnerGraph],
+    ) -> None:
+        self._context, self._threads, self._shares = context, threads, shares
+        self._catcher, self._nest = catcher, nest
         self.loaded: dict[str, list[tuple[Seat, Instance]]] = {}
-        self.own_threads: dict[tuple[str, int], Errand] = {}  # by node and instance
+        self.own_threads: dict[tuple[str, int], LoadingThread] = {}  # by node and instance
 
     def load(self) -> None:
         """Raises GraphError, naming the node, from the first error."""
-        plan = self._runtime.plan
+        plan = self._context.plan
         nodes = [node for node in plan.nodes if not isinstance(node.body, WindowBody | GatherBody)]
         seats: list[Seat] = []
         for node in nodes:
             with _Blame(node):
                 seats += self._seats(node)
-        errands = [self._send_off(seat) for seat in seats]
+        loading_threads = [self._send_off(seat) for seat in seats]
         failure: GraphError | None = None
-        for seat, errand in zip(seats, errands, strict=True):
-            if failure is not None and errand is None:
+        for seat, thread in zip(seats, loading_threads, strict=True):
+            if failure is not None and thread is None:
                 continue
             try:
+                host = HOSTS[seat.node.options.run_on]
                 with _Blame(seat.node):
-                    instance = (
-                        errand.result() if errand else HOSTS[seat.node.options.run_on].load(seat)
-                    )
+                    instance = thread.result() if thread else host.load(seat, self._context)
                 self.loaded.setdefault(seat.node.name, []).append((seat, instance))
             except GraphError as error:
                 failure = failure or error
         if failure is not None:
             raise failure
 
-    def _send_off(self, seat: Seat) -> Errand | None:
+    def _send_off(self, seat: Seat) -> "LoadingThread | None":
         """Start loading on another thread, if the instance is to load there."""
-        node, plan = seat.node, self._runtime.plan
+        node, plan = seat.node, self._context.plan
         host = HOSTS[node.options.run_on]
         if not (host.pinned or host.remote or (plan.loads_in_parallel and plan.workers != 0)):
             return None
         name = node.name if node.instances == 1 else f"{node.name} {seat.identity[1]}"
-        errand = Errand(self._runtime.threads, name, partial(host.load, seat))
+        thread = LoadingThread(self._threads, name, partial(host.load, seat, self._context))
         if host.pinned:
-            self.own_threads[node.name, seat.identity[1]] = errand
+            self.own_threads[node.name, seat.identity[1]] = thread
         else:
-            errand.then(None)
-        return errand
+            thread.then(None)
+        return thread
 
     def _seats(self, node: Node) -> list[Seat]:
-        runtime = self._runtime
+        by_value = self._context.plan.by_value
         devices = node.devices or (0,) * node.instances
         threads = self._shares.get(id(node.body))
         seats, inner = [], None
         for index, device in enumerate(devices):
             if isinstance(node.body, GraphBody) and (inner is None or node.functions[0].yields):
-                inner = runtime.nest(node.name, node.body.plan)
+                inner = self._nest(node.name, node.body.plan).entrance
             identity = device, index, len(devices)
-            seats.append(Seat(node, identity, threads, self._links(node), inner, runtime))
+            seats.append(Seat(node, identity, threads, self._services(node), inner, by_value))
         return seats
 
-    def _links(self, node: Node) -> list["GraphLink"]:
+    def _services(self, node: Node) -> list[GraphServices]:
         if not isinstance(node.body, UdfBody):
             return []
-        from dflow.runtime.links import GraphLink
-        from dflow.runtime.nested import Closure
+        plans, losses = node.body.closures, self._context.losses
+        closures = {key: self._nest(node.name, plan).as_closure() for key, plan in plans.items()}
+        return [GraphServices(node, f, losses, self._catcher, closures) for f in node.functions]
 
-        runtime = self._runtime
-        plans = node.body.closures
-        closures = {key: Closure(runtime.nest(node.name, plan)) for key, plan in plans.items()}
-        return [GraphLink(runtime, node, function, closures) for function in node.functions]
+
+class LoadingThread:
+    """Loads an instance, and then waits to be given more work or dismissed."""
+
+    def __init__(self, threads: Threads, name: str, load: Callable[[], Instance]) -> None:
+        self._done = threading.Event()
+        self._result: Instance | None = None
+        self._error: BaseException | None = None
+        self._sequel: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        threads.start(name, lambda: self._run(load))
+
+    def _run(self, load: Callable[[], Instance]) -> None:
+        try:
+            self._result = load()
+        except BaseException as error:
+            self._error = error
+        self._done.set()
+        sequel = self._sequel.get()
+        if sequel is not None:
+            sequel()
+
+    def result(self) -> Instance:
+        """Wait for the instance, or raise as loading did. Once."""
+        while not self._done.wait(0.05):  # in slices, for Ctrl-C
+            pass
+        result, error = self._result, self._error
+        self._result = self._error = None
+        if error is not None:
+            raise error
+        assert result is not None
+        return result
+
+    def then(self, sequel: Callable[[], object] | None) -> None:
+        """Have the thread call `sequel`, or end. Only the first of these counts."""
+        self._sequel.put(sequel)
 
 
 class _Blame:

@@ -9,7 +9,7 @@ import pytest
 from support.graphs import PATIENCE, Gate, chain, counts, finish, python, same, until, warm
 
 import dflow as df
-from dflow.runtime.engine import Runtime
+from dflow.runtime.lifecycle import Runtime
 
 
 def in_thread(function, *args):
@@ -39,7 +39,7 @@ def test_a_second_close_joins_the_drain_of_the_first():
 
 
 def test_a_cancelling_close_ends_another_thread_s_drain_of_a_stuck_node(monkeypatch):
-    monkeypatch.setattr("dflow.runtime.engine.GRACE_SECONDS", 0.01)
+    monkeypatch.setattr("dflow.runtime.lifecycle.GRACE_SECONDS", 0.01)
     gate = Gate()
     graph = chain(gate)
     graph.submit(0)

@@ -12,7 +12,7 @@ from support.placed import eventually, fragile, graph_of, hang, hung_pid, kill
 from support.workers import spawn_script
 
 import dflow as df
-from dflow.runtime.remote.ray_parcels import CALL_BYTES
+from dflow.runtime.hosts.ray.parcels import CALL_BYTES
 
 extras = pytest.mark.extras
 
@@ -77,7 +77,7 @@ def test_resources_that_others_hold_are_not_awaited_for_ever(cluster, monkeypatc
     options = {"run_on": "ray", "resources": {"num_npus": 1}}
     with graph_of(abs, **options) as holder:
         holder.start()
-        monkeypatch.setattr("dflow.runtime.remote.ray_peer.PLACEMENT_SECONDS", 0.3)
+        monkeypatch.setattr("dflow.runtime.hosts.ray.peer.PLACEMENT_SECONDS", 0.3)
         with pytest.raises(df.GraphError, match=r"no place.*num_npus=1.*free"):
             graph_of(abs, **options).start()
 
@@ -186,7 +186,7 @@ def test_a_call_holds_a_bounded_number_of_bytes(ray, cluster, large):
 @extras
 @pytest.mark.parametrize("kind", ["model", "process point"])
 def test_a_model_reaches_an_actor_that_cannot_see_its_file(cluster, tmp_path, monkeypatch, kind):
-    from dflow.runtime.remote.ray_peer import ActorPeer
+    from dflow.runtime.hosts.ray.peer import ActorPeer
 
     path, wait_ready = tmp_path / "affine.onnx", ActorPeer.wait_ready
     path.write_bytes(affine(2 * np.eye(2)))

@@ -1,0 +1,1 @@
+"""Where instances live: in this process, in worker processes, or in Ray's actors."""

@@ -1,0 +1,51 @@
+"""`run_on="pool"` and `"thread"`: loads one instance of a node in this process."""
+
+from dflow._core.copies import copy_arguments
+from dflow._core.runner import call_as
+from dflow.plan.bodies import ClassBody, FunctionBody, GraphBody, ModelBody, NativeBody, UdfBody
+from dflow.runtime.hosts.context import HostContext
+from dflow.runtime.instances.base import Instance, Seat
+
+
+def load(seat: Seat, context: HostContext) -> Instance:
+    return load_here(seat)
+
+
+def load_here(seat: Seat) -> Instance:
+    instance: Instance = call_as(seat.identity, None, _load, seat)
+    return instance
+
+
+def _load(seat: Seat) -> Instance:
+    body = seat.node.body
+    if isinstance(body, FunctionBody | ClassBody) and body.before_load is not None:
+        body.before_load()
+    if isinstance(body, FunctionBody):
+        return Instance([body.arguments.bind(body.function)])
+    if isinstance(body, ClassBody):
+        args, kwargs = body.args, body.kwargs
+        if seat.copies_arguments:
+            args, kwargs = copy_arguments(args, kwargs)
+        target = body.cls(*args, **kwargs)
+        methods = zip(seat.node.functions, body.method_arguments, strict=True)
+        return Instance([arguments.bind(getattr(target, f.name)) for f, arguments in methods])
+    if isinstance(body, UdfBody) and body.is_cpp:
+        from dflow.runtime.instances.cpp import CppInstance
+
+        return CppInstance(seat, body)
+    if isinstance(body, UdfBody):
+        from dflow.runtime.instances.udf import load_udf
+
+        return load_udf(seat, body)
+    if isinstance(body, ModelBody):
+        from dflow.runtime.instances.model import ModelInstance
+
+        return ModelInstance(body, seat.threads, seat.node.outputs)
+    if isinstance(body, NativeBody):
+        from dflow.runtime.instances.native import LoadedNative
+
+        return LoadedNative(seat, body)
+    assert isinstance(body, GraphBody) and seat.inner is not None
+    from dflow.runtime.instances.nested import GraphInstance
+
+    return GraphInstance(seat.inner, body.arguments, yields=seat.node.functions[0].yields)

@@ -1,0 +1,35 @@
+"""`run_on="process"`: each instance in a worker process on this machine."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from dflow.runtime.hosts.context import HostContext
+from dflow.runtime.hosts.remote.portable import pickling, portable
+from dflow.runtime.hosts.remote.proxies import load_remote
+from dflow.runtime.hosts.remote.resident import Resident
+from dflow.runtime.hosts.remote.supervisor import Supervisor
+from dflow.runtime.instances.base import Instance, Seat
+from dflow.transport.worker import Worker, call_parent
+
+
+def load(seat: Seat, context: HostContext) -> Instance:
+    return load_remote(WorkerSupervisor(seat, context), seat, context, calls_back=True)
+
+
+class WorkerSupervisor(Supervisor):
+    def __init__(self, seat: Seat, context: HostContext) -> None:
+        super().__init__(seat, context)
+        self._factory = partial(_settle, portable(seat, same_modules=True))
+
+    def start_peer(self) -> Worker:
+        with pickling(self._node):
+            return Worker(self._factory, name=self._node.name, handler=self._answer)
+
+    def _answer(self, *request: object) -> Any:
+        assert self.handler is not None
+        return self.handler(*request)
+
+
+def _settle(arrival: tuple[object, Seat]) -> Callable[..., Any]:
+    return Resident(arrival[1], ask=call_parent).serve

@@ -1,0 +1,1 @@
+"""The Ray host. Importing these modules does not import Ray."""

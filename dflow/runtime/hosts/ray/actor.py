@@ -1,0 +1,96 @@
+"""The actor that holds one instance."""
+
+import gc
+from typing import Any
+
+from dflow._core.message import FlowMsg
+from dflow.runtime.hosts.ray.parcels import (
+    CALL_BYTES,
+    Packed,
+    Parcel,
+    pack,
+    shipment,
+    size_of,
+    unpack,
+)
+from dflow.runtime.hosts.ray.progress import Address, Progress
+from dflow.runtime.hosts.ray.routes import Routes
+from dflow.runtime.hosts.remote.resident import Resident, read_only
+from dflow.transport import _failures, startup
+from dflow.transport._pickling import Pickler
+
+Reply = tuple[bool, Any]  # whether the call returned; a packed result, or else a packed exception
+
+
+class DflowNode:
+    """Ray lists actors by the name of their class."""
+
+    def __init__(self) -> None:
+        self._pickler = Pickler(in_worker=True)
+        self._parcels: list[Packed] = []
+        self._size = 0  # of the reply that is being made
+        self._progress = Progress()
+
+    def ping(self) -> Address | None:
+        return self._progress.address
+
+    def load(self, start: dict[str, Any], routes: Routes) -> Reply:
+        self._place, self._forwarded = f"actor {start['name']!r}", routes.forwarded
+        try:
+            startup.find_modules(start)
+            self._pickler.shared_types = frozenset(start["codecs"])
+            _, seat = startup.unpickle(start)
+            self._outputs = [len(function.outputs) for function in seat.node.functions]
+            export = self._export if routes.forwarded else None
+            self._resident = Resident(seat, export=export, stacks_batches=routes.stacks_batches)
+        except Exception as error:
+            return self._failure(error)
+        return True, pack(None, self._pickler)
+
+    def unload(self) -> None:
+        self._progress.close()
+        del self._resident
+        gc.collect()
+
+    def run(self, calls: list[Packed], refs: list[Any]) -> Any:
+        """A reply for each of the first calls, up to CALL_BYTES, and beside them any parcels."""
+        shipment.refs, self._size = refs, 0
+        try:
+            replies = [self._run(call) for call in calls if self._size < CALL_BYTES]
+            return (replies, self._parcels) if self._forwarded else replies
+        finally:
+            shipment.refs, self._parcels = [], []
+
+    def _run(self, call: Packed) -> Reply:
+        self._progress.begin_call()
+        try:
+            packed = pack(self._resident.serve(*unpack(call)), self._pickler)
+        except SystemExit:
+            raise
+        except BaseException as error:
+            return self._failure(error)
+        self._size += size_of(packed)
+        return True, packed
+
+    def _failure(self, error: BaseException) -> Reply:
+        return False, _failures.pack(error, self._pickler, self._place)
+
+    def _export(self, position: int, result: Any) -> Any:
+        if self._outputs[position] == 1:
+            return self._parcel(position, 0, result)
+        if not isinstance(result, tuple):
+            return result
+        return tuple(self._parcel(position, port, value) for port, value in enumerate(result))
+
+    def _parcel(self, position: int, port: int, value: Any) -> Any:
+        is_shared = self._forwarded.get((position, port))
+        if is_shared is None or type(value) is FlowMsg:  # the graph must see its header
+            return value
+        # The next actor has not been introduced to the classes that this one knows.
+        stranger = Pickler(in_worker=True, knows_classes=False)
+        packed = pack(read_only(value) if is_shared else value, stranger)
+        if all(type(buffer) is bytes for buffer in packed[1]):
+            return value
+        self._parcels.append(packed)
+        self._size += size_of(packed)
+        return Parcel(len(self._parcels) - 1, size_of(packed))

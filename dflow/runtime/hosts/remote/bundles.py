@@ -1,0 +1,58 @@
+"""The stage of a node whose host sends the messages that are waiting in one call."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from dflow._core.remote import BundleRunner
+from dflow._core.runner import Runner
+from dflow._core.stage import Crew, Stage
+from dflow._core.stages.dynamic_batch import BatchStage
+from dflow.plan.bodies import ModelBody
+from dflow.plan.steps import Step
+from dflow.runtime.instances.base import Seat
+
+
+def can_bundle(step: Step) -> bool:
+    """Not if that would hide messages from `on_full`, or take them from their own instances.
+
+    Nor without restarts, since a bundle that crashes must be run again.
+    """
+    node = step.node
+    assert node is not None
+    is_routed = node.devices is not None and node.instances > 1
+    is_plain = step.rate == "same" and step.on_full == "block"
+    return is_plain and not is_routed and node.options.max_restarts > 0
+
+
+def bundle_stage(
+    step: Step, crew: Crew, loaded: Sequence[tuple[Seat, Any]]
+) -> tuple[Stage, tuple[Runner, ...]]:
+    node = step.node
+    assert node is not None and step.function is not None
+    position = node.functions.index(step.function)
+    runners = tuple(
+        BundleRunner(
+            node.name,
+            step.outputs,
+            seat.identity,
+            partial(instance.call_bundle, position),
+            passes_eos=isinstance(node.body, ModelBody),
+        )
+        for seat, instance in loaded
+    )
+    stage = BatchStage(
+        node.name,
+        step.outputs,
+        crew,
+        runners,
+        depth=step.depth,
+        on_full="block",
+        size=1,
+        window=0,
+        seconds=0,
+        padded=False,
+        converts=False,
+        bundles=True,
+    )
+    return stage, runners

@@ -1,0 +1,166 @@
+"""The far side of a remote instance: loads it, and serves the graph's calls."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dflow._core.message import FlowInfo, FlowMsg
+from dflow._core.remote import set_current_info
+from dflow._core.runner import call_as
+from dflow._core.tensor import Tensor, readonly_view
+from dflow.plan.bodies import UdfBody
+from dflow.plan.nodes import Node
+from dflow.profiler.remote import call_traced
+from dflow.runtime.hosts.local import load_here
+from dflow.runtime.hosts.remote.protocol import (
+    CLOSE,
+    OPEN,
+    RESUME,
+    RETURNED,
+    THROW,
+    TRACED,
+    YIELDED,
+)
+from dflow.runtime.hosts.remote.runs import Ask, Dialogue, GeneratorRun, Run
+from dflow.runtime.instances.base import Seat
+
+Export = Callable[[int, Any], Any]
+
+_in_hand = threading.local()  # keeps alive the header of the message that a thread took last
+
+
+class Resident:
+    """`ask` makes a request of the graph in the middle of a call, where the host can do that.
+
+    `export(position, result)` gives what to send in place of a function's result. With
+    `stacks_batches`, a call has a list of a batch's items, and gives a list of results.
+    """
+
+    def __init__(
+        self,
+        seat: Seat,
+        ask: Ask | None = None,
+        export: Export | None = None,
+        stacks_batches: bool = False,
+    ) -> None:
+        self._node, self._identity = seat.node, seat.identity
+        self._outgoing = partial(_outgoing, seat.node, export)
+        self._is_udf = isinstance(seat.node.body, UdfBody)
+        self._services = [_RemoteServices(ask) for _ in seat.node.functions]
+        instance = load_here(seat._replace(services=self._services))  # type: ignore[arg-type]
+        weakref.finalize(self, instance.close)
+        self._functions = instance.functions
+        self._as_they_are = [
+            stacks_batches or (export is None and len(function.outputs) < 2)
+            for function in seat.node.functions
+        ]
+        if stacks_batches:
+            from dflow.runtime.hosts.remote.far_batches import batched
+
+            self._functions = [
+                batched(seat.node, position, function, partial(self._outgoing, position))
+                for position, function in enumerate(instance.functions)
+            ]
+        self._runs: dict[int, tuple[int, Run]] = {}
+
+    def serve(self, op: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Any:
+        if op < 0:
+            if op == TRACED:
+                return call_traced(args[0], self._node.name, self.serve, args[1], info, args[2:])
+            return call_as(self._identity, info, self._advance, op, info, *args)
+        result = call_as(self._identity, info, self._functions[op], *args)
+        return result if self._as_they_are[op] else self._outgoing(op, result)
+
+    def _advance(self, op: int, info: FlowInfo | None, number: int, *args: Any) -> Any:
+        if op == OPEN:
+            self._runs[number] = args[0], self._open(args[0], info, args[1:])
+        if op == CLOSE:
+            return self._runs.pop(number)[1].close() if number in self._runs else None
+        position, run = self._runs.pop(number)
+        answer, error = args[0] if op == RESUME else None, args[0] if op == THROW else None
+        event, value = run.advance(answer, error)
+        if event != RETURNED:
+            self._runs[number] = position, run
+        return event, self._outgoing(position, value) if event in (RETURNED, YIELDED) else value
+
+    def _open(self, position: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Run:
+        declared, function = self._node.functions[position], self._functions[position]
+        if not (declared.stream_input or self._is_udf):
+            return GeneratorRun(function(*args))
+
+        def call(ask: Ask) -> Any:
+            self._services[position].ask = ask
+            if not declared.stream_input:
+                return function(*args)
+            queues = _queues(ask, depths=args, gives_values=not self._is_udf)
+            return function(queues) if self._is_udf else function(*queues)
+
+        return Dialogue(partial(call_as, self._identity, info), call, yields=declared.yields)
+
+
+def _outgoing(node: Node, export: Export | None, position: int, result: Any) -> Any:
+    if len(node.functions[position].outputs) > 1 and isinstance(result, tuple):
+        result = tuple(_guard_twins(result))
+    return result if export is None else export(position, result)
+
+
+def _guard_twins(results: tuple[Any, ...]) -> Iterator[Any]:
+    """One array on two ports has several consumers, which the graph can no longer tell."""
+    for value in results:
+        yield read_only(value) if sum(other is value for other in results) > 1 else value
+
+
+def read_only(value: Any) -> Any:
+    if type(value) is Tensor:
+        return readonly_view(value)
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def _queues(ask: Ask, depths: tuple[int, ...], gives_values: bool) -> list[Any]:
+    from dflow.flow_func import FlowMsgQueue
+
+    def take(port: int, timeout: float | None) -> FlowMsg | None:
+        msg: FlowMsg | None = ask("take", port, timeout)
+        _in_hand.info = None if msg is None else msg.info
+        set_current_info(_in_hand.info)
+        return msg
+
+    return [
+        FlowMsgQueue(
+            partial(take, port), partial(ask, "size", port), depth, gives_values=gives_values
+        )
+        for port, depth in enumerate(depths)
+    ]
+
+
+class _RemoteServices:
+    """Stands for a UDF's GraphServices. What a report comes to is decided on the graph's side."""
+
+    reported = None
+
+    def __init__(self, ask: Any) -> None:
+        self.ask = ask
+
+    def send(self, position: int, msg: FlowMsg) -> None:
+        self.ask("send", position, msg)
+
+    def report(self, code: int, context_id: int) -> None:
+        self.ask("report", code, context_id)
+
+    def next_report(self) -> Any:
+        return self.ask("next_report")
+
+    def invoke(self, key: str, inputs: list[FlowMsg], timeout_ms: int) -> Any:
+        outputs = self.ask("invoke", key, tuple(inputs), timeout_ms)
+        return None if outputs is None else list(outputs)
+
+    def lose(self, error: BaseException) -> BaseException:
+        self.ask("doom")
+        return error

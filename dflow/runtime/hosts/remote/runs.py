@@ -1,0 +1,93 @@
+"""Functions that the graph advances one event at a time, on the far side of a remote instance."""
+
+import queue
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException
+from dflow.runtime.hosts.remote.protocol import REQUESTED, RETURNED, YIELDED
+
+Ask = Callable[..., Any]  # takes the name of a request, then its arguments
+
+_RAISED = -1
+
+
+class Run(Protocol):
+    def advance(self, answer: Any, error: BaseException | None) -> tuple[int, Any]:
+        """Answer the last event, and give the next. Raises what the function raised."""
+
+    def close(self) -> None:
+        """End it early."""
+
+
+class GeneratorRun:
+    """A generator, which makes no requests."""
+
+    def __init__(self, results: Iterable[Any]) -> None:
+        self._results = iter(results)
+
+    def advance(self, answer: Any, error: BaseException | None) -> tuple[int, Any]:
+        for result in self._results:
+            return YIELDED, result
+        return RETURNED, None
+
+    def close(self) -> None:
+        if hasattr(self._results, "close"):
+            self._results.close()
+
+
+class Dialogue:
+    """A function that makes requests, on a thread of its own. Each request ends a call.
+
+    So while it waits for a message, the instance is free for its other functions. `within` calls
+    its argument as the instance; `call` is given an `Ask`.
+    """
+
+    def __init__(
+        self, within: Callable[..., Any], call: Callable[[Ask], Any], *, yields: bool
+    ) -> None:
+        self._events: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+        self._turn = threading.Lock()  # the function may hand its queues to threads of its own
+        self._started = self._closed = False
+        self._thread = threading.Thread(target=within, args=(self._run, call, yields), daemon=True)
+
+    def advance(self, answer: Any, error: BaseException | None) -> tuple[int, Any]:
+        if self._started:
+            self._answers.put((answer, error))
+        else:
+            self._started = True
+            self._thread.start()
+        event, value = self._events.get()
+        if event == _RAISED:
+            raise value
+        return event, value
+
+    def close(self) -> None:
+        self._closed = True
+        self._answers.put((None, None))
+        self._thread.join()
+
+    def _run(self, call: Callable[[Ask], Any], yields: bool) -> None:
+        try:
+            result = call(lambda *request: self._tell(REQUESTED, request))
+            for item in result if yields else ():
+                self._tell(YIELDED, item)
+            self._events.put((RETURNED, None if yields else result))
+        except BaseException as error:
+            self._events.put((_RAISED, error))
+        finally:
+            self._closed = True
+            self._answers.put((None, None))
+
+    def _tell(self, event: int, value: Any) -> Any:
+        with self._turn:
+            if not self._closed:
+                self._events.put((event, value))
+                answer, error = self._answers.get()
+        if self._closed:
+            raise DfAbortException("the call has ended", FLOW_FUNC_STATUS_EXIT)
+        if error is not None:
+            raise error
+        return answer

@@ -1,0 +1,35 @@
+"""One host for each value of `run_on`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dflow.runtime.hosts import local
+from dflow.runtime.hosts.context import HostContext
+from dflow.runtime.instances.base import Instance, Seat
+
+
+class Host(NamedTuple):
+    load: Callable[[Seat, HostContext], Instance]  # blocks until the instance is ready
+    pinned: bool = False  # it is loaded, and then run, on a thread of its own
+    remote: bool = False  # its calls only wait, so it loads beside others and is outside `workers`
+    bundles: bool = False  # a call is dear, so its instances have `call_bundle`
+
+
+def _load_in_process(seat: Seat, context: HostContext) -> Instance:
+    from dflow.runtime.hosts import process
+
+    return process.load(seat, context)
+
+
+def _load_in_ray(seat: Seat, context: HostContext) -> Instance:
+    from dflow.runtime.hosts.ray import host
+
+    return host.load(seat, context)
+
+
+HOSTS = {
+    "pool": Host(local.load),
+    "thread": Host(local.load, pinned=True),
+    "process": Host(_load_in_process, remote=True),
+    "ray": Host(_load_in_ray, remote=True, bundles=True),
+}

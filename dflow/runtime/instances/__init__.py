@@ -1,0 +1,1 @@
+"""A loaded instance of each kind of node, whichever host it lives in."""

@@ -1,0 +1,42 @@
+"""What every instance is, and what it is given in order to load."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dflow._core.entrance import Entrance
+from dflow.plan.nodes import Node
+
+if TYPE_CHECKING:
+    from dflow.runtime.services.udf import GraphServices
+
+
+class Instance:
+    """A loaded instance, wherever it lives: all that the engine knows of a host.
+
+    It has one callable for each of the node's functions. The engine makes one call at a time, on
+    any thread, with values (a generator gives an iterable), with a list of messages for a UDF, or
+    with queues for stream inputs. A call that raises InstanceLost is the last.
+    """
+
+    copied_bytes = 0  # on the way to and from another process
+    stacks_batches = False  # its callables are Batchers, and take a batch's items as they are
+
+    def __init__(self, functions: Sequence[Callable[..., Any]]) -> None:
+        self.functions = functions
+
+    def interrupt(self) -> None:
+        """End the call in progress early, if that can be done. Called from another thread."""
+
+    def close(self) -> None:
+        """Free what it holds. A call that could not be interrupted may still be running."""
+
+
+class Seat(NamedTuple):
+    """What an instance needs in order to load."""
+
+    node: Node
+    identity: tuple[int, int, int]  # device id, instance id, instance count
+    threads: int | None  # a model's share of the graph's
+    services: Sequence["GraphServices"] = ()  # a UDF's, one for each function
+    inner: Entrance | None = None  # of the graph that the node stands for
+    copies_arguments: bool = False  # a class's constructor gets copies, for `by_value`

@@ -1,0 +1,152 @@
+"""An instance of a C++ UDF: a native node with the services of a Python UDF."""
+
+import ctypes
+import os
+import shutil
+import tempfile
+import threading
+from typing import Any
+
+from dflow._core.message import FlowMsg
+from dflow._core.native.loaded import NativeFunction, NativeInstance
+from dflow.errors import (
+    FLOW_FUNC_ERR_PARAM_INVALID,
+    FLOW_FUNC_ERR_TIME_OUT_ERROR,
+    FLOW_FUNC_FAILED,
+    FLOW_FUNC_STATUS_EXIT,
+    DfAbortException,
+    DfException,
+    GraphError,
+)
+from dflow.flow_func import AffinityPolicy, BalanceConfig, FlowMsgQueue, MetaRunContext
+from dflow.plan.bodies import UdfBody
+from dflow.plan.nodes import Function
+from dflow.runtime.instances.base import Instance, Seat
+from dflow.runtime.instances.native import find_node
+from dflow.runtime.services.udf import GraphServices
+
+SYMBOL = "dflow_flow_func"  # of flow_func/detail/node.h
+
+_loading = threading.Lock()
+_loaded: set[str] = set()
+
+
+class CppInstance(Instance):
+    def __init__(self, seat: Seat, body: UdfBody) -> None:
+        node = seat.node
+        functions = [
+            _Function(function, services, body.balance)
+            for function, services in zip(node.functions, seat.services, strict=True)
+        ]
+        self._native = NativeInstance(
+            _load_apart(str(body.construct())),
+            name=body.name,
+            params=body.params,
+            ports=(len(node.inputs), node.outputs),
+            identity=seat.identity,
+            functions=[(f.name, len(f.inputs), f.outputs, f.stream_input) for f in node.functions],
+            work_path=body.work_path,
+            services=functions,
+        )
+        for function, native in zip(functions, self._native.functions, strict=True):
+            function.native = native
+        super().__init__(functions)
+
+    def close(self) -> None:
+        self._native.close()
+
+
+def _load_apart(library: str) -> int:
+    """Load a library with static variables of its own, as in CANN, where an instance is a process.
+
+    The first load is of the file itself, so that a debugger can find it.
+    """
+    with _loading:
+        is_first = library not in _loaded
+        _loaded.add(library)
+    if is_first:
+        return _load(library, library)
+    folder, name = os.path.split(library)
+    beside = folder if os.access(folder, os.W_OK) else None  # /tmp may not allow code to run
+    with tempfile.NamedTemporaryFile(suffix=f"-{name}", dir=beside) as copy:
+        shutil.copyfile(library, copy.name)
+        return _load(copy.name, library)
+
+
+def _load(file: str, library: str) -> int:
+    name = os.path.basename(library)
+    try:
+        handle = ctypes.CDLL(file)
+    except OSError as error:
+        reason = str(error).removeprefix(f"{file}: ")
+        raise GraphError(f"{name} was compiled, but cannot be loaded: {reason}") from None
+    if not hasattr(handle, SYMBOL):
+        raise GraphError(
+            f"{name} has no UDF; register one with REGISTER_FLOW_FUNC or FLOW_FUNC_REGISTRAR, and "
+            f"let a version script export {SYMBOL}"
+        )
+    return find_node(file, SYMBOL)
+
+
+class _Function:
+    """A function's services, as the entries of dflow.h that are for flow_func/ call them.
+
+    A UdfRunner runs `native` itself. This is called for stream inputs, for a notice, or in
+    another process.
+    """
+
+    native: NativeFunction
+
+    def __init__(self, function: Function, services: GraphServices, balance: str | None) -> None:
+        self._function, self._services = function, services
+        self._context = context = MetaRunContext(services, function.outputs, balance)
+        self._queues: list[FlowMsgQueue] = []
+        self._is_closing = False
+        self.send = context.set_output
+        self.raise_exception = context.raise_exception
+        self.get_exception = context.get_exception
+        self.invoke = context.run_flow_model
+
+    def __call__(self, inputs: list[Any]) -> None:
+        if self._function.stream_input:
+            self._queues = inputs
+            code, text = self.native.call_udf([])
+            # Many a function answers any failure of Dequeue with a failure of its own.
+            self.conclude(0 if code == FLOW_FUNC_STATUS_EXIT or self._is_closing else code, text)
+        else:
+            self._context._begin(inputs)
+            self.conclude(*self.native.call_udf(inputs))
+
+    def conclude(self, code: int, text: str) -> None:
+        """Raise what the call must end with, if anything."""
+        if code:
+            error = DfException(f"function {self._function.name!r}: {text}", FLOW_FUNC_FAILED)
+            raise self._services.lose(error)
+        if self._services.reported is not None:
+            raise self._services.end_call()
+
+    def dequeue(self, port: int, timeout_ms: int) -> tuple[int, FlowMsg | None]:
+        try:
+            msg = self._queues[port]._take(None if timeout_ms < 0 else timeout_ms / 1000)
+        except DfAbortException:
+            self._is_closing = True
+            raise
+        return FLOW_FUNC_ERR_TIME_OUT_ERROR if msg is None else 0, msg
+
+    def queue_state(self, port: int) -> tuple[int, int]:
+        return self._queues[port].maxsize, self._queues[port].qsize()
+
+    def emit_balanced(
+        self,
+        port: int,
+        msgs: list[FlowMsg],
+        policy: int,
+        rows: int,
+        columns: int,
+        positions: list[tuple[int, int]],
+    ) -> int:
+        if policy not in list(AffinityPolicy):
+            return FLOW_FUNC_ERR_PARAM_INVALID
+        config = BalanceConfig(rows, columns, AffinityPolicy(policy))
+        config.set_data_pos(positions)
+        return self._context.set_multi_outputs(port, msgs, config)

@@ -1,0 +1,56 @@
+"""A graph as a node of another."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dflow._core import calls
+from dflow._core.entrance import Entrance
+from dflow._core.mapping import MapIterator
+from dflow._core.message import FlowMsg
+from dflow._core.outcomes import DROP, SKIP, InnerError
+from dflow._core.runner import current_info
+from dflow.errors import NodeError, NoResult
+from dflow.plan.bodies import Arguments
+from dflow.runtime.instances.base import Instance
+
+
+class GraphInstance(Instance):
+    """One place in a nested graph, which its node's instances share and enter in order.
+
+    A graph that gives several results is the exception: each instance has its own, since one that
+    is paused with results unread would otherwise hold up the others.
+    """
+
+    def __init__(self, entrance: Entrance, arguments: Arguments, *, yields: bool) -> None:
+        self._entrance = entrance
+        super().__init__([arguments.bind(self._results if yields else self._result)])
+
+    def _result(self, *values: object) -> Any:
+        try:
+            return calls.call_in_turn(self._entrance, _with_header(values))
+        except NodeError as error:
+            raise InnerError(error) from None
+        except NoResult as absence:
+            return _marker(absence)
+
+    def _results(self, *values: object) -> Iterator[Any]:
+        messages = _with_header(values)
+        inputs = iter([messages if len(messages) > 1 else messages[0]])
+        results = MapIterator(self._entrance, inputs, on_error="return", read_ahead=1, owner=None)
+        try:
+            for result in results:
+                if isinstance(result, NodeError):
+                    yield InnerError(result)
+                else:
+                    yield _marker(result) if isinstance(result, NoResult) else result
+        finally:
+            results.close()
+
+
+def _with_header(values: tuple[object, ...]) -> tuple[FlowMsg, ...]:
+    info = current_info()
+    return tuple(FlowMsg(value, info) for value in values)
+
+
+def _marker(absence: NoResult) -> object:
+    return DROP if absence.reason == "dropped" else SKIP

@@ -1,0 +1,401 @@
+"""One run of a plan, from start to close."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from dflow._core import workers
+from dflow._core.entrance import Entrance
+from dflow._core.message import FlowInfo
+from dflow._core.outcomes import in_signal_handler, logger
+from dflow._core.scheduler import Scheduler
+from dflow.errors import GraphClosed, GraphError, NodeError
+from dflow.plan.bodies import UdfBody
+from dflow.plan.nodes import Function, Node, Plan
+from dflow.plan.steps import Layout
+from dflow.profiler import hooks
+from dflow.runtime.assembly import Assembly
+from dflow.runtime.hosts.context import HostContext
+from dflow.runtime.hosts.table import HOSTS
+from dflow.runtime.instances.base import Instance
+from dflow.runtime.instances.model import thread_shares
+from dflow.runtime.loading import Loader
+from dflow.runtime.readers.deadlines import Deadlines
+from dflow.runtime.readers.feeding import Feeding
+from dflow.runtime.readers.schemas import schema_checks
+from dflow.runtime.report.explanation import explain, waits
+from dflow.runtime.report.snapshot import Snapshot
+from dflow.runtime.services import registry
+from dflow.runtime.services.losses import Losses
+from dflow.runtime.services.registry import GRACE_SECONDS
+from dflow.runtime.services.threads import Callbacks, Threads
+from dflow.runtime.services.udf import Catcher, Invoke
+
+if TYPE_CHECKING:
+    from dflow.profiler.outline import TracedGraph
+
+
+class Runtime:
+    """`keys` stand for the inputs in a feed's dict. `entrance` and `feeding` come with `start`."""
+
+    entrance: Entrance
+    feeding: Feeding
+
+    def __init__(
+        self,
+        plan: Plan,
+        layout: Layout,
+        keys: Sequence[Hashable],
+        outer: "Runtime | None" = None,
+    ) -> None:
+        self.plan, self.layout, self._keys = plan, layout, tuple(keys)
+        self.threads = Threads()
+        self._callbacks = Callbacks(self.threads)
+        self.deadlines = Deadlines(self.threads, self._callbacks)
+        self.losses = Losses((lambda: self.feeding.recover()) if plan.dynamic_schedule else None)
+        self.started = False
+        self.closed = False
+        self.adopted: list[tuple[str, Instance]] = []  # those in other processes, by node
+        self._shares: dict[int, int] = outer._shares if outer else thread_shares(plan)
+        self._loader = Loader(
+            HostContext(plan, layout, self.losses, self._adopt, self.adopted),
+            self.threads,
+            self._shares,
+            Catcher(self._catch, self._tell_other_functions) if plan.catches else None,
+            self._nest,
+        )
+        self._nested: list[Runtime] = []
+        self._node = ""  # of the graph in which this one is nested
+        self._outer: list[Scheduler] = []  # of the graphs in which this one is nested
+        self._assembly: Assembly | None = None
+        self._scheduler: Scheduler | None = None
+        self._pid = os.getpid()
+        self._lock = threading.RLock()  # a finaliser may abandon the graph at any point
+        self._starter: threading.Thread | None = None
+        self._start_ended = threading.Event()
+        self._start_error: BaseException | None = None
+        self._finished = False
+        self._is_outermost = outer is None
+
+    # Starting
+
+    def start(self, timeout: float | None = None) -> None:
+        """Return once every instance is loaded. With a timeout, another thread loads them."""
+        self.check_process()
+        in_place = timeout is None or self.plan.workers == 0
+        with self._lock:
+            is_first = self._starter is None and not self.closed
+            if is_first:
+                if self._is_outermost:
+                    registry.add(self)
+                if in_place:
+                    self._starter = threading.current_thread()
+                else:
+                    self._starter = self.threads.start("start", self._start)
+        if is_first and in_place:
+            self._start()
+        elif self._starter is not None and not self._start_ended.is_set():
+            if not is_first and (self._starter is threading.current_thread() or self._is_loading()):
+                raise GraphError("a node's constructor calls the graph that it is part of")
+            if not self._start_ended.wait(timeout):
+                raise TimeoutError(f"no result within {timeout} s. {self.explain()}")
+        if self._start_error is not None:
+            raise self._start_error
+        if self.closed:
+            raise GraphClosed("the graph is closed; build a new FlowGraph to run it again")
+
+    def _is_loading(self) -> bool:
+        return self.threads.has_current() and not self.started
+
+    def _start(self) -> None:
+        try:
+            self._loader.load()
+            with self._lock:
+                if not self.closed:
+                    self._launch()
+        except BaseException as error:
+            interrupted = not isinstance(error, Exception)
+            if interrupted:
+                self._start_error = GraphClosed("its start was interrupted")
+                raise
+            if not self.closed:  # closing ends the loading of workers, which is no fault of theirs
+                self._start_error = error
+        finally:
+            if not self.started:
+                self._dismantle(time.monotonic())
+            self._start_ended.set()
+
+    def _launch(self) -> None:
+        plan, layout = self.plan, self.layout
+        assembly = self._assembly = Assembly(plan, layout, self._loader.loaded)
+        stages = tuple(assembly.stages.values())
+        unfetched = max(plan.nodes[port.node].queues.size for port in plan.outputs)
+        scheduler = self._scheduler = Scheduler(
+            stages,
+            outputs=len(plan.outputs),
+            counters=assembly.counters,
+            cap=self._pool_size(),
+            capacity=layout.capacity - 1 + unfetched,
+            by_value=plan.by_value,
+            spawn=self._start_worker,
+        )
+        self.entrance = Entrance(
+            scheduler,
+            stages[0],
+            stages[-1],
+            input_names=tuple(each.name for each in plan.inputs),
+            checks=schema_checks(plan.inputs),
+            host=self,
+            exclusive=layout.exclusive,
+        )
+        self.feeding = Feeding(plan, scheduler, self.entrance, self._keys)
+        for inner in self._nested:
+            inner._nest_in([scheduler])
+        hooks.add_graph(self)
+        if plan.workers != 0:
+            self._start_worker()
+        for (name, index), thread in self._loader.own_threads.items():
+            crew = assembly.crews.get(name)
+            serve = crew and partial(workers.serve_instance, scheduler, crew, index)
+            thread.then(serve and partial(self._callbacks.serve_for, serve))
+        if assembly.has_native:
+            workers.staff_for_native(scheduler, (os.cpu_count() or 1) + 1)
+        self._start_stream_inputs(assembly)
+        self.started = True
+
+    def _pool_size(self) -> int:
+        """One thread for each instance, unless capped. Those that only wait do not count."""
+        local = remote = 0
+        for node in self.plan.nodes:
+            host = HOSTS[node.options.run_on]
+            local += 0 if host.pinned or host.remote else node.instances
+            remote += node.instances if host.remote else 0
+        local += sum(step.kind == "absorb" for step in self.layout.steps)
+        cap = self.plan.workers
+        return 0 if cap == 0 else max(1, remote + (local if cap is None else min(cap, local)))
+
+    def _start_worker(self) -> None:
+        assert self._scheduler is not None
+        self.threads.start("pool", partial(workers.serve_pool, self._scheduler))
+
+    def _start_stream_inputs(self, assembly: Assembly) -> None:
+        for step, stage in assembly.stages.items():
+            if step.kind != "stream_input" or step.node is None or step.function is None:
+                continue
+            from dflow.runtime.instances.stream_inputs import serve_stream_input
+
+            position = step.node.functions.index(step.function)
+            for seat, instance in self._loader.loaded[step.name]:
+                function = instance.functions[position]
+                serve: Callable[[], None]
+                serve = partial(serve_stream_input, stage, step, seat, function, self.losses)  # type: ignore[arg-type]
+                self.threads.start(f"{step.name} stream", partial(self._callbacks.serve_for, serve))
+
+    def _nest(self, node: str, plan: Plan) -> "Runtime":
+        """Start a graph for one of this one's nodes. It lives and ends with this one."""
+        from dflow.plan.lowering import lower
+
+        plan = plan._replace(workers=0) if self.plan.workers == 0 else plan
+        inner = Runtime(plan, lower(plan), range(len(plan.inputs)), self)
+        inner._node = node
+        self._nested.append(inner)
+        inner.start()
+        return inner
+
+    def as_closure(self) -> Invoke:
+        from dflow.runtime.readers.closures import Closure
+
+        return Closure(self.plan, self.layout, self.feeding, self._is_idle).invoke
+
+    def _adopt(self, node: str, instance: Instance) -> None:
+        """Take charge of an instance before it has loaded, so that closing can end its loading."""
+        with self._lock:
+            if self.closed or self._start_error is not None:
+                raise GraphClosed("the graph was closed while it started")
+            self.adopted.append((node, instance))
+
+    def _nest_in(self, outer: list[Scheduler]) -> None:
+        self._outer += outer
+        assert self._scheduler is not None
+        self._scheduler.nest_in(self._outer)
+        for inner in self._nested:
+            inner._nest_in(outer)
+
+    # While it runs
+
+    def check_process(self) -> None:
+        if os.getpid() != self._pid:
+            raise GraphError(
+                "this graph was started before a fork, and its threads stayed in the parent; "
+                "build a new graph in the child process"
+            )
+
+    def snapshot(self) -> Snapshot:
+        self.check_process()
+        snapshot = Snapshot.of(self.layout, self._scheduler if self.started else None)
+        for node, instance in self.adopted:
+            snapshot.add_copied(node, instance.copied_bytes)
+        return snapshot
+
+    def _is_idle(self) -> bool:
+        return self.snapshot().stats().in_flight == 0
+
+    def explain(self) -> str:
+        if not self.started:
+            return "The graph is closed." if self.closed else "The graph is loading its nodes."
+        return explain(self.plan, self.snapshot(), self._causes(), closed=self.closed)
+
+    def _causes(self) -> list[str]:
+        """What the counters do not show: a lost node, and the waits inside nested graphs."""
+        causes = [self.loss().message] if self.losses.has_lost_node else []
+        for inner in self._nested:
+            lines = [*inner._causes(), *waits(inner.plan, inner.snapshot())]
+            causes += [f"In {inner._node!r}: {line}" for line in lines]
+        return causes
+
+    def traced(self) -> "TracedGraph":
+        from dflow.runtime.report.tracing import traced
+
+        assert self._assembly is not None
+        return traced(self.plan, self._assembly.stages)
+
+    def loss(self) -> NodeError:
+        return self.losses.error()
+
+    def _catch(self, info: FlowInfo) -> bool:
+        return self.feeding.catch(info)
+
+    def _tell_other_functions(
+        self, reporting_node: Node, reporter: Function, code: int, context_id: int
+    ) -> None:
+        """Have every other UDF function called once, with no input, to hear of an exception."""
+        assert self._assembly is not None and self._scheduler is not None
+        for step, stage in self._assembly.stages.items():
+            node, function = step.node, step.function
+            if step.kind != "call" or node is None or not isinstance(node.body, UdfBody):
+                continue
+            if function is not None and (node is not reporting_node or function != reporter):
+                for seat, _ in self._loader.loaded.get(node.name, ()):
+                    seat.services[node.functions.index(function)].reports.append((code, context_id))
+                self._scheduler.notify(stage)
+
+    def set_clock(self, seconds: float) -> None:
+        """Stop the clock that timers read, at this time. For tests."""
+        assert self._scheduler is not None
+        self.feeding.clock = lambda: seconds
+        self._scheduler.set_clock(seconds)
+
+    # Closing
+
+    def close(self, drain: bool, timeout: float | None) -> None:
+        """Raises TimeoutError, having cancelled the rest, if draining takes over `timeout`."""
+        if os.getpid() != self._pid:
+            return
+        try:
+            if self._scheduler is not None:
+                self._scheduler.check()
+        except GraphError:
+            if not in_signal_handler():
+                raise
+            self._close_later(drain, timeout)
+            return
+        late = None
+        try:
+            with self._lock:
+                self.closed = True
+            if drain and self.started:
+                assert self._scheduler is not None
+                if not self._scheduler.drain(timeout):
+                    late = TimeoutError(
+                        f"work was still in flight after {timeout} s, and has been cancelled. "
+                        + explain(self.plan, self.snapshot(), self._causes(), closed=False)
+                    )
+        finally:
+            self.cancel()
+            grace = GRACE_SECONDS if timeout is None else 0 if late else min(timeout, GRACE_SECONDS)
+            self.finish(time.monotonic() + grace)
+        if late is not None:
+            raise late
+
+    def _close_later(self, drain: bool, timeout: float | None) -> None:
+        """For a signal handler that has come in the middle of a node, which it cannot wait for."""
+        if self.plan.workers == 0:
+            self.abandon()
+        else:
+            self.closed = True
+            self.threads.start("close", partial(self.close, drain, timeout))
+
+    def cancel(self) -> None:
+        """Cancel all work and interrupt what can be. Waits for nothing."""
+        with self._lock:
+            self.closed = True
+        if self._scheduler is not None:
+            self._scheduler.cancel()
+        for inner in self._nested:
+            inner.cancel()
+        for instances in list(self._loader.loaded.values()):
+            for _, instance in instances:
+                instance.interrupt()
+        for _, instance in () if self.started else self.adopted:
+            instance.interrupt()
+
+    def finish(self, deadline: float) -> None:
+        """After `cancel`: wait for running nodes until `deadline`, then free everything."""
+        if self._starter is not None and self._starter is not threading.current_thread():
+            self._start_ended.wait(max(0.0, deadline - time.monotonic()))
+        if self.started and not self._finished:
+            assert self._scheduler is not None and self._assembly is not None
+            # A model's run that began just after the interrupt needs another.
+            while not (idle := self._scheduler.wait_until_idle(_slice_until(deadline))):
+                if time.monotonic() >= deadline:
+                    break
+                self.cancel()
+            if idle:
+                for runner in self._assembly.runners:
+                    runner.release()
+            elif self._loader.loaded:
+                stuck = ", ".join(map(repr, self.snapshot().running_nodes()))
+                logger().warning("abandoning node %s, which is still running", stuck)
+            self._dismantle(deadline)
+            self._finished = True
+        elif not self.started:
+            self.threads.join(deadline)  # those that a failed start has told to end
+
+    def abandon(self) -> None:
+        """Close without waiting, as a finaliser must: it may run on any thread, even in a node."""
+        if os.getpid() == self._pid and not self.closed:
+            self.cancel()
+            if self.started:
+                self._dismantle(0)
+
+    def _dismantle(self, deadline: float) -> None:
+        if self._scheduler is not None:
+            self._scheduler.stop()
+        self.deadlines.stop()
+        for thread in self._loader.own_threads.values():
+            thread.then(None)
+        with self._lock:
+            loaded = self._loader.loaded.copy()
+            self._loader.loaded.clear()
+        for instances in loaded.values():
+            for _, instance in instances:
+                instance.close()
+        for _, instance in self.adopted:
+            instance.close()
+        for inner in self._nested:
+            inner.cancel()
+            if deadline:
+                inner.finish(deadline)
+            else:
+                inner._dismantle(0)
+        self._callbacks.stop()
+        if deadline:
+            self.threads.join(deadline)
+        registry.discard(self)
+
+
+def _slice_until(deadline: float) -> float:
+    return max(0.0, min(0.05, deadline - time.monotonic()))

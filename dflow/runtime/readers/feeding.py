@@ -1,0 +1,131 @@
+"""CANN's fetch calls: their arguments, and what they report ahead of waiting data."""
+
+import heapq
+import threading
+import time
+from collections.abc import Callable, Hashable, Sequence
+from numbers import Integral
+from typing import Any
+
+from dflow._core.entrance import Entrance
+from dflow._core.lane import ALERTED, Lane, refuse
+from dflow._core.message import FlowInfo
+from dflow._core.scheduler import Scheduler
+from dflow.errors import FAILED, PARAM_INVALID, REDEPLOYING, USER_EXCEPTION
+from dflow.plan.nodes import Plan
+from dflow.runtime.readers.alignment import Aligner
+
+MAX_CAUGHT = 1024
+
+
+def failed_fetch(code: int, as_tensors: bool, info: FlowInfo | None = None) -> tuple[Any, ...]:
+    return ([], info or FlowInfo(), code) if as_tensors else ([], code)
+
+
+class Feeding:
+    def __init__(
+        self, plan: Plan, scheduler: Scheduler, entrance: Entrance, keys: tuple[Hashable, ...]
+    ) -> None:
+        self.lane = Lane(entrance, keys, tuple(each.schema for each in plan.inputs))
+        self.clock: Callable[[], float] = time.monotonic
+        self._scheduler, self._alignment = scheduler, plan.alignment
+        self._all = tuple(range(len(plan.outputs)))
+        self._lock = threading.Lock()
+        self._alerts: list[tuple[int, int, int, FlowInfo | None]] = []  # a heap, by id
+        self._alert_count = 0
+        self._aligners: dict[int, Aligner] = {}  # by output
+
+    def fetch(
+        self,
+        indexes: Sequence[int] | None,
+        timeout: int,
+        as_tensors: bool,
+        as_messages: bool = False,
+    ) -> Any:
+        """(values, FlowInfo, code) with `as_tensors`, else (values or messages, code)."""
+        outputs = self._all
+        if indexes is not None or timeout < -1:
+            outputs = self._outputs(indexes)
+            problem = self._problem(outputs, timeout)
+            if problem:
+                return failed_fetch(problem, as_tensors)
+        while True:
+            if self._alignment is not None:
+                result = self._fetch_aligned(outputs, timeout, as_tensors, as_messages)
+            elif as_messages:
+                result = self.lane.fetch_messages(outputs, timeout)
+            else:
+                result = self.lane.fetch(outputs, timeout, as_tensors)
+            if result[-1] != ALERTED:
+                return result
+            with self._lock:
+                if not self._alerts:
+                    continue  # another fetch has reported it
+                _, _, code, info = heapq.heappop(self._alerts)
+            self.lane.alert(-1)
+            return failed_fetch(code, as_tensors, info)
+
+    def _outputs(self, indexes: Sequence[int] | None) -> tuple[int, ...]:
+        outputs = () if indexes is None else tuple(indexes)
+        for index in outputs:
+            if type(index) is not int and not isinstance(index, Integral):
+                raise TypeError(f"an output's index must be an int, not {index!r}")
+        return tuple(map(int, outputs)) or self._all
+
+    def _problem(self, outputs: tuple[int, ...], timeout: int) -> int:
+        if min(outputs) < 0 or max(outputs) >= len(self._all):
+            return refuse(PARAM_INVALID, f"the outputs are {self._all}, not {outputs}")
+        if len(set(outputs)) < len(outputs):
+            return refuse(FAILED, f"{outputs} names an output twice")
+        return refuse(FAILED, f"timeout must be -1 or more, not {timeout}") if timeout < -1 else 0
+
+    def _fetch_aligned(
+        self, outputs: tuple[int, ...], timeout: int, as_tensors: bool, as_messages: bool
+    ) -> Any:
+        assert self._alignment is not None
+        aligner = self._aligners.get(outputs[0])
+        if aligner is None or aligner.outputs != outputs:
+            with self._lock:
+                others = {self._aligners[i].outputs for i in outputs if i in self._aligners}
+                if not others:
+                    aligner = Aligner(self.lane, outputs, self._alignment, lambda: self.clock())
+                    self._aligners.update(dict.fromkeys(outputs, aligner))
+                aligner = self._aligners.get(outputs[0])
+            if aligner is None or others - {outputs}:
+                reason = f"aligned outputs are fetched as {others.pop()}, so not as {outputs}"
+                return failed_fetch(refuse(FAILED, reason), as_tensors)
+        values, info, code = aligner.fetch(timeout, as_tensors, as_messages)
+        return (values, info or FlowInfo(), code) if as_tensors else (values, code)
+
+    def _alert(self, order: int, code: int, info: FlowInfo | None) -> None:
+        with self._lock:
+            self._alert_count += 1
+            heapq.heappush(self._alerts, (order, self._alert_count, code, info))
+            forgotten = len(self._alerts) > MAX_CAUGHT
+            if forgotten:
+                heapq.heappop(self._alerts)
+        if not forgotten:
+            self.lane.alert(1)
+
+    def catch(self, info: FlowInfo) -> bool:
+        """Remove a transaction, and have a fetch report its exception. False if not the first."""
+        if not self._scheduler.catch(info.transaction_id):
+            return False
+        for aligner in list(self._aligners.values()):
+            aligner.caught.append(info.transaction_id)
+        self._alert(info.transaction_id, USER_EXCEPTION, info)
+        return True
+
+    def recover(self) -> None:
+        """An instance is lost: drop what is in flight, and have a fetch say so."""
+        self.lane.restart()
+        self._alert(-1, REDEPLOYING, None)
+
+    def forget(self) -> None:
+        """Drop all that is in flight, unfetched or unreported."""
+        self.lane.restart()
+        with self._lock:
+            alerts, self._alerts = len(self._alerts), []
+        self.lane.alert(-alerts)
+        while self.lane.take(self._all, 0)[1] is not None:
+            pass

@@ -1,0 +1,155 @@
+"""`submit` and `acall`: one transaction whose result is awaited elsewhere."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Protocol
+
+from dflow._core.calls import Ticket
+from dflow._core.entrance import Entrance
+from dflow._core.outcomes import Failure, logger
+from dflow.errors import GraphClosed, NodeError
+from dflow.runtime.readers.deadlines import Deadlines
+from dflow.runtime.services.threads import Callbacks
+
+
+class RunningGraph(Protocol):
+    """What a future needs of its graph."""
+
+    entrance: Entrance
+    deadlines: Deadlines
+
+    def explain(self) -> str: ...
+
+
+class GraphFuture(Future[Any]):
+    """It stays pending, and so can be cancelled, until its transaction ends."""
+
+    def __init__(self, graph: RunningGraph, owner: object) -> None:
+        super().__init__()
+        self._ticket: Ticket | None = Ticket(graph.entrance)
+        self._graph: RunningGraph | None = graph
+        self._owner = owner  # the user's graph, which must not be collected meanwhile
+        self._outcome: tuple[Any, BaseException | None] | None = None
+        self._deadline: int | None = None
+        self._late: TimeoutError | None = None
+        self._failure: Failure | None = None
+
+    def cancel(self) -> bool:
+        ticket = self._ticket
+        cancelled = super().cancel()
+        if cancelled and ticket is not None:
+            ticket.cancel()
+        return cancelled
+
+    def result(self, timeout: float | None = None) -> Any:
+        try:
+            return super().result(self._make_way(timeout))
+        finally:
+            self._collect()
+            del self  # or the exception's traceback would make a cycle with it
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error = super().exception(self._make_way(timeout))
+        self._collect()
+        return error
+
+    def add_done_callback(self, fn: Callable[[Future[Any]], object]) -> None:
+        super().add_done_callback(lambda done: Callbacks.call(partial(_call_back, fn, done)))
+
+    def _make_way(self, timeout: float | None) -> float | None:
+        """Gives what is left of the timeout."""
+        ticket = self._ticket
+        if ticket is None:
+            return timeout
+        began = time.monotonic()
+        ticket.make_way(timeout and max(0.0, timeout))
+        return timeout and timeout - (time.monotonic() - began)
+
+    def _collect(self) -> None:
+        if self._failure is not None and self.done():
+            self._failure.collect()
+
+    def _expire(self, seconds: float) -> None:
+        ticket, graph = self._ticket, self._graph
+        if ticket is not None and graph is not None:
+            self._late = TimeoutError(f"no result within {seconds} s. {graph.explain()}")
+            ticket.cancel()
+
+    def _end(self) -> None:
+        """The ticket's listener. If Ctrl-C cuts it short, it is called again."""
+        if self._ticket is None or self._graph is None:
+            return
+        if self._outcome is None:
+            try:
+                self._outcome = self._ticket.outcome()
+            except Exception as unreadable:
+                self._outcome = None, unreadable
+        result, error = self._outcome
+        if self._deadline is not None:
+            self._graph.deadlines.remove(self._deadline)
+        if isinstance(error, NodeError) and self._failure is None:
+            self._failure = Failure(error, error.__cause__)
+        with contextlib.suppress(RuntimeError):  # it got this far the first time
+            self.running() or self.set_running_or_notify_cancel()
+        if not self.done():
+            if error is None:
+                self.set_result(result)
+            else:
+                self.set_exception(self._late or error if isinstance(error, GraphClosed) else error)
+        self._ticket = self._graph = self._owner = self._outcome = None
+
+
+def _call_back(callback: Callable[[Future[Any]], object], future: Future[Any]) -> None:
+    try:
+        callback(future)
+    except Exception:
+        logger().exception("the callback of %r raised", future)
+
+
+def submit(
+    graph: RunningGraph, owner: object, inputs: tuple[object, ...], timeout: float | None
+) -> Future[Any]:
+    began = time.monotonic()
+    future = GraphFuture(graph, owner)
+    assert future._ticket is not None
+    future._ticket.start(inputs, future._end, timeout, True)
+    if timeout is not None and not future.done():
+        future._deadline = graph.deadlines.add(began + timeout, lambda: future._expire(timeout))
+        if future.done():
+            graph.deadlines.remove(future._deadline)
+    return future
+
+
+async def acall(graph: RunningGraph, inputs: tuple[object, ...], timeout: float | None) -> Any:
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+    ended: asyncio.Future[bool] = loop.create_future()
+
+    def wake(in_time: bool) -> None:
+        if not ended.done():
+            ended.set_result(in_time)
+
+    def listener() -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(wake, True)
+
+    ticket = Ticket(graph.entrance)
+    ticket.start(inputs, listener, timeout, False)
+    timer = None if timeout is None else loop.call_later(timeout, wake, False)
+    try:
+        if not await ended:
+            raise TimeoutError(f"no result within {timeout} s. {graph.explain()}")
+    except BaseException:
+        ticket.cancel()
+        raise
+    finally:
+        if timer is not None:
+            timer.cancel()
+    result, error = ticket.outcome()
+    if error is not None:
+        raise error
+    return result

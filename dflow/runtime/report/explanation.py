@@ -1,0 +1,130 @@
+"""Says in words what a graph is waiting for, and what to change."""
+
+from collections.abc import Iterator
+
+from dflow.plan.nodes import Plan
+from dflow.plan.steps import Outlet, Step
+from dflow.runtime.report.snapshot import Snapshot, StepState, is_own_call
+
+MOST_LINES = 12
+
+
+def explain(plan: Plan, snapshot: Snapshot, causes: list[str], *, closed: bool) -> str:
+    """`causes` are lines that go before those of the snapshot."""
+    stats = snapshot.stats()
+    if closed:
+        heading = "The graph is closed"
+    elif stats.in_flight:
+        heading = f"The graph has {stats.in_flight} transaction(s) in flight"
+    else:
+        heading = "The graph is idle"
+    lines = [*_unread(plan, snapshot), *dict.fromkeys(causes), *waits(plan, snapshot)]
+    if len(lines) > MOST_LINES:
+        lines[MOST_LINES:] = [f"{len(lines) - MOST_LINES} more wait further upstream."]
+    lines += [
+        f"Node {name!r} has dropped {node.dropped} message(s)."
+        for name, node in stats.nodes.items()
+        if node.dropped
+    ]
+    is_stalled = stats.in_flight and not any(state.running for state in snapshot.steps.values())
+    if not (is_stalled and lines):  # speeding a node up would not help
+        lines += _bottleneck(plan, snapshot)
+    return "\n".join([f"{heading}; {stats.fed} fed so far.", *(f"- {line}" for line in lines)])
+
+
+def waits(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
+    """Who waits for whom. Causes lie downstream of their effects, so the last step comes first."""
+    for step, state in reversed(snapshot.steps.items()):
+        yield from _waits(plan, snapshot, step, state)
+
+
+def _unread(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
+    for output, count in enumerate(snapshot.unread):
+        node = plan.nodes[plan.outputs[output].node]
+        if count >= node.queues.size and not node.queues.overwrite:
+            yield (
+                f"Output {output}, from node {node.name!r}, is full: its {count} unread results "
+                f"hold up feed. Fetch it too, or leave it out of the graph's outputs."
+            )
+        elif count:
+            yield f"Output {output}, from node {node.name!r}, has {count} unread result(s)."
+
+
+def _waits(plan: Plan, snapshot: Snapshot, step: Step, state: StepState) -> Iterator[str]:
+    who = f"Node {step.name!r}" if step.node else "New input"
+    if step.kind == "join":
+        yield from _missing_partners(plan, step, state)
+        return
+    if state.running:
+        queue = f"{state.queued} of {step.depth} places in its queue are taken"
+        if state.queued >= step.depth:
+            queue = f"its queue of {step.depth} is full"
+        yield f"{who} is running, and {queue}."
+    elif state.queued and step.kind == "batch" and state.blocked_port < 0:
+        yield f"{who} has {state.queued} message(s) waiting for a batch."
+    elif state.queued and step.kind == "gather":
+        yield f"{who} is collecting {state.queued} list(s) from {_origin(plan, step.inputs[0])}."
+    if state.blocked_port >= 0:
+        consumers = step.consumers[state.blocked_port]
+        full = [c.name for c, port in consumers if _is_full(snapshot, c, port)]
+        names = " and ".join(map(repr, dict.fromkeys(full or [c.name for c, _ in consumers])))
+        yield f"{who} waits for room in the queue of {names}, which is full."
+    elif state.waits_for_reader and step.kind not in ("source", "sink"):
+        yield f"{who} is paused until its results are read."
+    if state.holding:
+        yield f"{who} holds data for its next window or batch; more input or EOS releases it."
+
+
+def _is_full(snapshot: Snapshot, step: Step, port: int) -> bool:
+    if step.kind == "sink" or port in step.latest:
+        return False
+    waiting = snapshot.steps[step].waiting[port]
+    if step.kind == "join":
+        step = step.consumers[0][0][0]
+        waiting += snapshot.steps[step].queued
+    return step.on_full in ("block", None) and waiting >= step.depth
+
+
+def _missing_partners(plan: Plan, step: Step, state: StepState) -> Iterator[str]:
+    paired = [port for port in range(len(step.inputs)) if port not in step.latest]
+    ahead = max(paired, key=state.waiting.__getitem__)
+    behind = [_origin(plan, step.inputs[port]) for port in paired if not state.waiting[port]]
+    if not state.waiting[ahead] or not behind:
+        return
+    yield (
+        f"Node {step.name!r} holds {state.waiting[ahead]} message(s) from "
+        f"{_origin(plan, step.inputs[ahead])} and waits for {' and '.join(behind)}."
+        + (
+            " These come at unequal rates: collect the faster with df.gather, or take one with "
+            "df.latest."
+            if step.by_arrival
+            else ""
+        )
+    )
+
+
+def _origin(plan: Plan, outlet: Outlet) -> str:
+    if outlet.step.kind == "source":
+        return f"input {plan.inputs[outlet.port].name!r}"
+    if outlet.step.kind == "absorb" and outlet.step.node and outlet.step.node.functions[0].name:
+        return f"batches of {_origin(plan, outlet.step.inputs[0])}"
+    return repr(outlet.step.name)
+
+
+def _bottleneck(plan: Plan, snapshot: Snapshot) -> list[str]:
+    from dflow.plan.outlines import traits
+    from dflow.profiler.advice import Effort, Load, bottleneck
+
+    nodes = snapshot.stats().nodes
+    efforts = dict.fromkeys(nodes, Effort())
+    for step, s in snapshot.steps.items():
+        if step.node is not None and is_own_call(step):
+            seen = Effort(s.examined_ns, s.cpu_ns, s.gil_samples, s.gil_holding, s.gil_excluded)
+            efforts[step.name] = efforts[step.name].plus(seen)
+    found = bottleneck(
+        [
+            Load(traits(n), nodes[n.name].calls, nodes[n.name].busy_seconds, efforts[n.name])
+            for n in plan.nodes
+        ]
+    )
+    return [] if found is None else [str(found)]

@@ -1,0 +1,35 @@
+"""Tells the profiler what the stages of a running graph stand for."""
+
+from collections.abc import Mapping
+
+from dflow._core.stage import Stage
+from dflow.plan.nodes import Plan
+from dflow.plan.outlines import outline, traits
+from dflow.plan.steps import Step
+from dflow.profiler.outline import TracedGraph, Track
+from dflow.runtime.report.snapshot import is_own_call
+
+_RUN_JOBS = ("call", "batch", "stream_input", "absorb")
+
+
+def traced(plan: Plan, stages: Mapping[Step, Stage]) -> TracedGraph:
+    tracks: dict[int, Track] = {}
+    nearest: dict[Step, tuple[int, ...]] = {}  # the tracks that a step's messages last ran on
+    for step, stage in stages.items():
+        upstream = tuple({track: None for i in step.inputs for track in nearest[i.step]})
+        runs = step.kind in _RUN_JOBS
+        nearest[step] = (stage.trace_id,) if runs else upstream
+        if step.node is not None:
+            is_call = runs and is_own_call(step)
+            instances = step.node.instances if is_call else int(runs)
+            track = Track(step.name, _label(step), is_call, instances, step.depth, upstream)
+            tracks[stage.trace_id] = track
+    return TracedGraph(outline(plan), {node.name: traits(node) for node in plan.nodes}, tracks)
+
+
+def _label(step: Step) -> str:
+    if not is_own_call(step):
+        return f"{step.name} ({type(step.absorber).__name__})"
+    if step.node and step.function and len(step.node.functions) > 1:
+        return f"{step.name}.{step.function.name}"
+    return step.name

@@ -1,0 +1,86 @@
+"""The threads that a graph starts."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+_reserved = threading.local()
+
+
+class Threads:
+    """Daemons, so that a stuck node cannot keep the interpreter from exiting."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._threads: list[threading.Thread] = []
+
+    def start(self, name: str, target: Callable[[], object]) -> threading.Thread:
+        thread = threading.Thread(target=target, name=f"dflow {name}", daemon=True)
+        with self._lock:
+            self._threads.append(thread)
+        try:
+            thread.start()
+        except RuntimeError:  # the pool will try again and again
+            with self._lock:
+                self._threads.remove(thread)
+            raise
+        return thread
+
+    def has_current(self) -> bool:
+        with self._lock:
+            return threading.current_thread() in self._threads
+
+    def join(self, deadline: float) -> None:
+        """Wait for all but the calling thread, until `deadline` by `time.monotonic`."""
+        joined = 0
+        while joined < len(self._threads):  # one that is joined may have started another
+            thread = self._threads[joined]
+            if thread is not threading.current_thread() and thread.is_alive():
+                thread.join(max(0.0, deadline - time.monotonic()))
+            joined += 1
+
+
+class Callbacks:
+    """Calls futures' callbacks for the threads that have no stand-in, on one that it starts.
+
+    A callback may wait for the graph, which may in turn be waiting for such a thread.
+    """
+
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+        self._lock = threading.RLock()  # a finaliser may call `stop`
+        self._due: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._started = self._stopped = False
+
+    def serve_for(self, target: Callable[[], object]) -> None:
+        """Run `target`, and take over the callbacks that fall to its thread."""
+        _reserved.callbacks = self
+        target()
+
+    @staticmethod
+    def call(callback: Callable[[], object]) -> None:
+        """`callback` must not raise."""
+        self: Callbacks | None = getattr(_reserved, "callbacks", None)
+        if self is None or not self._take(callback):
+            callback()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            self._due.put(None)
+
+    def _take(self, callback: Callable[[], object]) -> bool:
+        with self._lock:
+            if self._stopped:
+                return False
+            self._due.put(callback)
+            if not self._started:
+                self._threads.start("callbacks", self._serve)
+                self._started = True
+        return True
+
+    def _serve(self) -> None:
+        while (callback := self._due.get()) is not None:
+            callback()
+            del callback
