@@ -19,8 +19,8 @@ from dflow.graph.signatures import (
     is_generator,
     name_of,
 )
-from dflow.plan.bodies import Arguments, Body, ClassBody, FunctionBody, GraphBody, Slot
-from dflow.plan.nodes import Function
+from dflow.plan.arguments import Arguments, Placeholder
+from dflow.plan.nodes import Body, ClassBody, Function, FunctionBody, GraphBody
 from dflow.plan.options import NodeOptions
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ class NestedGraph(FlowFunction):
 
     def fnode(self) -> FlowNode:
         inputs = len(self._plan.inputs)
-        return self._node(inputs, Arguments(tuple(map(Slot, range(inputs))), {}))
+        return self._node(inputs, Arguments(tuple(map(Placeholder, range(inputs))), {}))
 
     def _check_arguments(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         if kwargs or len(args) != len(self._plan.inputs):

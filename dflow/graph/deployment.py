@@ -11,8 +11,16 @@ from dflow.graph.planning import find_parts, unique_names
 from dflow.graph.process_points import FlowGraphProcessPoint, FuncProcessPoint
 from dflow.graph.sections import Section, suggest
 from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION, node_names
-from dflow.plan.bodies import Body, GatherBody, GraphBody, UdfBody, WindowBody
-from dflow.plan.nodes import Node, Plan, StartError
+from dflow.plan.nodes import (
+    Body,
+    GatherBody,
+    GraphBody,
+    Node,
+    Plan,
+    StartError,
+    UdfBody,
+    WindowBody,
+)
 
 
 def deploy(

@@ -9,9 +9,9 @@ from dflow.errors import GraphError, OptionError
 from dflow.graph.definition import warn
 from dflow.graph.nodes import FlowNode, ReadyPoint
 from dflow.graph.signatures import find_ports
+from dflow.plan.arguments import Placeholder
 from dflow.plan.batches import DynamicBatch
-from dflow.plan.bodies import Body, ModelBody, Slot
-from dflow.plan.nodes import Function
+from dflow.plan.nodes import Body, Function, ModelBody
 from dflow.plan.options import NodeOptions, suggestion
 
 if TYPE_CHECKING:
@@ -77,7 +77,9 @@ class FlowModel:
 
         wired = zip(self.inputs, arguments.positional, strict=True)
         converters: list[Callable[[Any], Any]] = [
-            partial(as_input, self._name, port) for port, value in wired if type(value) is Slot
+            partial(as_input, self._name, port)
+            for port, value in wired
+            if type(value) is Placeholder
         ]
         body = ModelBody(
             self._source.open, arguments, self._threads, self._source.weight, tuple(converters)

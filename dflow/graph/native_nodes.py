@@ -11,8 +11,7 @@ from dflow.errors import GraphError, OptionError
 from dflow.graph.nodes import FlowNode, ReadyPoint
 from dflow.graph.signatures import find_ports
 from dflow.plan.batches import check_count
-from dflow.plan.bodies import NativeBody
-from dflow.plan.nodes import Function
+from dflow.plan.nodes import Function, NativeBody
 from dflow.plan.options import NodeOptions
 
 if TYPE_CHECKING:

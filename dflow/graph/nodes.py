@@ -8,8 +8,7 @@ from dflow.errors import GraphError
 from dflow.graph.ports import FlowOutput, Port, serials
 from dflow.graph.session import node_names
 from dflow.plan.batches import CountBatch, TimeBatch, check_count
-from dflow.plan.bodies import Body
-from dflow.plan.nodes import Function
+from dflow.plan.nodes import Body, Function
 from dflow.plan.options import NodeOptions
 
 if TYPE_CHECKING:

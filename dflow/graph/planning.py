@@ -8,7 +8,6 @@ from dflow.graph.nodes import FlowNode, Mapping
 from dflow.graph.ports import FlowData, FlowOutput, LatestPort
 from dflow.graph.session import Names
 from dflow.plan.batches import CountBatch, TimeBatch
-from dflow.plan.bodies import UdfBody
 from dflow.plan.nodes import (
     GRAPH_INPUT,
     Latest,
@@ -16,6 +15,7 @@ from dflow.plan.nodes import (
     Port,
     QueueAttributes,
     StartError,
+    UdfBody,
     Wire,
 )
 

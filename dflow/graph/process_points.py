@@ -10,8 +10,19 @@ from dflow.errors import FLOW_FUNC_FAILED, DfException, GraphError
 from dflow.graph.definition import GraphDefinition
 from dflow.graph.nodes import FlowNode, ProcessPoint
 from dflow.graph.session import other_names
-from dflow.plan.bodies import Body, ModelBody, UdfBody
-from dflow.plan.nodes import GRAPH_INPUT, Function, Input, Node, Plan, Port, StartError, Wire
+from dflow.plan.nodes import (
+    GRAPH_INPUT,
+    Body,
+    Function,
+    Input,
+    ModelBody,
+    Node,
+    Plan,
+    Port,
+    StartError,
+    UdfBody,
+    Wire,
+)
 from dflow.plan.options import NodeOptions
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from dflow.errors import GraphError
 from dflow.graph.ports import Port
-from dflow.plan.bodies import Arguments, Slot
+from dflow.plan.arguments import Arguments, Placeholder
 
 
 def name_of(function: object) -> str:
@@ -95,23 +95,23 @@ def all_as_inputs(function: Callable[..., Any], *, is_method: bool) -> tuple[int
             f"{name_of(function)} needs a fixed number of parameters, one or more, to tell its "
             "inputs from; name each, or wire a function by calling it with ports"
         )
-    slots = {parameter: Slot(port) for port, parameter in enumerate(parameters)}
-    return len(slots), Arguments(
-        tuple(slot for p, slot in slots.items() if p.kind != p.KEYWORD_ONLY),
-        {p.name: slot for p, slot in slots.items() if p.kind == p.KEYWORD_ONLY},
+    inputs = {parameter: Placeholder(port) for port, parameter in enumerate(parameters)}
+    return len(inputs), Arguments(
+        tuple(each for p, each in inputs.items() if p.kind != p.KEYWORD_ONLY),
+        {p.name: each for p, each in inputs.items() if p.kind == p.KEYWORD_ONLY},
     )
 
 
 def find_ports(
     name: str, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> tuple[list[Port], Arguments]:
-    """A call's ports, and its arguments with a slot in place of each."""
+    """A call's ports, and its arguments with a placeholder in place of each."""
     ports: list[Port] = []
 
-    def slot(value: object) -> object:
+    def argument(value: object) -> object:
         if isinstance(value, Port):
             ports.append(value)
-            return Slot(len(ports) - 1)
+            return Placeholder(len(ports) - 1)
         items = value.values() if type(value) is dict else value
         if type(value) in (list, tuple, dict) and isinstance(next(iter(items), None), Port):  # type: ignore[call-overload]
             raise GraphError(
@@ -120,4 +120,4 @@ def find_ports(
             )
         return value
 
-    return ports, Arguments(tuple(map(slot, args)), {k: slot(v) for k, v in kwargs.items()})
+    return ports, Arguments(tuple(map(argument, args)), {k: argument(v) for k, v in kwargs.items()})

@@ -6,8 +6,7 @@ from dflow.errors import GraphError
 from dflow.graph.nodes import FlowNode, ReadyPoint
 from dflow.graph.ports import FlowData, FlowOutput, LatestPort
 from dflow.plan.batches import check_count
-from dflow.plan.bodies import Body, GatherBody, WindowBody
-from dflow.plan.nodes import Function
+from dflow.plan.nodes import Body, Function, GatherBody, WindowBody
 from dflow.plan.options import NodeOptions, suggestion
 
 TAILS = ("drop", "pad", "keep")

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 from dflow.graph.config_files import FunctionConfig
 from dflow.graph.workspace_classes import WorkspaceClass
-from dflow.plan.bodies import Body, UdfBody
-from dflow.plan.nodes import Function, StartError
+from dflow.plan.nodes import Body, Function, StartError, UdfBody
 
 _STRING = r'"(?:\\.|[^"\\\n])*"'
 _ATTR = r'\battr\s*\(\s*"(\w+)"\s*\)'

@@ -20,8 +20,7 @@ from dflow.graph.native_nodes import FlowNative
 from dflow.graph.nodes import FlowNode, ReadyPoint
 from dflow.graph.ports import Port
 from dflow.plan.batches import DynamicBatch
-from dflow.plan.bodies import Body, NativeBody
-from dflow.plan.nodes import Function
+from dflow.plan.nodes import Body, Function, NativeBody
 from dflow.plan.options import NodeOptions
 
 if TYPE_CHECKING:

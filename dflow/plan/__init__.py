@@ -1,1 +1,1 @@
-"""Plain data: what a graph is made of, and the stages that it is lowered to."""
+"""Plain data: what a graph is made of, and the steps that it is lowered to."""

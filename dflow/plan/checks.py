@@ -2,8 +2,16 @@
 
 from dflow.errors import GraphError
 from dflow.plan.batches import DynamicBatch
-from dflow.plan.bodies import GatherBody, GraphBody, UdfBody, WindowBody
-from dflow.plan.nodes import GRAPH_INPUT, Node, Plan, StartError
+from dflow.plan.nodes import (
+    GRAPH_INPUT,
+    GatherBody,
+    GraphBody,
+    Node,
+    Plan,
+    StartError,
+    UdfBody,
+    WindowBody,
+)
 
 MAX_NODES = 10_000
 

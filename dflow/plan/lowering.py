@@ -6,9 +6,19 @@ from collections import defaultdict
 from dflow.errors import GraphError
 from dflow.plan.analysis import analyse
 from dflow.plan.batches import CountBatch, DynamicBatch, TimeBatch
-from dflow.plan.bodies import GatherBody, UdfBody, WindowBody
 from dflow.plan.checks import check_plan
-from dflow.plan.nodes import GRAPH_INPUT, Function, Node, Plan, Port, QueueAttributes, Wire
+from dflow.plan.nodes import (
+    GRAPH_INPUT,
+    Function,
+    GatherBody,
+    Node,
+    Plan,
+    Port,
+    QueueAttributes,
+    UdfBody,
+    WindowBody,
+    Wire,
+)
 from dflow.plan.steps import Layout, Outlet, Step
 
 

@@ -1,12 +1,15 @@
-"""A graph as plain data."""
+"""A graph as plain data: a plan has nodes, each node a body, and some bodies a plan of their own.
 
-from collections.abc import Callable
+A body says what its node runs. The runtime loads it once for each instance.
+"""
+
+from collections.abc import Callable, Mapping
 from typing import Any, Final, NamedTuple
 
 from dflow.dtypes import TensorDesc
 from dflow.errors import GraphError
+from dflow.plan.arguments import Arguments
 from dflow.plan.batches import CountBatch, TimeBatch
-from dflow.plan.bodies import Body
 from dflow.plan.options import DEFAULT_DEPTH, NodeOptions
 
 GRAPH_INPUT: Final = -1
@@ -17,6 +20,85 @@ class StartError(GraphError):
 
     Until then a program may still mend it, through a setter or by writing a file.
     """
+
+
+class FunctionBody(NamedTuple):
+    function: Callable[..., Any]
+    arguments: Arguments
+    before_load: Callable[[], object] | None = None
+
+
+class ClassBody(NamedTuple):
+    """Constructed once for each instance. The node's functions name its methods."""
+
+    cls: type
+    args: tuple[object, ...]
+    kwargs: Mapping[str, object]
+    method_arguments: tuple[Arguments, ...]
+    before_load: Callable[[], object] | None = None
+
+
+class UdfBody(NamedTuple):
+    """A class in the style of `dflow.flow_func`. The node's functions name its methods."""
+
+    construct: Callable[[], object]
+    name: str
+    params: Mapping[str, object]
+    closures: Mapping[str, "Plan"]
+    work_path: str = ""
+    balance: str | None = None  # "scatter" or "gather"
+    is_cpp: bool = False  # `construct` then gives the path of a library with the functions
+
+
+class ModelBody(NamedTuple):
+    """`open` takes a number of threads and gives an object with the face of `models.Model`."""
+
+    open: Callable[[int | None], Any]
+    arguments: Arguments | None = None
+    threads: int | None = None
+    weight: float = 1  # its claim on the graph's threads; 0 if it does not run on them
+    converters: tuple[Callable[[Any], Any], ...] | None = None  # make arrays of lists, for batches
+    gives_tensors: bool = False
+
+
+class NativeBody(NamedTuple):
+    """A node of dflow.h."""
+
+    library: str  # a path, or the name of an extension module
+    symbol: str
+    params: Mapping[str, object]
+    is_module: bool = False
+
+
+class GraphBody(NamedTuple):
+    plan: "Plan"
+    arguments: Arguments
+
+
+class WindowBody(NamedTuple):
+    size: int
+    hop: int
+    tail: str
+
+
+class GatherBody(NamedTuple):
+    pass
+
+
+Body = (
+    FunctionBody
+    | ClassBody
+    | UdfBody
+    | ModelBody
+    | NativeBody
+    | GraphBody
+    | WindowBody
+    | GatherBody
+)
+
+
+def runs_in_c(body: Body) -> bool:
+    return body.is_cpp if isinstance(body, UdfBody) else isinstance(body, NativeBody)
 
 
 class Port(NamedTuple):

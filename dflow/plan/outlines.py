@@ -3,8 +3,18 @@
 from typing import Any
 
 from dflow.plan.batches import DynamicBatch
-from dflow.plan.bodies import GatherBody, GraphBody, ModelBody, WindowBody, runs_in_c
-from dflow.plan.nodes import GRAPH_INPUT, Node, Plan, Port, Wire
+from dflow.plan.nodes import (
+    GRAPH_INPUT,
+    GatherBody,
+    GraphBody,
+    ModelBody,
+    Node,
+    Plan,
+    Port,
+    WindowBody,
+    Wire,
+    runs_in_c,
+)
 from dflow.profiler.advice import Traits
 from dflow.profiler.outline import Arrow, Box, Outline
 

@@ -1,12 +1,11 @@
-"""The stages that a plan is lowered to, as plain data."""
+"""The steps that a plan is lowered to, as plain data. The runtime makes a stage of each."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from dflow.plan.batches import CountBatch, TimeBatch
-from dflow.plan.bodies import WindowBody
-from dflow.plan.nodes import Function, Node
+from dflow.plan.nodes import Function, Node, WindowBody
 
 Kind = Literal[
     "source", "join", "call", "batch", "stream_input", "absorb", "gather", "merge", "sink"
@@ -19,7 +18,7 @@ class Outlet(NamedTuple):
     step: "Step"
     port: int
     root: int | None  # the graph input whose transactions it carries, if gather could follow them
-    scope: Hashable = None  # outlets of one scope carry the same items, in step
+    scope: Hashable = None  # outlets of one scope carry the same items, one for one
     rate: tuple[str, ...] = ()  # what upstream is known to change the number of messages
     several: str | None = None  # the node because of which a transaction may have several results
     leftovers: str | None = None  # the node whose timer or flush may send what no input started
@@ -37,7 +36,7 @@ class Step:
     depth: int = 0
     on_full: str | None = None
     latest: dict[int, object] = field(default_factory=dict)  # a join's inputs, with their defaults
-    by_arrival: bool = False  # a join of inputs that are not in step
+    by_arrival: bool = False  # a join of inputs that do not come one for one
 
     # What `lower` works out from the whole graph.
     consumers: list[list[tuple["Step", int]]] = field(default_factory=list)  # by output

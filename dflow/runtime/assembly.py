@@ -10,8 +10,7 @@ from dflow._core.stages.call import CallStage
 from dflow._core.stages.sink import Sink
 from dflow._core.stages.source import Source
 from dflow.plan.batches import CountBatch, DynamicBatch
-from dflow.plan.bodies import GraphBody, ModelBody, UdfBody, WindowBody, runs_in_c
-from dflow.plan.nodes import Node, Plan
+from dflow.plan.nodes import GraphBody, ModelBody, Node, Plan, UdfBody, WindowBody, runs_in_c
 from dflow.plan.steps import Layout, Step
 from dflow.runtime.hosts.table import HOSTS
 from dflow.runtime.instances.base import Instance, Seat

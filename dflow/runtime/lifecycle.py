@@ -13,8 +13,7 @@ from dflow._core.message import FlowInfo
 from dflow._core.outcomes import in_signal_handler, logger
 from dflow._core.scheduler import Scheduler
 from dflow.errors import GraphClosed, GraphError, NodeError
-from dflow.plan.bodies import UdfBody
-from dflow.plan.nodes import Function, Node, Plan
+from dflow.plan.nodes import Function, Node, Plan, UdfBody
 from dflow.plan.steps import Layout
 from dflow.profiler import hooks
 from dflow.runtime.assembly import Assembly

@@ -9,8 +9,7 @@ from typing import Protocol
 from dflow._core.entrance import Entrance
 from dflow._core.outcomes import is_interrupt, summary
 from dflow.errors import GraphError
-from dflow.plan.bodies import GatherBody, GraphBody, UdfBody, WindowBody
-from dflow.plan.nodes import Node, Plan
+from dflow.plan.nodes import GatherBody, GraphBody, Node, Plan, UdfBody, WindowBody
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.table import HOSTS
 from dflow.runtime.instances.base import Instance, Seat

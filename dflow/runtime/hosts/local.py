@@ -2,7 +2,7 @@
 
 from dflow._core.copies import copy_arguments
 from dflow._core.runner import call_as
-from dflow.plan.bodies import ClassBody, FunctionBody, GraphBody, ModelBody, NativeBody, UdfBody
+from dflow.plan.nodes import ClassBody, FunctionBody, GraphBody, ModelBody, NativeBody, UdfBody
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.instances.base import Instance, Seat
 

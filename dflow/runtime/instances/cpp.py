@@ -19,8 +19,7 @@ from dflow.errors import (
     GraphError,
 )
 from dflow.flow_func import AffinityPolicy, BalanceConfig, FlowMsgQueue, MetaRunContext
-from dflow.plan.bodies import UdfBody
-from dflow.plan.nodes import Function
+from dflow.plan.nodes import Function, UdfBody
 from dflow.runtime.instances.base import Instance, Seat
 from dflow.runtime.instances.native import find_node
 from dflow.runtime.services.udf import GraphServices

@@ -7,8 +7,7 @@ import numpy as np
 
 from dflow._core.tensor import Tensor
 from dflow.errors import DfException, GraphError
-from dflow.plan.bodies import GraphBody, ModelBody, UdfBody
-from dflow.plan.nodes import Node, Plan
+from dflow.plan.nodes import GraphBody, ModelBody, Node, Plan, UdfBody
 from dflow.runtime.instances.base import Instance
 
 

@@ -9,7 +9,7 @@ from dflow._core.native import loaded, services
 from dflow._core.outcomes import summary
 from dflow.errors import GraphError
 from dflow.plan.batches import DynamicBatch
-from dflow.plan.bodies import NativeBody
+from dflow.plan.nodes import NativeBody
 from dflow.runtime.instances.base import Instance, Seat
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from dflow._core.message import FlowMsg
 from dflow._core.outcomes import DROP, SKIP, InnerError
 from dflow._core.runner import current_info
 from dflow.errors import NodeError, NoResult
-from dflow.plan.bodies import Arguments
+from dflow.plan.arguments import Arguments
 from dflow.runtime.instances.base import Instance
 
 

@@ -10,8 +10,7 @@ from dflow._core.runner import current_info
 from dflow._core.stages.stream_input import StreamStage
 from dflow.errors import FLOW_FUNC_FAILED, DfAbortException, DfException
 from dflow.flow_func import FlowMsgQueue
-from dflow.plan.bodies import UdfBody
-from dflow.plan.nodes import Function
+from dflow.plan.nodes import Function, UdfBody
 from dflow.plan.steps import Step
 from dflow.runtime.instances.base import Seat
 from dflow.runtime.services.losses import Losses

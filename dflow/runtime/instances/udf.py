@@ -6,8 +6,7 @@ from typing import Any
 from dflow.errors import GraphError
 from dflow.flow_func import FlowFuncRegister, MetaRunContext, PyMetaParams
 from dflow.flow_func._calls import UdfFunction
-from dflow.plan.bodies import UdfBody
-from dflow.plan.nodes import Function
+from dflow.plan.nodes import Function, UdfBody
 from dflow.plan.options import suggestion
 from dflow.runtime.instances.base import Instance, Seat
 from dflow.runtime.services.udf import GraphServices

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dflow._core.scheduler import Scheduler
-from dflow.plan.bodies import WindowBody
+from dflow.plan.nodes import WindowBody
 from dflow.plan.stats import GraphStats, NodeStats
 from dflow.plan.steps import Layout, Step
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from dflow.errors import TransportError
-from dflow.plan.bodies import ModelBody
+from dflow.plan.nodes import ModelBody
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.ray import placement
 from dflow.runtime.hosts.ray.cluster import Connection

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from dflow.plan.batches import DynamicBatch
-from dflow.plan.bodies import UdfBody
-from dflow.plan.nodes import Node
+from dflow.plan.nodes import Node, UdfBody
 from dflow.plan.steps import Layout, Step
 
 

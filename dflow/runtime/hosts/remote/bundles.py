@@ -8,7 +8,7 @@ from dflow._core.remote import BundleRunner
 from dflow._core.runner import Runner
 from dflow._core.stage import Crew, Stage
 from dflow._core.stages.dynamic_batch import BatchStage
-from dflow.plan.bodies import ModelBody
+from dflow.plan.nodes import ModelBody
 from dflow.plan.steps import Step
 from dflow.runtime.instances.base import Seat
 

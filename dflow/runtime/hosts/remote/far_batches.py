@@ -8,8 +8,7 @@ import numpy as np
 from dflow._core.batching import Batcher
 from dflow._core.tensor import Tensor
 from dflow.plan.batches import DynamicBatch
-from dflow.plan.bodies import ModelBody
-from dflow.plan.nodes import Node
+from dflow.plan.nodes import ModelBody, Node
 
 Items = list[tuple[Any, ...]]
 

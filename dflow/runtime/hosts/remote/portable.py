@@ -10,8 +10,7 @@ from typing import Any
 import cloudpickle
 
 from dflow._core.runner import call_as
-from dflow.plan.bodies import ClassBody, FunctionBody, UdfBody
-from dflow.plan.nodes import Node, Wire
+from dflow.plan.nodes import ClassBody, FunctionBody, Node, UdfBody, Wire
 from dflow.runtime.instances.base import Seat
 from dflow.transport import captures
 

@@ -10,7 +10,7 @@ from dflow._core.message import FlowInfo, FlowMsg
 from dflow._core.outcomes import InstanceLost
 from dflow._core.runner import current_info
 from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException, GraphClosed
-from dflow.plan.bodies import UdfBody
+from dflow.plan.nodes import UdfBody
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.remote.protocol import CLOSE, OPEN, RESUME, RETURNED, THROW, YIELDED
 from dflow.runtime.hosts.remote.supervisor import Crash, Peer, Supervisor

@@ -12,8 +12,7 @@ from dflow._core.message import FlowInfo, FlowMsg
 from dflow._core.remote import set_current_info
 from dflow._core.runner import call_as
 from dflow._core.tensor import Tensor, readonly_view
-from dflow.plan.bodies import UdfBody
-from dflow.plan.nodes import Node
+from dflow.plan.nodes import Node, UdfBody
 from dflow.profiler.remote import call_traced
 from dflow.runtime.hosts.local import load_here
 from dflow.runtime.hosts.remote.protocol import (

@@ -9,7 +9,7 @@ from dflow._core.message import FlowInfo
 from dflow._core.outcomes import InstanceLost, logger, summary
 from dflow._core.remote import retire_instance
 from dflow.errors import GraphClosed, TransportError
-from dflow.plan.bodies import ModelBody
+from dflow.plan.nodes import ModelBody
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.remote.traced import watched
 from dflow.runtime.instances.base import Instance, Seat
