@@ -43,19 +43,19 @@ from dflow.errors import (
     QueueClosed,
     TransportError,
 )
-from dflow.graph.decorators import method, pyflow
-from dflow.graph.flow_graph import FlowGraph
-from dflow.graph.model_nodes import model
-from dflow.graph.native_nodes import get_include, native
-from dflow.graph.nodes import FlowNode
-from dflow.graph.npu_models import npu_model
-from dflow.graph.ports import FlowData, FlowOutput
-from dflow.graph.process_points import (
+from dflow.graph.cann.process_points import (
     FlowGraphProcessPoint,
     Framework,
     FuncProcessPoint,
     GraphProcessPoint,
 )
+from dflow.graph.decorators import method, pyflow
+from dflow.graph.flow_graph import FlowGraph
+from dflow.graph.model_nodes import model
+from dflow.graph.native_nodes import get_include, native
+from dflow.graph.nodes import FlowData, FlowNode, FlowOutput
+from dflow.graph.npu_models import npu_model
+from dflow.graph.rates import gather, latest, window
 from dflow.graph.session import (
     finalize,
     get_running_device_id,
@@ -63,7 +63,6 @@ from dflow.graph.session import (
     get_running_instance_num,
     init,
 )
-from dflow.graph.streams import gather, latest, window
 from dflow.plan.batches import CountBatch, DynamicBatch, TimeBatch
 from dflow.profiler import (
     disable_profiler,

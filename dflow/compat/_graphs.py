@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from dflow.graph import flow_graph
-from dflow.graph.ports import FlowOutput
+from dflow.graph.nodes import FlowOutput
 
 
 class FlowGraph(flow_graph.FlowGraph):

@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 
 from dflow.flow_func._declarations import parse_ports
-from dflow.graph.process_points import check_ports
-from dflow.graph.workspace_writer import write_blank_workspace
+from dflow.graph.cann.process_points import check_ports
+from dflow.graph.cann.workspace_writer import write_blank_workspace
 from dflow.plan.nodes import Function
 
 __all__ = ["main"]

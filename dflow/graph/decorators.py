@@ -4,13 +4,12 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 from dflow._core.copies import copy_arguments
 from dflow.errors import GraphError, OptionError
 from dflow.graph.definition import GraphDefinition
-from dflow.graph.nodes import FlowNode, ReadyPoint
-from dflow.graph.ports import Port
+from dflow.graph.nodes import FlowNode, Port, ReadyPoint
 from dflow.graph.session import node_names
 from dflow.graph.signatures import (
     all_as_inputs,
@@ -22,9 +21,6 @@ from dflow.graph.signatures import (
 from dflow.plan.arguments import Arguments, Placeholder
 from dflow.plan.nodes import Body, ClassBody, Function, FunctionBody, GraphBody
 from dflow.plan.options import NodeOptions
-
-if TYPE_CHECKING:
-    from dflow.graph.flow_graph import FlowGraph
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,8 +43,8 @@ class Shape(NamedTuple):
         return self
 
     def function(self, name: str, inputs: range, outputs: range, yields: bool) -> Function:
-        streams = self.stream_input is not None
-        return Function(name, tuple(inputs), tuple(outputs), yields, streams, self.choice_output)
+        queued = self.stream_input is not None
+        return Function(name, tuple(inputs), tuple(outputs), yields, queued, self.choice_output)
 
 
 class Settings(NamedTuple):
@@ -141,7 +137,8 @@ class FlowFunction:
 class NestedGraph(FlowFunction):
     """A graph as a node. The outer graph runs a copy of it, and closes that with itself."""
 
-    def __init__(self, graph: "FlowGraph", keywords: Mapping[str, Any]) -> None:
+    def __init__(self, graph: GraphDefinition, keywords: Mapping[str, Any]) -> None:
+        assert callable(graph)
         self.__wrapped__, self._name = graph, graph.name
         self._settings = _settings(graph.name, keywords)
         self._plan, layout = graph._build(nested=True)
@@ -259,7 +256,7 @@ def pyflow(target: Any = None, /, **options: Any) -> Any:
         _settings(None, options)  # a wrong one is refused before there is a target
         return lambda target: pyflow(_checked(target), **options)
     if isinstance(target, GraphDefinition):
-        return NestedGraph(target, options)  # type: ignore[arg-type]
+        return NestedGraph(target, options)
     if type(target) is FlowFunction:
         return FlowFunction(target.__wrapped__, target._keywords | options)
     if inspect.isclass(target) and not _is_converter(target):

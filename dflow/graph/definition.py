@@ -7,15 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from dflow.errors import GraphError, OptionError
-from dflow.graph.nodes import FlowNode
-from dflow.graph.ports import FlowData, FlowOutput, LatestPort
-from dflow.graph.session import (
-    DEPLOY_OPTION,
-    DEVICE_OPTION,
-    checked_options,
-    init_options,
-    other_names,
-)
+from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, LatestPort
+from dflow.graph.session import checked_options, init_options, other_names
 from dflow.plan.batches import check_count
 from dflow.plan.nodes import Alignment, Input, Plan, StartError
 
@@ -53,10 +46,7 @@ class GraphDefinition:
             self._build()
 
     def _build(self, *, nested: bool = False) -> "tuple[Plan, Layout]":
-        """Read the graph as it now stands. Raises GraphError if it cannot run.
-
-        The deploy file of `init` is for outermost graphs, and does not reach a `nested` one.
-        """
+        """Read the graph as it now stands. Raises GraphError if it cannot run."""
         from dflow.graph.planning import find_parts, read_nodes
         from dflow.plan.lowering import lower
 
@@ -68,17 +58,17 @@ class GraphDefinition:
             nodes = tuple(node._replace(body=made._snapshot or node.body) for node, made in pairs)
         inputs = tuple(Input(each.name, each.schema) for each in parts.inputs)
         plan = self._settings._replace(inputs=inputs, nodes=nodes, outputs=outputs)
-        options = self._own_options if nested else self._options
-        if DEPLOY_OPTION in options or DEVICE_OPTION in options:
-            from dflow.graph.deployment import deploy
-
-            plan = deploy(plan, parts.nodes, options, shared=DEPLOY_OPTION not in self._own_options)
+        plan = self._deployed(plan, parts.nodes, nested=nested)
         layout = lower(plan)
         for warning in layout.warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
                 warn(warning)
         return plan, layout
+
+    def _deployed(self, plan: Plan, sources: Sequence[FlowNode], *, nested: bool) -> Plan:
+        """The plan with its instances placed on devices. `sources` are its nodes as made."""
+        raise NotImplementedError
 
     def _outline(self) -> "Outline":
         from dflow.plan.outlines import outline

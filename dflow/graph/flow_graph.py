@@ -11,6 +11,9 @@ from dflow._core.message import FlowInfo
 from dflow._core.outcomes import logger
 from dflow.errors import FAILED, SUCCESS, DfException, GraphClosed, GraphError
 from dflow.graph.definition import GraphDefinition
+from dflow.graph.nodes import FlowNode
+from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION
+from dflow.plan.nodes import Plan
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -36,6 +39,15 @@ class FlowGraph(GraphDefinition, Doors):
     _runtime: "Runtime | None" = None
     _closed = False
     _on_drop: "weakref.finalize[[], FlowGraph]"
+
+    def _deployed(self, plan: Plan, sources: Sequence[FlowNode], *, nested: bool) -> Plan:
+        """The deploy file of `init` is for outermost graphs, and does not reach a `nested` one."""
+        options = self._own_options if nested else self._options
+        if DEPLOY_OPTION not in options and DEVICE_OPTION not in options:
+            return plan
+        from dflow.graph.cann.deployment import deploy
+
+        return deploy(plan, sources, options, shared=DEPLOY_OPTION not in self._own_options)
 
     def _prepared(self) -> "Runtime":
         """The runtime, which may not have started."""

@@ -1,12 +1,14 @@
-"""A node, as the user wires it."""
+"""Nodes, and the ports that the user wires them with."""
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dflow._core.outcomes import logger
-from dflow.errors import GraphError
-from dflow.graph.ports import FlowOutput, Port, serials
-from dflow.graph.session import node_names
+from dflow._core.tensor import Tensor
+from dflow.dtypes import TensorDesc
+from dflow.errors import DfException, GraphError
+from dflow.graph.session import node_names, other_names
 from dflow.plan.batches import CountBatch, TimeBatch, check_count
 from dflow.plan.nodes import Body, Function
 from dflow.plan.options import NodeOptions
@@ -15,6 +17,56 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
     from dflow.plan.options import OptionKeywords
+
+_serials = itertools.count()  # inputs and nodes keep the order in which they were made
+
+
+class FlowData:
+    """An input of a graph. Calls take their values in the order that the inputs were made.
+
+    With a `schema`, a value of another dtype or shape fails; in calls and maps an axis of -1 may
+    have any size.
+    """
+
+    def __init__(
+        self, data_cls: type = Tensor, schema: TensorDesc | None = None, name: str | None = None
+    ) -> None:
+        if data_cls is not Tensor:
+            raise DfException(
+                f"data_cls can only be Tensor, not {data_cls!r}; an input takes any value as it "
+                "is, and a name goes in name="
+            )
+        if schema is not None and not isinstance(schema, TensorDesc):
+            raise DfException(f"schema must be a TensorDesc, not {schema!r}")
+        self.data_cls = data_cls
+        self.schema = schema
+        self.name = other_names.take(name, "FlowData")
+        self._serial = next(_serials)
+
+    def __repr__(self) -> str:
+        return f"<FlowData {self.name!r}>"
+
+
+class FlowOutput:
+    """Output `index` of `node`."""
+
+    def __init__(self, node: "FlowNode", index: int) -> None:
+        self.node = node
+        self.index = index
+
+    def __repr__(self) -> str:
+        return f"<output {self.index} of {self.node.name!r}>"
+
+
+class LatestPort:
+    """What `latest` gives: a port that a node reads without waiting for it."""
+
+    def __init__(self, port: FlowData | FlowOutput, default: object) -> None:
+        self.port = port
+        self.default = default
+
+
+Port = FlowData | FlowOutput | LatestPort
 
 
 class ProcessPoint:
@@ -64,7 +116,7 @@ class FlowNode:
         self.output_num = check_count(f"node {name!r}: output_num", outputs, 0)
         self.name = name
         self.alias: str | None = None
-        self._serial = next(serials)
+        self._serial = next(_serials)
         self._inputs: list[Port | None] = [None] * self.input_num
         self._options = NodeOptions()
         self._points: list[ProcessPoint] = []

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dflow.errors import GraphError
-from dflow.graph.nodes import FlowNode, Mapping
-from dflow.graph.ports import FlowData, FlowOutput, LatestPort
+from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, LatestPort, Mapping
 from dflow.graph.session import Names
 from dflow.plan.batches import CountBatch, TimeBatch
 from dflow.plan.nodes import (

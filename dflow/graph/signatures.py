@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dflow.errors import GraphError
-from dflow.graph.ports import Port
+from dflow.graph.nodes import Port
 from dflow.plan.arguments import Arguments, Placeholder
 
 

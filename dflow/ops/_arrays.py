@@ -17,8 +17,7 @@ from dflow.dtypes import (
 )
 from dflow.errors import DfException, GraphError
 from dflow.graph.native_nodes import FlowNative
-from dflow.graph.nodes import FlowNode, ReadyPoint
-from dflow.graph.ports import Port
+from dflow.graph.nodes import FlowNode, Port, ReadyPoint
 from dflow.plan.batches import DynamicBatch
 from dflow.plan.nodes import Body, Function, NativeBody
 from dflow.plan.options import NodeOptions

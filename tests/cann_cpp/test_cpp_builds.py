@@ -15,7 +15,7 @@ from support.graphs import ROOT
 
 import dflow as df
 from dflow.compat import create_func_ws
-from dflow.graph.cpp_cache import CppWorkspace
+from dflow.graph.cann.cpp_cache import CppWorkspace
 
 PATH = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
 CMAKE = """
@@ -120,7 +120,7 @@ def test_a_library_that_holds_its_path_is_not_shared_with_a_copy():
 def test_processes_that_start_at_once_compile_once(compiles):
     tiny(gives(1))
     code = (
-        "import os; from dflow.graph.cpp_cache import CppWorkspace; print(flush=True); input();"
+        "import os; from dflow.graph.cann.cpp_cache import CppWorkspace; print(flush=True); input();"
         "print(CppWorkspace(os.path.abspath('ws/CMakeLists.txt'), 'libtiny.so').library())"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}

@@ -13,7 +13,7 @@ __all__ = ["generate_deploy_template", "log", "msg_type_register", "utils"]
 
 def generate_deploy_template(graph: GraphDefinition, file_path: str | os.PathLike[str]) -> None:
     """Write a deploy file that puts each of the graph's nodes on device 0:0:0:0."""
-    from dflow.graph.deployment import deploy_names
+    from dflow.graph.cann.deployment import deploy_names
     from dflow.graph.planning import find_parts
 
     if not isinstance(graph, GraphDefinition):

@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from dflow.graph.config_files import FunctionConfig
-from dflow.graph.workspace_classes import WorkspaceClass
+from dflow.graph.cann.config_files import FunctionConfig
+from dflow.graph.cann.workspace_classes import WorkspaceClass
 from dflow.plan.nodes import Body, Function, StartError, UdfBody
 
 _STRING = r'"(?:\\.|[^"\\\n])*"'
@@ -30,7 +30,7 @@ def workspace_udf(config: FunctionConfig, body: UdfBody) -> tuple[Body, tuple[Fu
 
 def _cpp_udf(config: FunctionConfig, body: UdfBody) -> tuple[Body, tuple[Function, ...]]:
     """The UDF of a workspace that is not a Python one."""
-    from dflow.graph.cpp_cache import CppWorkspace
+    from dflow.graph.cann.cpp_cache import CppWorkspace
 
     if not os.path.isfile(config.cmakelist):
         raise StartError(

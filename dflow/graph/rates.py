@@ -3,8 +3,7 @@
 from typing import Literal
 
 from dflow.errors import GraphError
-from dflow.graph.nodes import FlowNode, ReadyPoint
-from dflow.graph.ports import FlowData, FlowOutput, LatestPort
+from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, LatestPort, ReadyPoint
 from dflow.plan.batches import check_count
 from dflow.plan.nodes import Body, Function, GatherBody, WindowBody
 from dflow.plan.options import NodeOptions, suggestion
@@ -21,7 +20,7 @@ def window(
 ) -> FlowOutput:
     """Windows of `size` samples along axis 0, one every `hop` (default: `size`). Each is a copy.
 
-    EOS, SEG and the end of a map close the stream's last window if it has a sample that no other
+    EOS, SEG and the end of a map close the last window if it has a sample that no other
     had: `tail` says whether to drop it, pad it with zeros, or keep it short.
     """
     size = check_count("node 'window': size", size, 1)

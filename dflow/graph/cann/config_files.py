@@ -5,7 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from dflow.dtypes import DTYPES
-from dflow.graph.sections import Section
+from dflow.graph.cann.sections import Section
 from dflow.plan.nodes import Function
 
 MAX_PORTS = 65535

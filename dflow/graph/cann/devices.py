@@ -7,7 +7,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from dflow.graph.sections import Section
+from dflow.graph.cann.sections import Section
 from dflow.plan.nodes import Server
 from dflow.plan.options import MAX_INSTANCES
 

@@ -61,7 +61,7 @@ class GraphProcessPoint(ProcessPoint):
     def _source(self) -> "_ModelFile":
         params, descriptions = dict(self.load_params), None
         if self.compile_config_path:
-            from dflow.graph.config_files import read_graph_config
+            from dflow.graph.cann.config_files import read_graph_config
 
             descriptions, shapes = read_graph_config(self.compile_config_path)
             if shapes and not descriptions:
@@ -137,7 +137,7 @@ class FlowGraphProcessPoint(ProcessPoint):
     def _closure(self) -> Plan:
         """CANN numbers a graph's inputs by name."""
         if self.compile_config_path:
-            from dflow.graph.config_files import read_graph_config
+            from dflow.graph.cann.config_files import read_graph_config
 
             read_graph_config(self.compile_config_path)  # it sets nothing here, but must be sound
         plan, _ = self.flow_graph._build(nested=True)
@@ -194,7 +194,7 @@ class FuncProcessPoint(ProcessPoint):
         self._config_path = path
 
     def _write_workspace(self, cls: type, folder: str) -> None:
-        from dflow.graph.workspace_writer import write_class_workspace
+        from dflow.graph.cann.workspace_writer import write_class_workspace
 
         self._config_path = write_class_workspace(folder, cls, self._functions)
 
@@ -230,8 +230,8 @@ class FuncProcessPoint(ProcessPoint):
             return self._body(node, self._cls, self._work_path), self._functions
         if not self._config_path:
             raise StartError(f"{self.name!r} needs a compile_config_path or a py_func")
-        from dflow.graph.config_files import read_function_config
-        from dflow.graph.workspaces import workspace_udf
+        from dflow.graph.cann.config_files import read_function_config
+        from dflow.graph.cann.workspaces import workspace_udf
 
         config = read_function_config(self._config_path)
         _check_counts(node, f"function config {config.path!r}", config.input_num, config.output_num)

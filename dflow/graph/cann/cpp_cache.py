@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from dflow.errors import GraphError
-from dflow.graph import cpp_build
+from dflow.graph.cann import cpp_build
 from dflow.graph.native_nodes import get_include
 
 _MANIFEST = "manifest.json"

@@ -4,12 +4,12 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 
-from dflow.graph.config_files import portable
-from dflow.graph.devices import Device, Machines, parse_devices
+from dflow.graph.cann.config_files import portable
+from dflow.graph.cann.devices import Device, Machines, parse_devices
+from dflow.graph.cann.process_points import FlowGraphProcessPoint, FuncProcessPoint
+from dflow.graph.cann.sections import Section, suggest
 from dflow.graph.nodes import FlowNode, ReadyPoint
 from dflow.graph.planning import find_parts, unique_names
-from dflow.graph.process_points import FlowGraphProcessPoint, FuncProcessPoint
-from dflow.graph.sections import Section, suggest
 from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION, node_names
 from dflow.plan.nodes import (
     Body,
