@@ -76,7 +76,7 @@ class MsgTypeRegister:
                 raise DfException(
                     f"{clz.__qualname__} is already registered as type {self._by_class[clz]}"
                 )
-            # In this order, a reader that finds the class also finds its functions.
+            # In this order, a thread that finds the class also finds its functions.
             self._by_number[msg_type] = _Codec(clz, serialize_func, deserialize_func, size_func)
             self._by_class[clz] = msg_type
 

@@ -87,7 +87,7 @@ def run(options: argparse.Namespace) -> int:
             report(_PROGRAM, f"{options.input} has no items")
         writer = _WRITERS[ending](file)
         with profiling.as_asked(options), graph, _bar(options.progress, items.total) as bar:
-            counts = _stream(graph, len(names), layout.several is None, items.each, writer, bar)
+            counts = _map_items(graph, len(names), layout.several is None, items.each, writer, bar)
         writer.finish()
     gaps = [f"{counts[why]:,} {why}" for why in ("failed", "skipped", "dropped") if counts[why]]
     if gaps or sys.stderr.isatty():
@@ -194,7 +194,7 @@ class _Positions:
             self._first += 1
 
 
-def _stream(
+def _map_items(
     graph: FlowGraph,
     inputs: int,
     one_each: bool,

@@ -22,8 +22,8 @@ def run_script(path: str | os.PathLike[str], args: Sequence[str] = ()) -> int:
     if os.path.isdir(file):
         file = os.path.join(file, "__main__.py")
     try:
-        with open(file, "rb") as stream:
-            source = stream.read()
+        with open(file, "rb") as opened:
+            source = opened.read()
     except OSError as error:
         print(f"dflow: cannot open the script {file!r}: {error.strerror}", file=sys.stderr)
         return 2

@@ -1,38 +1,24 @@
 """What a UDF's function can do during a call."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Final, Protocol
+from collections.abc import Sequence
+from typing import Any, Final
 
 from dflow._core.message import FlowFlag, FlowMsg
 from dflow.errors import FLOW_FUNC_ERR_PARAM_INVALID, FLOW_FUNC_FAILED
 from dflow.flow_func._balance import BalanceConfig
 from dflow.flow_func._calls import CallState
 from dflow.flow_func._logs import logger
+from dflow.flow_func._services import UdfServices
 
 FLOW_FLAG_EOS: Final = int(FlowFlag.DATA_FLOW_FLAG_EOS)
 FLOW_FLAG_SEG: Final = int(FlowFlag.DATA_FLOW_FLAG_SEG)
 
 
-class Link(Protocol):
-    """A function's line to its graph, wherever it runs."""
-
-    send: Callable[[int, FlowMsg], None]  # takes a position among the function's outputs
-
-    def report(self, code: int, context_id: int) -> None:
-        """Report an exception for the transaction in hand."""
-
-    def next_report(self) -> tuple[int, int] | None:
-        """The oldest exception that this function has not been told of."""
-
-    def invoke(self, key: str, inputs: list[FlowMsg], timeout_ms: int) -> list[FlowMsg] | None:
-        """Run a closure. None if that fails."""
-
-
 class MetaRunContext(CallState):
     """Allocates and sends messages. A new message has the header of the call's first input."""
 
-    def __init__(self, link: Link, outputs: Sequence[int], balance: str | None) -> None:
-        super().__init__(link, outputs)
+    def __init__(self, services: UdfServices, outputs: Sequence[int], balance: str | None) -> None:
+        super().__init__(services, outputs)
         self._balance = balance
 
     def set_multi_outputs(

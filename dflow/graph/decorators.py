@@ -43,8 +43,8 @@ class Shape(NamedTuple):
         return self
 
     def function(self, name: str, inputs: range, outputs: range, yields: bool) -> Function:
-        queued = self.stream_input is not None
-        return Function(name, tuple(inputs), tuple(outputs), yields, queued, self.choice_output)
+        has_queues = self.stream_input is not None
+        return Function(name, tuple(inputs), tuple(outputs), yields, has_queues, self.choice_output)
 
 
 class Settings(NamedTuple):

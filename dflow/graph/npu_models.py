@@ -37,7 +37,7 @@ def _node_maker(target: Any, options: Mapping[str, Any]) -> "FlowFunction | Torc
     for keyword in _CLASS_KEYWORDS:
         if keyword in options:
             raise OptionError(f"{keyword} is for classes; make {name_of(target)} a torch.nn.Module")
-    _refuse_streams(target, Shape())
+    _check_one_in_one_out(target, Shape())
 
     @functools.wraps(target)
     def checked(*args: object, **kwargs: object) -> object:
@@ -48,7 +48,7 @@ def _node_maker(target: Any, options: Mapping[str, Any]) -> "FlowFunction | Torc
     return FlowFunction(checked, options)
 
 
-def _refuse_streams(function: Callable[..., Any], shape: Shape) -> None:
+def _check_one_in_one_out(function: Callable[..., Any], shape: Shape) -> None:
     if is_generator(function) or shape.stream_input or shape.choice_output:
         raise OptionError(
             f"npu_model gives one result for each call, so {name_of(function)} cannot yield or "
@@ -65,7 +65,7 @@ class TorchClass(FlowClass):
         if set(self._shapes) <= {"__call__"} and hasattr(cls, "forward"):
             self._shapes = {"forward": self._settings.shape}
         for name, shape in self._shapes.items():
-            _refuse_streams(getattr(cls, name), shape)
+            _check_one_in_one_out(getattr(cls, name), shape)
         level = keywords.get("optimize_level", 1)
         if type(level) is not int or level not in (1, 2):
             raise OptionError(f"optimize_level is 1 (eager) or 2 (exported), not {level!r}")

@@ -33,7 +33,7 @@ def check_plan(plan: Plan) -> None:
 
 def _option_problem(node: Node) -> str | None:
     options, body = node.options, node.body
-    streams = any(function.stream_input for function in node.functions)
+    has_queues = any(function.stream_input for function in node.functions)
     is_plain = node.instances == 1 and not options.batch and options.run_on == "pool"
     if isinstance(body, WindowBody | GatherBody) and not is_plain:
         return "a window or gather takes no replicas, batch or run_on; give them to a function"
@@ -47,7 +47,7 @@ def _option_problem(node: Node) -> str | None:
             return "a stream input cannot be `latest`; read its queue without blocking instead"
     if isinstance(options.batch, DynamicBatch):
         loose = any(function.yields or function.choice for function in node.functions)
-        if loose or streams or isinstance(body, UdfBody):
+        if loose or has_queues or isinstance(body, UdfBody):
             return (
                 "batch=DynamicBatch needs one result for each input, which generators, stream "
                 "inputs, choice_output and flow_func classes do not promise; use CountBatch"

@@ -76,13 +76,13 @@ def describe(data: Buffer, *, max_size: int = DEFAULT_MAX_SIZE) -> list[Field]:
 
     Raises LayoutError if the message is invalid. Never unpickles or deserializes a payload.
     """
-    reader = _Reader(bytes(memoryview(data)))
-    _read_fixed_part(reader)
-    _read_variable_part(reader, max_size)
-    return sorted((field for field in reader.fields if field.size), key=lambda field: field.offset)
+    cursor = _Cursor(bytes(memoryview(data)))
+    _read_fixed_part(cursor)
+    _read_variable_part(cursor, max_size)
+    return sorted((field for field in cursor.fields if field.size), key=lambda field: field.offset)
 
 
-class _Reader:
+class _Cursor:
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.offset = 0
@@ -108,13 +108,13 @@ def _expect(holds: object, field: str, problem: str) -> None:
         raise LayoutError(field, problem)
 
 
-def _read_fixed_part(reader: _Reader) -> None:
+def _read_fixed_part(cursor: _Cursor) -> None:
     for name, form in FIXED_PART.items():
-        value = reader.read(name, form)
+        value = cursor.read(name, form)
         wanted = {"magic": MAGIC, "version": VERSION}.get(name, value)
         _expect(value == wanted, name, f"{value!r} is not {wanted!r}")
 
-    found = reader.values
+    found = cursor.values
     kind, used = found["kind"], found["user_data_size"]
     dtypes = {TENSOR: set(_ITEM_SIZES), TEXTS: {STRING}, BYTE_STRINGS: {STRING}}
     _expect(kind in _MSG_TYPES, "kind", f"{kind} is unknown")
@@ -130,20 +130,20 @@ def _read_fixed_part(reader: _Reader) -> None:
         _expect(holds, name, f"{found[name]!r} is not allowed in this message of kind {kind}")
 
 
-def _read_variable_part(reader: _Reader, max_size: int) -> None:
-    found = reader.values
-    encoding_at = reader.offset + 8 * found["rank"]
+def _read_variable_part(cursor: _Cursor, max_size: int) -> None:
+    found = cursor.values
+    encoding_at = cursor.offset + 8 * found["rank"]
     padding_at = encoding_at + found["encoding_size"]
     payload_at = padding_at + -padding_at % 64
     end = payload_at + found["payload_size"]
     _expect(end <= max_size, "payload_size", f"the message is over the limit of {max_size} bytes")
-    shape = reader.read("shape", f"{found['rank']}q")
+    shape = cursor.read("shape", f"{found['rank']}q")
     for name, field_end in ("encoding", padding_at), ("padding", payload_at), ("payload", end):
-        reader.need(name, field_end)
-    _expect(len(reader.data) == end, "payload_size", "trailing bytes follow the message")
+        cursor.need(name, field_end)
+    _expect(len(cursor.data) == end, "payload_size", "trailing bytes follow the message")
 
-    reader.offset = padding_at
-    padding = reader.read("padding", f"{payload_at - padding_at}s")
+    cursor.offset = padding_at
+    padding = cursor.read("padding", f"{payload_at - padding_at}s")
     _expect(not any(padding), "padding", "is not all zeroes")
 
     kind, size = found["kind"], found["payload_size"]
@@ -152,44 +152,44 @@ def _read_variable_part(reader: _Reader, max_size: int) -> None:
     _expect(min(shape, default=0) >= 0 and widest < 2**63, "shape", f"{shape} is impossible")
     if kind in (TEXTS, BYTE_STRINGS):
         _expect(17 * count <= size, "payload_size", f"{size} is too small for {count} strings")
-        _read_strings(reader, count)
+        _read_strings(cursor, count)
     else:
         fits = kind != TENSOR or size == count * _ITEM_SIZES[found["dtype"]]
         _expect(fits, "payload_size", f"{size} does not fit shape {shape}")
-        reader.read("payload", f"{size}s")
+        cursor.read("payload", f"{size}s")
 
     if found["encoding_size"]:
-        reader.offset = encoding_at
-        _read_encoding(reader)
+        cursor.offset = encoding_at
+        _read_encoding(cursor)
 
 
-def _read_strings(reader: _Reader, count: int) -> None:
-    start, size = reader.offset, reader.values["payload_size"]
+def _read_strings(cursor: _Cursor, count: int) -> None:
+    start, size = cursor.offset, cursor.values["payload_size"]
     expected = 16 * count
     for position in range(count):
         name = f"strings[{position}]"
-        offset, length = reader.read(f"{name}.offset", "q"), reader.read(f"{name}.length", "q")
+        offset, length = cursor.read(f"{name}.offset", "q"), cursor.read(f"{name}.length", "q")
         _expect(0 <= offset < size, f"{name}.offset", f"{offset} is outside the payload")
         _expect(0 <= length < size - offset, f"{name}.length", f"{length} overruns the payload")
         _expect(offset == expected, f"{name}.offset", f"{offset} is not {expected}")
-        stored = reader.data[start + offset : start + offset + length + 1]
+        stored = cursor.data[start + offset : start + offset + length + 1]
         _expect(stored[-1] == 0, f"{name}.data", "is not followed by a NUL")
         item: str | bytes = stored[:-1]
-        if reader.values["kind"] == TEXTS:
+        if cursor.values["kind"] == TEXTS:
             try:
                 item = stored[:-1].decode("utf-8", "surrogatepass")
             except UnicodeDecodeError:
                 raise LayoutError(f"{name}.data", "is not UTF-8") from None
-        reader.fields.append(Field(f"{name}.data", start + offset, length + 1, item))
+        cursor.fields.append(Field(f"{name}.data", start + offset, length + 1, item))
         expected += length + 1
     _expect(expected == size, "payload_size", f"{size}, but the strings take {expected} bytes")
 
 
-def _read_encoding(reader: _Reader) -> None:
-    size, shape = reader.values["encoding_size"], reader.values["shape"]
+def _read_encoding(cursor: _Cursor) -> None:
+    size, shape = cursor.values["encoding_size"], cursor.values["shape"]
     _expect(size >= 12, "encoding_size", f"{size} is too small")
     scheme, bitwidth, axis, storage, channels, blocks = (
-        reader.read(name, form) for name, form in ENCODING_HEAD.items()
+        cursor.read(name, form) for name, form in ENCODING_HEAD.items()
     )
     _expect(PER_TENSOR <= scheme <= BLOCKWISE, "encoding.scheme", f"{scheme} is unknown")
     storages = (8, 16) if scheme == BLOCKWISE else (0,)
@@ -197,11 +197,11 @@ def _read_encoding(reader: _Reader) -> None:
     needed = 12 + 8 * channels + channels * blocks * storage // 8
     _expect(size == needed, "encoding_size", f"{size} is not {needed}")
     for channel in range(channels):
-        scale = reader.read(f"encoding.scale[{channel}]", "f")
-        reader.read(f"encoding.offset[{channel}]", "i")
+        scale = cursor.read(f"encoding.scale[{channel}]", "f")
+        cursor.read(f"encoding.offset[{channel}]", "i")
         _expect(0 < scale < math.inf, "encoding", f"scale {scale} is not positive and finite")
 
-    bits = 8 * _INTEGER_SIZES.get(reader.values["dtype"], 0)
+    bits = 8 * _INTEGER_SIZES.get(cursor.values["dtype"], 0)
     _expect(bits, "encoding", "only integers are quantized")
     widest = {BW_PER_TENSOR: min(bits, 32), BW_PER_AXIS: min(bits, 32), BLOCKWISE: storage}
     fits = 1 <= bitwidth <= widest[scheme] if scheme in widest else bitwidth == 0
@@ -217,5 +217,5 @@ def _read_encoding(reader: _Reader) -> None:
     per_channel = math.prod(shape[:axis] + shape[axis + 1 :])
     _expect(blocks and per_channel % blocks == 0, "encoding", f"{blocks} blocks are not equal")
     form = f"{channels * blocks}{'B' if storage == 8 else 'H'}"
-    fits = all(1 <= k <= 2**bitwidth for k in reader.read("encoding.block_scales", form))
+    fits = all(1 <= k <= 2**bitwidth for k in cursor.read("encoding.block_scales", form))
     _expect(fits, "encoding", "a block scale is out of range")

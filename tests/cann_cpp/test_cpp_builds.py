@@ -120,7 +120,8 @@ def test_a_library_that_holds_its_path_is_not_shared_with_a_copy():
 def test_processes_that_start_at_once_compile_once(compiles):
     tiny(gives(1))
     code = (
-        "import os; from dflow.graph.cann.cpp_cache import CppWorkspace; print(flush=True); input();"
+        "import os; from dflow.graph.cann.cpp_cache import CppWorkspace;"
+        "print(flush=True); input();"
         "print(CppWorkspace(os.path.abspath('ws/CMakeLists.txt'), 'libtiny.so').library())"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}

@@ -55,8 +55,8 @@ class WorkspaceClass(NamedTuple):
         for folder in (self.folder, self.project, self.workspace):
             file = os.path.join(folder, f"{stem}.pkl")
             if os.path.isfile(file):
-                with open(file, "rb") as stream:
-                    return pickle.load(stream)
+                with open(file, "rb") as opened:
+                    return pickle.load(opened)
         return None
 
     def _import_class(self) -> Any:

@@ -55,8 +55,8 @@ def _wrapper_files(config: FunctionConfig) -> list[str]:
 def _read(file: str) -> str:
     """Only ASCII names are looked for, so any encoding of the rest will do."""
     try:
-        with open(file, "rb") as stream:
-            content = stream.read()
+        with open(file, "rb") as opened:
+            content = opened.read()
     except OSError as error:
         raise StartError(f"{file!r} cannot be read: {error.strerror}") from None
     is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
