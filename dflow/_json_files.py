@@ -1,11 +1,9 @@
 """Reads JSON files as people save them, and says where one is wrong."""
 
-import difflib
 import json
 import json.decoder
 import json.scanner
 import os
-from collections.abc import Iterable
 from typing import Any
 
 MAX_FILE_BYTES = 4 << 20
@@ -47,13 +45,6 @@ def read_object(path: str | os.PathLike[str]) -> JsonObject:
     if not isinstance(document, JsonObject):
         raise JsonError("the file must hold one object, as in {...}")
     return document
-
-
-def nearest(given: object, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The name that was most likely meant, whatever its case."""
-    names = {name.lower(): name for name in known}
-    found = difflib.get_close_matches(str(given).lower(), names, 1, cutoff)
-    return names[found[0]] if found else None
 
 
 def _decoder() -> json.JSONDecoder:

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from dflow._json_files import JsonError, JsonObject, nearest, read_object
+from dflow._json_files import JsonError, JsonObject, read_object
+from dflow._suggestions import suggestion
 from dflow.device.descriptor import DATA_TYPES, MAX_ELEMENTS
 from dflow.device.errors import ProfileError
 from dflow.device.operators.limits import MAX_RANK, OPERATORS
@@ -152,8 +153,7 @@ def _names(key: str, names: object, known: Collection[str]) -> frozenset[str]:
         raise ProfileError(f"{where} must be a list of names, not {names!r}")
     for name in names:
         if not isinstance(name, str) or name not in known:
-            near = nearest(name, known)
-            mend = f"did you mean {near!r}?" if near else f"use one of {', '.join(known)}"
+            mend = suggestion(name, known)
             raise ProfileError(f"{where} has the unknown name {name!r}; {mend}")
     return frozenset(names)
 

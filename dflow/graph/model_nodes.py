@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+from dflow._suggestions import suggestion
 from dflow.errors import GraphError, OptionError
 from dflow.graph.definition import warn
 from dflow.graph.nodes import FlowNode, ReadyPoint
@@ -12,7 +13,7 @@ from dflow.graph.signatures import find_ports
 from dflow.plan.arguments import Placeholder
 from dflow.plan.batches import DynamicBatch
 from dflow.plan.nodes import Body, Function, ModelBody
-from dflow.plan.options import NodeOptions, suggestion
+from dflow.plan.options import NodeOptions
 
 if TYPE_CHECKING:
     from os import PathLike

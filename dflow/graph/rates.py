@@ -2,11 +2,12 @@
 
 from typing import Literal
 
+from dflow._suggestions import suggestion
 from dflow.errors import GraphError
 from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, LatestPort, ReadyPoint
 from dflow.plan.batches import check_count
 from dflow.plan.nodes import Body, Function, GatherBody, WindowBody
-from dflow.plan.options import NodeOptions, suggestion
+from dflow.plan.options import NodeOptions
 
 TAILS = ("drop", "pad", "keep")
 

@@ -1,6 +1,5 @@
 """What a GraphProcessPoint's `load_params` and `inputs_tensor_desc` ask of a model."""
 
-import difflib
 import re
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dflow._suggestions import nearest_few
 from dflow.dtypes import DT_STRING, DTYPES
 from dflow.errors import GraphError
 from dflow.models.ports import Port
@@ -46,7 +46,7 @@ class LoadOptions:
         for candidate in name, name.removesuffix(":0"), f"{name}:0":
             if candidate in known:
                 return candidate
-        near = difflib.get_close_matches(name, known, n=5, cutoff=0)
+        near = nearest_few(name, known, 5)
         raise GraphError(
             f"{self.model} has no {name!r}, which load_params[{key!r}] names; "
             f"the nearest it has are {near}"

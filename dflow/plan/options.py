@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypedDict
 
+from dflow._suggestions import suggestion
 from dflow.errors import GraphError, OptionError
 from dflow.plan.batches import CountBatch, DynamicBatch, TimeBatch, check_count
 
@@ -54,15 +55,6 @@ class NodeOptions(NamedTuple):
             place = "" if label is None else f"node {label!r}: "
             raise type(error)(place + error.message) from None
         return self._replace(**options)  # type: ignore[arg-type]
-
-
-def suggestion(given: object, known: Iterable[str]) -> str:
-    """What to say about a name that is not one of `known`."""
-    from difflib import get_close_matches
-
-    names = list(known)
-    nearest = get_close_matches(str(given), names, 1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(names)}"
 
 
 def _check(option: str, value: object) -> None:

@@ -4,10 +4,11 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 
+from dflow._suggestions import best_guess
 from dflow.graph.cann.config_files import portable
 from dflow.graph.cann.devices import Device, Machines, parse_devices
 from dflow.graph.cann.process_points import FlowGraphProcessPoint, FuncProcessPoint
-from dflow.graph.cann.sections import Section, suggest
+from dflow.graph.cann.sections import Section
 from dflow.graph.nodes import FlowNode, ReadyPoint
 from dflow.graph.planning import find_parts, unique_names
 from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION, node_names
@@ -98,9 +99,8 @@ class _DeployFile:
                 elif name in aliases:
                     entry.refuse(key, f"node {name!r} has an alias; write {aliases[name]!r}")
                 elif not (shared and name in node_names):
-                    entry.refuse(
-                        key, f"graph {plan.name!r} has no node {name!r}; {suggest(name, positions)}"
-                    )
+                    mend = best_guess(name, positions)
+                    entry.refuse(key, f"graph {plan.name!r} has no node {name!r}; {mend}")
             for position in listed:
                 if len(devices) > 1 and _invoked_graphs(sources[position]):
                     entry.refuse(
@@ -154,7 +154,7 @@ class _DeployFile:
             for name in body.closures
         }
         if key not in owners:
-            problem = f"the entry's nodes have no closure {key!r}; {suggest(key, owners)}"
+            problem = f"the entry's nodes have no closure {key!r}; {best_guess(key, owners)}"
             invoke.refuse("invoke_name", problem)
         position, body = owners[key]
         graph = _invoked_graphs(sources[position]).get(key)

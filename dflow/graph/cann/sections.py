@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from dflow._json_files import JsonError, JsonObject, nearest, read_object
+from dflow._json_files import JsonError, JsonObject, read_object
+from dflow._suggestions import best_guess, nearest
 from dflow.plan.nodes import StartError
 
 REQUIRED: Any = object()
@@ -60,7 +61,7 @@ class Section:
     def choice(self, key: str, known: Iterable[str], default: str) -> str:
         value, names = self.text(key, default), list(known)
         if value not in names:
-            self.refuse(key, f"{value!r} is unknown; {suggest(value, names)}")
+            self.refuse(key, f"{value!r} is unknown; {best_guess(value, names)}")
         return value
 
     def flag(self, key: str, default: bool = False) -> bool:
@@ -102,15 +103,6 @@ class Section:
         if not isinstance(value, JsonObject):
             self.refuse(key, f"it must be an object in {{}}, not {value!r}")
         return Section(self._file, f"{self._place}.{key}" if self._place else key, value)
-
-
-def suggest(given: str, known: Iterable[str]) -> str:
-    """The nearest valid name, and a few of the others."""
-    names = list(known)
-    if not names:
-        return "there are none"
-    listed = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
-    return f"did you mean {nearest(given, names, 0)!r}?" + (f" (of {listed})" if names[1:] else "")
 
 
 def _hint(path: str) -> str:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from dflow._suggestions import suggestion
 from dflow.errors import GraphError
 from dflow.flow_func import FlowFuncRegister, MetaRunContext, PyMetaParams
 from dflow.flow_func._calls import UdfFunction
 from dflow.plan.nodes import Function, UdfBody
-from dflow.plan.options import suggestion
 from dflow.runtime.instances.base import Instance, Seat
 from dflow.runtime.services.udf import GraphServices
 

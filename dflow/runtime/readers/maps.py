@@ -6,10 +6,10 @@ from typing import Any, Protocol
 from dflow._core.entrance import Entrance
 from dflow._core.mapping import MapIterator
 from dflow._extras import require
+from dflow._suggestions import suggestion
 from dflow.errors import GraphError
 from dflow.plan.batches import check_count
 from dflow.plan.nodes import Plan
-from dflow.plan.options import suggestion
 from dflow.plan.steps import Layout
 
 ON_ERROR = ("raise", "return", "skip")
