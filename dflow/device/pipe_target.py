@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dflow.device.errors import InvalidStateError
 from dflow.device.tensor import DeviceTensor
-from dflow.transport.devices import register_device, unregister_device
+from dflow.transport.pipes.devices import register_device, unregister_device
 
 if TYPE_CHECKING:
     from dflow.device.context import Context

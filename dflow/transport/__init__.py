@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dflow.transport.devices import register_device, unregister_device
-    from dflow.transport.endpoints import Listener, connect, listen, pair
-    from dflow.transport.pipe import Pipe
-    from dflow.transport.records import Allocation, Descriptor, Message
+    from dflow.transport.pipes.devices import register_device, unregister_device
+    from dflow.transport.pipes.endpoints import Listener, connect, listen, pair
+    from dflow.transport.pipes.pipe import Pipe
+    from dflow.transport.pipes.records import Allocation, Descriptor, Message
 
 __all__ = [
     "Allocation",
@@ -43,7 +43,8 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    module = import_module(f"{__name__}.pipes.{_MODULES[name]}")
+    value = globals()[name] = getattr(module, name)
     return value
 
 

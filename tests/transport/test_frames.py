@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dflow.errors import LayoutError
-from dflow.transport import Message, Pipe, _frame, listen
+from dflow.transport import Message, Pipe, listen
+from dflow.transport.pipes import _frame
 
 
 def tensor(length=4, source=b"cpu:0", target=b"", dtype=b"<i2", shape=(2,)):

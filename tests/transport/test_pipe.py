@@ -298,7 +298,7 @@ def test_without_shared_memory_a_pipe_uses_its_socket(monkeypatch):
     def exhausted(label, size):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("dflow.transport._streams.committed_file", exhausted)
+    monkeypatch.setattr("dflow.transport.pipes._directions.committed_file", exhausted)
     left, right = pair()
     with left, right:
         left.write(numbered(1, 1 << 20))

@@ -18,8 +18,8 @@ import pytest
 from support.workers import apply, echo, run_script, serve, spawn_script, start
 
 from dflow.errors import TransportError
-from dflow.transport import captures, startup
 from dflow.transport.worker import RemoteError, Worker, WorkerDied, call_parent
+from dflow.transport.workers import captures, startup
 
 
 @pytest.fixture(scope="module")

@@ -1,3 +1,0 @@
-__all__ = ["committed_file"]
-
-def committed_file(label: str, size: int) -> int: ...

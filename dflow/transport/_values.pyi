@@ -1,3 +1,0 @@
-__all__: list[str] = []
-
-# Has a C interface only: see _values.pxd.

@@ -1,0 +1,1 @@
+"""Pipes between processes. `dflow.transport` has their public names."""

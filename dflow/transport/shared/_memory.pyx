@@ -1,0 +1,8 @@
+"""Memory that processes share: unnamed files, a ring of bytes, and a pool of slots."""
+
+__all__ = ["RING_BYTES", "ByteRing", "Lease", "Pool", "committed_file"]
+
+include "memfd.pxi"
+include "ring.pxi"
+include "arena.pxi"
+include "pool.pxi"

@@ -1,0 +1,431 @@
+# The allocator behind the shared pool.
+#
+# The parent alone allocates, so a worker that dies can leave nothing locked or half-updated. All
+# memory is one unnamed file, which workers map segment by segment as they meet its slots: no number
+# of live results costs a descriptor. A slot keeps its place and size for good. Its pages are
+# committed before it is handed out, and stay while it is free, up to a bound, because a copy into
+# fresh pages is many times slower than into used ones.
+
+from libc.errno cimport EINTR
+from libc.stdint cimport uint64_t
+from libc.stdlib cimport calloc, free, realloc
+from libc.string cimport memmove
+from posix.mman cimport (
+    MADV_REMOVE,
+    MAP_FAILED,
+    MAP_FIXED,
+    MAP_NORESERVE,
+    MAP_PRIVATE,
+    MAP_SHARED,
+    PROT_READ,
+    PROT_WRITE,
+    madvise,
+    mmap,
+    munmap,
+)
+from posix.types cimport off_t
+from posix.unistd cimport _SC_PAGESIZE, close, getpid, sysconf
+
+from dflow._core.park cimport df_mutex_lock, df_mutex_unlock
+
+
+cdef extern from "<fcntl.h>" nogil:
+    int posix_fallocate(int fd, off_t offset, off_t size)
+
+cdef extern from "<pthread.h>" nogil:
+    ctypedef void (*fork_handler)() noexcept nogil
+    int pthread_atfork(fork_handler before, fork_handler in_parent, fork_handler in_child)
+
+cdef extern from * nogil:
+    """
+    static _Atomic uint64_t df_forks;
+    """
+    uint64_t forks "df_forks"
+    int leading_zeros "__builtin_clzll"(unsigned long long value)
+
+cdef enum:
+    SMALLEST_SLOT_LOG2 = 6
+    SEGMENT_BYTES = 64 << 20
+    MAX_WARM_BYTES = 256 << 20
+    POPULATE_WRITE = 23  # MADV_POPULATE_WRITE, which older headers lack and older kernels refuse
+
+cdef uint64_t page_size = sysconf(_SC_PAGESIZE)
+cdef int this_pid = getpid()
+
+
+cdef void count_fork() noexcept nogil:
+    global forks
+    forks += 1
+
+
+cdef void note_new_pid() noexcept nogil:
+    global this_pid
+    this_pid = getpid()
+
+
+pthread_atfork(count_fork, NULL, note_new_pid)
+
+
+cdef Arena* arena_open(int fd, uint64_t limit, bint borrows) noexcept nogil:
+    cdef Arena* arena = <Arena*>calloc(1, sizeof(Arena))
+    if arena:
+        arena.fd, arena.limit, arena.borrows = fd, limit, borrows
+        arena.pid, arena.users = this_pid, 1
+    return arena
+
+
+cdef bint arena_is_ours(Arena* arena) noexcept nogil:
+    return arena.pid == this_pid
+
+
+cdef void arena_close(Arena* arena) noexcept nogil:
+    if not arena_is_ours(arena):
+        return
+    df_mutex_lock(&arena.file_lock)
+    if arena.fd >= 0:
+        close(arena.fd)
+    arena.fd = -1
+    df_mutex_unlock(&arena.file_lock)
+    df_mutex_lock(&arena.lock)
+    arena.closed = True
+    df_mutex_unlock(&arena.lock)
+    while cool_one_slot(arena):
+        pass
+
+
+cdef void arena_forget(Arena* arena) noexcept nogil:
+    if arena_is_ours(arena):
+        df_mutex_lock(&arena.lock)
+        drop_user_and_unlock(arena)
+
+
+cdef void drop_user_and_unlock(Arena* arena) noexcept nogil:
+    cdef Segment* segment
+    cdef size_t index
+    arena.users -= 1
+    cdef bint last = arena.users == 0
+    df_mutex_unlock(&arena.lock)
+    if not last:
+        return
+    while arena.segments:
+        segment, arena.segments = arena.segments, arena.segments.next
+        munmap(segment.data, segment.size)
+        free(segment)
+    for index in range(arena.slot_count):
+        free(arena.slots[index])
+    free(arena.slots)
+    free(arena)
+
+
+cdef int size_class_of(uint64_t size, uint64_t* capacity) noexcept nogil:
+    """Powers of two up to four pages, then four sizes to each doubling."""
+    cdef int log2 = 64 - leading_zeros(max(size, <uint64_t>1 << SMALLEST_SLOT_LOG2) - 1)
+    cdef uint64_t spacing = <uint64_t>1 << (log2 - 3)
+    if spacing < page_size:
+        capacity[0] = <uint64_t>1 << log2
+        return 4 * log2 + 3
+    capacity[0] = round_up(size, spacing)
+    return 4 * log2 + <int>(capacity[0] // spacing) - 5
+
+
+cdef inline uint64_t round_up(uint64_t value, uint64_t spacing) noexcept nogil:
+    return (value + spacing - 1) & ~(spacing - 1)
+
+
+cdef inline void push_slot(Slot** head, Slot* slot) noexcept nogil:
+    slot.next, head[0] = head[0], slot
+
+
+cdef inline Slot* pop_slot(Slot** head) noexcept nogil:
+    cdef Slot* slot = head[0]
+    if slot:
+        head[0] = slot.next
+    return slot
+
+
+cdef inline void slot_retain_locked(Slot* slot) noexcept nogil:
+    if slot.refs == 0:
+        slot.arena.users += 1
+        slot.forks = forks
+    slot.refs += 1
+
+
+cdef Slot* arena_reuse(Arena* arena, size_t size) noexcept nogil:
+    cdef uint64_t capacity
+    if size > arena.limit or not arena_is_ours(arena):
+        return NULL
+    cdef int size_class = size_class_of(size, &capacity)
+    df_mutex_lock(&arena.lock)
+    cdef Slot* slot = pop_slot(&arena.warm[size_class])
+    if slot:
+        arena.warm_bytes -= capacity
+        slot_retain_locked(slot)
+    df_mutex_unlock(&arena.lock)
+    return slot
+
+
+cdef Slot* arena_commit(Arena* arena, size_t size) noexcept nogil:
+    cdef uint64_t capacity
+    cdef Slot* slot = NULL
+    cdef int error = 0
+    if size > arena.limit or not arena_is_ours(arena):
+        return NULL
+    cdef int size_class = size_class_of(size, &capacity)
+    while not reserve_bytes(arena, capacity):
+        if not cool_one_slot(arena):
+            return NULL
+
+    df_mutex_lock(&arena.file_lock)
+    if arena.fd >= 0:
+        df_mutex_lock(&arena.lock)
+        slot = pop_slot(&arena.cold[size_class])
+        df_mutex_unlock(&arena.lock)
+        if slot == NULL:
+            slot = carve_slot(arena, capacity, size_class)
+    if slot:
+        error = EINTR
+        while error == EINTR:
+            error = posix_fallocate(arena.fd, slot.place.offset, capacity)
+    df_mutex_unlock(&arena.file_lock)
+
+    df_mutex_lock(&arena.lock)
+    if slot and not error:
+        slot_retain_locked(slot)
+    else:
+        arena.committed -= capacity
+        if slot:
+            push_slot(&arena.cold[size_class], slot)
+        slot = NULL
+    df_mutex_unlock(&arena.lock)
+    if slot and capacity >= page_size:  # cheaper than a fault a page
+        madvise(slot.data, round_up(size, page_size), POPULATE_WRITE)
+    return slot
+
+
+cdef bint reserve_bytes(Arena* arena, uint64_t capacity) noexcept nogil:
+    df_mutex_lock(&arena.lock)
+    cdef bint fits = arena.committed + capacity <= arena.limit
+    if fits:
+        arena.committed += capacity
+    df_mutex_unlock(&arena.lock)
+    return fits
+
+
+cdef Slot* carve_slot(Arena* arena, uint64_t capacity, int size_class) noexcept nogil:
+    """A new slot, with no pages yet. Needs `file_lock`."""
+    cdef uint64_t alignment = min(capacity, page_size)
+    cdef Segment* segment = arena.segments
+    while segment and round_up(segment.used, alignment) + capacity > segment.size:
+        segment = segment.next
+    if segment == NULL:
+        segment = map_segment(arena, arena.file_end, max(capacity, <uint64_t>SEGMENT_BYTES))
+        if segment == NULL:
+            return NULL
+        arena.file_end += segment.size
+    cdef uint64_t start = round_up(segment.used, alignment)
+    cdef Place place = Place(segment.offset + start, capacity, segment.offset, segment.size)
+    df_mutex_lock(&arena.lock)
+    cdef Slot* slot = add_slot(arena, segment.data + start, &place)
+    df_mutex_unlock(&arena.lock)
+    if slot:
+        slot.size_class = size_class
+        segment.used = start + capacity
+    return slot
+
+
+cdef Segment* map_segment(Arena* arena, uint64_t offset, uint64_t size) noexcept nogil:
+    cdef Segment* segment = <Segment*>calloc(1, sizeof(Segment))
+    if segment == NULL:
+        return NULL
+    segment.data = <char*>mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, arena.fd, offset)
+    if segment.data == MAP_FAILED:
+        free(segment)
+        return NULL
+    segment.offset, segment.size = offset, size
+    segment.next, arena.segments = arena.segments, segment
+    return segment
+
+
+cdef size_t count_slots_up_to(Arena* arena, const char* data) noexcept nogil:
+    """How many slots start at or before `data`."""
+    cdef size_t low = 0, high = arena.slot_count, middle
+    while low < high:
+        middle = (low + high) // 2
+        if arena.slots[middle].data <= data:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+cdef Slot* add_slot(Arena* arena, char* data, const Place* place) noexcept nogil:
+    cdef Slot** slots
+    if arena.slot_count == arena.slot_room:
+        slots = <Slot**>realloc(arena.slots, (2 * arena.slot_room + 64) * sizeof(Slot*))
+        if slots == NULL:
+            return NULL
+        arena.slots, arena.slot_room = slots, 2 * arena.slot_room + 64
+    cdef Slot* slot = <Slot*>calloc(1, sizeof(Slot))
+    if slot == NULL:
+        return NULL
+    slot.arena, slot.data, slot.place = arena, data, place[0]
+    cdef size_t index = count_slots_up_to(arena, data)
+    slots = arena.slots + index
+    memmove(slots + 1, slots, (arena.slot_count - index) * sizeof(Slot*))
+    slots[0] = slot
+    arena.slot_count += 1
+    return slot
+
+
+cdef Slot* arena_borrow(Arena* arena, const Place* place) noexcept nogil:
+    df_mutex_lock(&arena.file_lock)
+    cdef Segment* segment = arena.segments
+    while segment and segment.offset != place.segment_offset:
+        segment = segment.next
+    if segment == NULL:
+        segment = map_segment(arena, place.segment_offset, place.segment_size)
+    df_mutex_unlock(&arena.file_lock)
+    if segment == NULL:
+        return NULL
+
+    cdef char* data = segment.data + (place.offset - segment.offset)
+    df_mutex_lock(&arena.lock)
+    cdef size_t index = count_slots_up_to(arena, data)
+    cdef Slot* slot = arena.slots[index - 1] if index else NULL
+    if slot == NULL or slot.data != data:
+        slot = add_slot(arena, data, place)
+    if slot:
+        slot_retain_locked(slot)
+    df_mutex_unlock(&arena.lock)
+    return slot
+
+
+cdef Slot* arena_find(Arena* arena, const char* data, size_t size) noexcept nogil:
+    df_mutex_lock(&arena.lock)
+    cdef size_t index = count_slots_up_to(arena, data)
+    cdef Slot* slot = arena.slots[index - 1] if index else NULL
+    if slot != NULL and slot.refs > 0 and data + size <= slot.data + slot.place.capacity:
+        slot.refs += 1
+    else:
+        slot = NULL
+    df_mutex_unlock(&arena.lock)
+    return slot
+
+
+cdef void slot_retain(Slot* slot) noexcept nogil:
+    df_mutex_lock(&slot.arena.lock)
+    slot_retain_locked(slot)
+    df_mutex_unlock(&slot.arena.lock)
+
+
+cdef bint slot_in_use(Slot* slot) noexcept nogil:
+    df_mutex_lock(&slot.arena.lock)
+    cdef bint used = slot.refs != 0
+    df_mutex_unlock(&slot.arena.lock)
+    return used
+
+
+cdef void slot_release(Slot* slot) noexcept nogil:
+    cdef Arena* arena = slot.arena
+    if not arena_is_ours(arena):
+        return
+    df_mutex_lock(&arena.lock)
+    slot.refs -= 1
+    if slot.refs:
+        df_mutex_unlock(&arena.lock)
+        return
+    if arena.borrows:
+        if not slot.returning:
+            slot.returning = True
+            push_slot(&arena.returning, slot)
+    elif slot.forks != forks:
+        push_slot(&arena.inherited, slot)
+    else:
+        shelve_slot(slot)
+    drop_user_and_unlock(arena)
+
+
+cdef void shelve_slot(Slot* slot) noexcept nogil:
+    """Put a free slot in its list. Needs `lock`, and may let go of it for a while."""
+    cdef Arena* arena = slot.arena
+    cdef uint64_t capacity = slot.place.capacity
+    if capacity >= page_size and (arena.closed or capacity > MAX_WARM_BYTES):
+        cool_slot(slot)
+        return
+    # Sizes that are no longer asked for make way for the one that is.
+    while arena.warm_bytes + capacity > MAX_WARM_BYTES and cool_one_slot_locked(arena):
+        pass
+    arena.warm_bytes += capacity
+    push_slot(&arena.warm[slot.size_class], slot)
+
+
+cdef void cool_slot(Slot* slot) noexcept nogil:
+    """Give a free slot's pages back to the system. Needs `lock`, and lets go of it meanwhile."""
+    cdef Arena* arena = slot.arena
+    df_mutex_unlock(&arena.lock)
+    madvise(slot.data, slot.place.capacity, MADV_REMOVE)
+    df_mutex_lock(&arena.lock)
+    arena.committed -= slot.place.capacity
+    push_slot(&arena.cold[slot.size_class], slot)
+
+
+cdef bint cool_one_slot_locked(Arena* arena) noexcept nogil:
+    cdef int size_class
+    cdef Slot* slot
+    for size_class in range(SIZE_CLASSES - 1, -1, -1):
+        slot = arena.warm[size_class]
+        if slot and slot.place.capacity >= page_size:  # smaller ones share their page
+            pop_slot(&arena.warm[size_class])
+            arena.warm_bytes -= slot.place.capacity
+            cool_slot(slot)
+            return True
+    return False
+
+
+cdef bint cool_one_slot(Arena* arena) noexcept nogil:
+    df_mutex_lock(&arena.lock)
+    cdef bint cooled = cool_one_slot_locked(arena)
+    df_mutex_unlock(&arena.lock)
+    return cooled
+
+
+cdef bint arena_take_returned(Arena* arena, uint64_t* offset) noexcept nogil:
+    cdef Slot** entry
+    df_mutex_lock(&arena.lock)
+    cdef Slot* slot = pop_slot(&arena.returning)
+    while slot and slot.refs:
+        slot.returning = False
+        slot = pop_slot(&arena.returning)
+    cdef bint found = slot != NULL
+    if found:
+        offset[0] = slot.place.offset
+        entry = arena.slots + count_slots_up_to(arena, slot.data) - 1
+        arena.slot_count -= 1
+        memmove(entry, entry + 1, (arena.slots + arena.slot_count - entry) * sizeof(Slot*))
+        free(slot)
+    df_mutex_unlock(&arena.lock)
+    return found
+
+
+cdef void arena_reclaim_inherited(Arena* arena) noexcept nogil:
+    df_mutex_lock(&arena.lock)
+    cdef Slot* slots = arena.inherited
+    arena.inherited = NULL
+    while slots:
+        shelve_slot(pop_slot(&slots))
+    df_mutex_unlock(&arena.lock)
+
+
+cdef void arena_make_private(Arena* arena) noexcept nogil:
+    """What the child writes stays in the child, as with the rest of its memory."""
+    cdef Segment* segment = arena.segments
+    if arena.fd < 0:
+        return
+    while segment:
+        mmap(
+            segment.data, segment.size, PROT_READ | PROT_WRITE,
+            MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, arena.fd, segment.offset,
+        )
+        segment = segment.next
+    close(arena.fd)
+    arena.fd = -1

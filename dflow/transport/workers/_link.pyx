@@ -1,0 +1,19 @@
+"""Both ends of the connection between a process and its worker, and all that crosses it."""
+
+__all__ = [
+    "CHANNEL_BYTES",
+    "Caller",
+    "Channel",
+    "Link",
+    "Server",
+    "hold_lifeline",
+    "watch_lifeline",
+]
+
+include "lifeline.pxi"
+include "channel.pxi"
+include "packet.pxi"
+include "arrays.pxi"
+include "values.pxi"
+include "caller.pxi"
+include "server.pxi"

@@ -1,0 +1,251 @@
+# The parent's end of a worker: what happens in each call.
+
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdint cimport int64_t, uint64_t
+from posix.unistd cimport usleep
+
+from dflow._core.buffer cimport copy_memory
+from dflow._core.message cimport FlowInfo, df_header
+from dflow._core.park cimport df_mutex, df_mutex_trylock, df_mutex_unlock, df_now_ns
+from dflow.transport.shared._memory cimport (
+    Lease,
+    Pool,
+    Slot,
+    arena_is_ours,
+    arena_reuse,
+    new_lease,
+    private_lease,
+    slot_retain,
+)
+
+from dflow.errors import TransportError
+from dflow.transport.workers import _failures
+
+cdef enum:
+    TURN_RETRY_US = 200
+
+
+cdef class Caller(Link):
+    """`Worker` adds the process, and supplies `name` and `_death(started)`."""
+
+    cdef readonly uint64_t copied_bytes
+    cdef df_mutex turn  # held for the whole of a call
+    cdef unsigned long turn_holder  # a thread's id, or 0
+    cdef object handler
+    cdef dict loans  # offset: Lease, for each slot that the worker may be using
+    cdef uint64_t calls_sent
+    cdef uint64_t this_call  # the number that the call in hand has, or will have once it is sent
+    cdef bint ready  # the factory has returned
+    cdef bint owes_reply  # for the start, or for a call that was interrupted
+    cdef bint unanswered  # the worker's last message
+    cdef bint gone
+    cdef size_t wanted_count
+    cdef uint64_t wanted[MAX_WANTED]
+
+    def _attach(self, Channel channel not None, Pool pool not None, int pid, pickler, handler):
+        channel.worker_pid = pid
+        self.channel, self.pool, self.pickler, self.handler = channel, pool, pickler, handler
+        self.loans = {}
+        self.owes_reply = True
+        self.this_call = 1
+
+    def _ask_to_stop(self):
+        """The worker exits once it has finished the call in hand."""
+        df_mailbox_stop(self.channel.outbox)
+
+    def _detach(self):
+        """Call once the process has been reaped."""
+        self.gone = True
+        df_mailbox_stop(self.channel.inbox)
+        if df_mutex_trylock(&self.turn):
+            self.end_turn()
+
+    def call(self, int op, FlowInfo header, tuple args not None):
+        """Run `served(op, header, args)` in the worker, and give its result. Blocks.
+
+        Raises what that raised, or WorkerDied. Calls from several threads take turns.
+        """
+        return self.invoke(op, NULL if header is None else &header.header, args)
+
+    def wait_ready(self, timeout=None):
+        """Block until the factory has returned. Raises what it raised, or WorkerDied.
+
+        After a TimeoutError (`timeout` is in seconds) the worker goes on starting.
+        """
+        cdef int64_t deadline = -1
+        if timeout is not None:
+            deadline = df_now_ns() + <int64_t>(min(max(timeout, 0), 1e9) * 1e9)
+        if self.ready and not self.gone:
+            return
+        self.take_turn(deadline)
+        try:
+            self.catch_up(deadline)
+        finally:
+            self.end_turn()
+
+    cdef object invoke(self, int op, const df_header* header, tuple args):
+        """As `call`. `header` is copied, and may be NULL."""
+        cdef Packer packer
+        cdef Unpacker reply
+        cdef Slot* spare
+        cdef size_t index
+        self.take_turn(-1)
+        try:
+            self.this_call = self.calls_sent + 1
+            self.catch_up(-1)
+            packer = new_packer(self, CALL, op)
+            put_header(packer, header)
+            self.put(packer, args)
+            for index in range(self.wanted_count):
+                spare = arena_reuse(self.pool.arena, self.wanted[index])
+                if spare:
+                    packer.hold(spare, spare.data, spare.place.capacity, SPARE)
+            self.post(packer)
+            self.calls_sent += 1
+            self.owes_reply = True
+            reply = self.await_reply(-1, False)
+            if reply.head.kind == RESULT:
+                return get_value(reply)
+            raise _failures.unpack(get_value(reply))
+        finally:
+            self.end_turn()
+
+    cdef int take_turn(self, int64_t deadline) except -1:
+        cdef unsigned long me = PyThread_get_thread_ident()
+        if self.pool is None or not arena_is_ours(self.pool.arena):
+            raise TransportError("this worker was started before the fork; start one in the child")
+        while not df_mutex_trylock(&self.turn):
+            if self.turn_holder == me:
+                raise TransportError(f"worker {self.name!r} was called from inside its own call")
+            if 0 <= deadline < df_now_ns():
+                raise TimeoutError(f"worker {self.name!r} is still starting")
+            with nogil:
+                usleep(TURN_RETRY_US)
+            PyErr_CheckSignals()
+        self.turn_holder = me
+        return 0
+
+    cdef void end_turn(self) noexcept:
+        if self.gone:
+            self.loans.clear()
+        self.turn_holder = 0
+        df_mutex_unlock(&self.turn)
+
+    cdef int catch_up(self, int64_t deadline) except -1:
+        """Make the worker idle: see its start through, or the call that Ctrl-C interrupted."""
+        cdef Unpacker reply
+        if self.gone:
+            raise self._death(False)
+        if not self.owes_reply:
+            return 0
+        reply = self.await_reply(deadline, self.ready)
+        if reply.head.kind == FAILURE and not self.ready:
+            error = _failures.unpack(get_value(reply))
+            self.close()
+            raise error
+        self.ready = True
+        return 0
+
+    cdef int put(self, Packer packer, object value) except -1:
+        try:
+            return put_value(packer, value)
+        except BaseException:
+            self.pickler.resend_classes()
+            raise
+
+    cdef int post(self, Packer packer) except -1:
+        cdef size_t index
+        cdef Slot* slot
+        packer.end_values()
+        for index in range(packer.head.span_count):
+            slot = packer.spans[index].slot
+            packer.spans[index].slot = NULL
+            self.loans[slot.place.offset] = new_lease(slot, slot.data, slot.place.capacity)
+        self.copied_bytes += packer.head.copied
+        self.unanswered = False
+        if packer.send() == GONE:
+            self.died()
+        return 0
+
+    cdef Unpacker await_reply(self, int64_t deadline, bint abandoned):
+        cdef Unpacker unpacker
+        cdef int outcome
+        while True:
+            outcome = self.channel.receive(deadline, True)
+            if outcome == LATE:
+                raise TimeoutError(f"worker {self.name!r} is still starting")
+            if outcome == GONE:
+                self.died()
+            self.unanswered = True
+            try:
+                unpacker = self.read()
+                if unpacker.head.kind == ALLOCATE:
+                    self.grant(unpacker)
+                elif unpacker.head.kind == CALL:
+                    self.answer(unpacker, abandoned)
+                else:
+                    self.owes_reply = False
+                    return unpacker
+            except BaseException:
+                if self.unanswered:
+                    self.kill()  # it would wait for ever
+                raise
+
+    cdef Unpacker read(self):
+        cdef Unpacker unpacker = new_unpacker(self)
+        cdef size_t index
+        self.copied_bytes += unpacker.head.copied
+        if unpacker.head.op:
+            self.pickler.resend_classes()
+        for index in range(unpacker.head.returned_count):
+            self.loans.pop(unpacker.listed(index), None)
+        self.wanted_count = min(unpacker.head.wanted_count, <size_t>MAX_WANTED)
+        for index in range(self.wanted_count):
+            self.wanted[index] = unpacker.listed(unpacker.head.returned_count + index)
+        return unpacker
+
+    cdef int grant(self, Unpacker request) except -1:
+        cdef Packer packer = new_packer(self, RESULT, 0)
+        cdef Slot* slot = self.allocate(request.get_number())
+        if slot:
+            packer.hold(slot, slot.data, slot.place.capacity, SPARE)
+        return self.post(packer)
+
+    cdef int answer(self, Unpacker request, bint abandoned) except -1:
+        cdef Packer packer = new_packer(self, RESULT, 0)
+        try:
+            if abandoned:
+                raise TransportError("the parent has abandoned this call")
+            if self.handler is None:
+                raise TransportError(f"call_parent: worker {self.name!r} was given no handler")
+            self.put(packer, self.handler(*get_value(request)))
+        except BaseException as error:
+            packer = new_packer(self, FAILURE, 0)
+            put_value(packer, _failures.pack(error, self.pickler, "the parent process"))
+            self.post(packer)
+            if not isinstance(error, Exception):
+                raise
+            return 0
+        return self.post(packer)
+
+    cdef int died(self) except -1:
+        self.gone = True
+        raise self._death(df_mailboxes_calls_begun(self.channel.boxes) == self.this_call)
+
+    cdef Slot* allocate(self, size_t size) except? NULL:
+        return self.pool.allocate(size)
+
+    cdef Lease accept(self, const Span* span):
+        cdef Lease copy, loan = self.loans.get(span.place.offset)
+        cdef Slot* slot
+        if loan is None or span.start > loan.size or span.size > loan.size - span.start:
+            garbled()
+        if not span.flags & KEPT:
+            slot_retain(loan.slot)
+            return new_lease(loan.slot, loan.data + span.start, span.size)
+        slot = self.allocate(span.size)
+        copy = new_lease(slot, slot.data, span.size) if slot else private_lease(span.size)
+        copy_memory(copy.data, loan.data + span.start, span.size)
+        self.copied_bytes += span.size
+        return copy

@@ -1,0 +1,252 @@
+# One message between a process and its worker: values, and the shared memory they refer to.
+
+cimport cython
+from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libc.stdlib cimport free, realloc
+from libc.string cimport memcpy
+
+from dflow._core.buffer cimport copy_memory
+from dflow.transport.shared._memory cimport Lease, Place, Pool, Slot, arena_find, slot_release
+
+from dflow.errors import TransportError
+
+cdef enum PacketKind:
+    CALL  # a header and arguments; from the worker, a call of the parent's handler
+    RESULT
+    FAILURE  # a packed exception
+    ALLOCATE  # the worker asks for a slot; the RESULT has it as a spare, if there is one
+
+cdef enum:
+    INLINE_ARRAY_BYTES = 4096  # up to here, copying through the mailbox beats lending a slot
+    MAX_WANTED = 64
+
+cdef enum:  # a span's flags
+    SPARE = 1  # lent to the worker to fill
+    KEPT = 2  # the worker still uses it, so the parent must take a copy
+
+cdef struct PacketHead:  # followed by the values, the spans, and the two lists of uint64
+    uint32_t kind
+    int32_t op  # from the worker, 1 says that it failed to read a value since its last message
+    uint32_t span_count
+    uint32_t returned_count  # offsets of slots that the worker has let go of
+    uint32_t wanted_count  # sizes that the worker will probably ask for in its next call
+    uint64_t values_size
+    uint64_t copied
+
+cdef struct Span:  # bytes of a slot
+    Place place
+    uint64_t start
+    uint64_t size
+    uint64_t flags
+
+cdef struct HeldSpan:
+    Span span
+    Slot* slot  # a reference, or NULL once it was let go
+
+cdef uint64_t INLINE_SPAN = <uint64_t>-1  # in place of a span's index: size and bytes follow
+
+
+cdef int garbled() except -1:
+    raise TransportError("a garbled message: native code has overwritten dflow's shared memory")
+
+
+cdef class Link:
+    """One end of the connection between a process and a worker."""
+
+    cdef Channel channel
+    cdef Pool pool
+    cdef object pickler
+
+    cdef Slot* allocate(self, size_t size) except? NULL:
+        """A reference to a slot of `size` bytes or more, or NULL if shared memory has run out."""
+        raise NotImplementedError
+
+    cdef Lease accept(self, const Span* span):
+        """The bytes of a span that has arrived."""
+        raise NotImplementedError
+
+
+cdef Packer new_packer(Link link, PacketKind kind, int op):
+    cdef Packer packer = Packer.__new__(Packer)
+    packer.link = link
+    packer.head.kind, packer.head.op = kind, op
+    packer.data, packer.size, packer.room = packer.small, sizeof(PacketHead), sizeof(packer.small)
+    return packer
+
+
+@cython.final
+@cython.no_gc
+cdef class Packer:
+    """Put values, `end_values`, put the lists, `send`."""
+
+    cdef Link link
+    cdef PacketHead head
+    cdef char* data  # `small`, or owned
+    cdef size_t size
+    cdef size_t room
+    cdef HeldSpan* spans
+    cdef size_t span_room
+    cdef char small[512]
+
+    def __dealloc__(self):
+        cdef size_t index
+        for index in range(self.head.span_count):
+            if self.spans[index].slot:
+                slot_release(self.spans[index].slot)
+        free(self.spans)
+        if self.data != self.small:
+            free(self.data)
+
+    cdef int grow(self, size_t extra) except -1:
+        cdef size_t room = self.size + max(extra + sizeof(self.small), self.size)
+        cdef bint was_small = self.data == self.small
+        cdef char* data = <char*>realloc(NULL if was_small else self.data, room)
+        if data == NULL:
+            raise MemoryError(f"no memory for a message of {room} bytes")
+        if was_small:
+            memcpy(data, self.small, self.size)
+        self.data, self.room = data, room
+        return 0
+
+    cdef inline char* extend(self, size_t size) except NULL:
+        if size > self.room - self.size:
+            self.grow(size)
+        self.size += size
+        return self.data + self.size - size
+
+    cdef inline int put(self, const void* data, size_t size) except -1:
+        if size:  # the shape of a 0-d array is NULL
+            memcpy(self.extend(size), data, size)
+        return 0
+
+    cdef inline int put_byte(self, unsigned char value) except -1:
+        return self.put(&value, 1)
+
+    cdef inline int put_number(self, uint64_t value) except -1:
+        return self.put(&value, sizeof(value))
+
+    cdef int hold(self, Slot* slot, const char* data, size_t size, uint64_t flags) except -1:
+        """Add a span, and give its index. Takes over the reference to `slot`, even if it fails."""
+        cdef HeldSpan* spans
+        cdef size_t index = self.head.span_count
+        if index == self.span_room:
+            spans = <HeldSpan*>realloc(self.spans, (2 * index + 4) * sizeof(HeldSpan))
+            if spans == NULL:
+                slot_release(slot)
+                raise MemoryError
+            self.spans, self.span_room = spans, 2 * index + 4
+        cdef Span* span = &self.spans[index].span
+        span.place = slot.place
+        span.start, span.size, span.flags = data - slot.data, size, flags
+        self.spans[index].slot = slot
+        self.head.span_count += 1
+        return index
+
+    cdef Slot* find(self, const char* data, size_t size) noexcept:
+        """A reference to the slot that these bytes lie in, or NULL."""
+        return arena_find(self.link.pool.arena, data, size) if size else NULL
+
+    cdef char* make_room(self, size_t size, size_t inline_limit) except NULL:
+        """Where to copy the next `size` bytes to, before anything else is put."""
+        cdef Slot* slot = self.link.allocate(size) if size > inline_limit else NULL
+        self.head.copied += size
+        if slot:
+            self.put_number(self.hold(slot, slot.data, size, 0))
+            return slot.data
+        self.put_number(INLINE_SPAN)
+        self.put_number(size)
+        return self.extend(size)
+
+    cdef int put_copy(self, const char* data, size_t size, size_t inline_limit) except -1:
+        copy_memory(self.make_room(size, inline_limit), data, size)
+        return 0
+
+    cdef int put_buffer(self, const char* data, size_t size) except -1:
+        """By reference if the bytes lie in the pool, else a copy."""
+        cdef Slot* slot = self.find(data, size)
+        if slot:
+            return self.put_number(self.hold(slot, data, size, 0))
+        return self.put_copy(data, size, INLINE_ARRAY_BYTES)
+
+    cdef int end_values(self) except -1:
+        cdef size_t index
+        self.head.values_size = self.size - sizeof(PacketHead)
+        for index in range(self.head.span_count):
+            self.put(&self.spans[index].span, sizeof(Span))
+        return 0
+
+    cdef int send(self) except -1:
+        memcpy(self.data, &self.head, sizeof(PacketHead))
+        return self.link.channel.send(self.data, self.size)
+
+
+cdef Unpacker new_unpacker(Link link):
+    """Of what the link's channel last received."""
+    cdef Unpacker unpacker = Unpacker.__new__(Unpacker)
+    cdef Span span
+    cdef const char* values
+    cdef size_t _
+    if link.channel.data == NULL:
+        raise MemoryError(f"no memory for a message of {link.channel.size} bytes")
+    unpacker.link = link
+    unpacker.at, unpacker.end = link.channel.data, link.channel.data + link.channel.size
+    unpacker.get(&unpacker.head, sizeof(PacketHead))
+    values = unpacker.take(unpacker.head.values_size)
+    if unpacker.head.span_count:
+        unpacker.leases = []
+        for _ in range(unpacker.head.span_count):
+            unpacker.get(&span, sizeof(Span))
+            unpacker.leases.append(link.accept(&span))
+    unpacker.lists = unpacker.take(unpacker.head.returned_count * sizeof(uint64_t))
+    unpacker.take(unpacker.head.wanted_count * sizeof(uint64_t))
+    unpacker.at, unpacker.end = values, values + unpacker.head.values_size
+    return unpacker
+
+
+@cython.final
+@cython.no_gc
+cdef class Unpacker:
+    """Reads from the channel's own memory: finish with it before the next send."""
+
+    cdef Link link
+    cdef PacketHead head
+    cdef const char* at
+    cdef const char* end  # of the values
+    cdef const char* lists
+    cdef list leases  # one for each span
+    cdef Lease lease  # behind what `get_span` last gave, or None if that was inline
+
+    cdef inline const char* take(self, size_t size) except NULL:
+        if size > <size_t>(self.end - self.at):
+            garbled()
+        self.at += size
+        return self.at - size
+
+    cdef inline int get(self, void* data, size_t size) except -1:
+        memcpy(data, self.take(size), size)
+        return 0
+
+    cdef inline int get_byte(self) except -1:
+        return <unsigned char>self.take(1)[0]
+
+    cdef inline uint64_t get_number(self) except? 0xdeadbeef:
+        cdef uint64_t value = 0
+        self.get(&value, sizeof(value))
+        return value
+
+    cdef inline uint64_t listed(self, size_t index) noexcept:
+        cdef uint64_t value = 0
+        memcpy(&value, self.lists + index * sizeof(value), sizeof(value))
+        return value
+
+    cdef const char* get_span(self, size_t* size) except NULL:
+        cdef uint64_t index = self.get_number()
+        if index == INLINE_SPAN:
+            self.lease = None
+            size[0] = self.get_number()
+            return self.take(size[0])
+        if index >= self.head.span_count:
+            garbled()
+        self.lease = <Lease>self.leases[index]
+        size[0] = self.lease.size
+        return self.lease.data
