@@ -1,19 +1,17 @@
 """A graph that is ready to run on a context."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from dflow.device.descriptor import Descriptor
 from dflow.device.errors import InvalidStateError
 from dflow.device.memory import Reservation, Storage
+from dflow.device.owner import Owner
 from dflow.device.program import Program, total_bytes
 from dflow.device.tensor import DeviceTensor
 from dflow.errors import GraphClosed, GraphError
 from dflow.models import Port
 from dflow.models.ports import as_inputs, check_shape
-
-if TYPE_CHECKING:
-    from dflow.device.context import Context
 
 # A Port stands where an axis is dynamic or the type is not one of WebNN's.
 Signature: TypeAlias = Mapping[str, Descriptor | Port]
@@ -29,7 +27,7 @@ class CompiledGraph:
 
     def __init__(
         self,
-        context: "Context",
+        context: Owner,
         program: Program,
         inputs: Signature,
         outputs: Signature,

@@ -246,7 +246,9 @@ class Context:
         require("onnx", "onnx", "Compiling a model")
         from dflow.device.whole_model.compiler import compile_model
 
-        return compile_model(self, onnx_source, precision, calibration, strict)
+        return compile_model(
+            self.device_profile, self._load, onnx_source, precision, calibration, strict
+        )
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for the work queued so far. Raises TimeoutError after `timeout` seconds."""

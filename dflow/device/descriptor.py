@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dflow.device.operators.limits import MAX_RANK, WHOLE_BYTES
+from dflow.device.limits import MAX_RANK, WHOLE_BYTES
 
 DATA_TYPES: Final = (*WHOLE_BYTES, "int4", "uint4")
 MAX_ELEMENTS: Final = 2**31 - 1

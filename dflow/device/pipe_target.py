@@ -1,23 +1,35 @@
 """A context as the source or target of a pipe's tensors."""
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dflow.device.errors import InvalidStateError
+from dflow.device.memory import Storage
+from dflow.device.owner import Owner
 from dflow.device.tensor import DeviceTensor
 from dflow.transport.pipes.devices import register_device, unregister_device
 
-if TYPE_CHECKING:
-    from dflow.device.context import Context
+
+class _Allocator(Owner, Protocol):
+    """What a pipe needs of a `Context`."""
+
+    device_type: str
+
+    def create_tensor(
+        self, dtype: Any, shape: Iterable[int], readable: bool, writable: bool
+    ) -> DeviceTensor: ...
+
+    def _storage_of(self, tensor: DeviceTensor) -> Storage: ...
 
 
 class PipeTarget:
     """Holds the context's name, such as "npu:0", until the context is lost or collected."""
 
-    def __init__(self, context: "Context") -> None:
+    def __init__(self, context: _Allocator) -> None:
         self._context = weakref.ref(context)
         kind = "simulated_cpu" if context.device_type == "cpu" else context.device_type
         self._fresh: weakref.WeakSet[DeviceTensor] = weakref.WeakSet()
@@ -36,9 +48,9 @@ class PipeTarget:
 
     def memory(self, buffer: object) -> NDArray[Any] | None:
         """The tensor's own memory, once the work queued so far has ended."""
-        if not isinstance(buffer, DeviceTensor) or buffer.context is not self._context():
+        context = self._context()
+        if context is None or not isinstance(buffer, DeviceTensor) or buffer.context is not context:
             return None
-        context = buffer.context
         storage = context._storage_of(buffer)
         if buffer.constant:
             raise TypeError("a constant tensor cannot go through a pipe; send its array instead")

@@ -1,6 +1,6 @@
 """A tensor in a device's memory."""
 
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +8,7 @@ from numpy.typing import NDArray
 from dflow.device.descriptor import Descriptor
 from dflow.device.errors import InvalidStateError, UnknownError
 from dflow.device.memory import Reservation, Storage
-
-if TYPE_CHECKING:
-    from dflow.device.context import Context
+from dflow.device.owner import Owner
 
 
 class DeviceTensor:
@@ -18,7 +16,7 @@ class DeviceTensor:
 
     def __init__(
         self,
-        context: "Context",
+        context: Owner,
         descriptor: Descriptor,
         *,
         readable: bool = False,

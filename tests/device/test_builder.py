@@ -15,7 +15,7 @@ from dflow.device import (
     create_context,
     events,
 )
-from dflow.device.operators.limits import WHOLE_BYTES
+from dflow.device.limits import WHOLE_BYTES
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from support.device_graphs import evaluate
 
 from dflow.device import DeviceProfile, GraphBuilder, InvalidStateError, create_context
 from dflow.device.descriptor import DATA_TYPES
-from dflow.device.operators.limits import MAX_RANK, OPERATORS
+from dflow.device.limits import MAX_RANK, OPERATORS
 
 
 class T:

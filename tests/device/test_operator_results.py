@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support.device_graphs import assert_matches, evaluate, random_array
 
 from dflow.device import create_context
-from dflow.device.operators.limits import OPERATORS
+from dflow.device.limits import OPERATORS
 
 few = settings(max_examples=max(1, settings().max_examples // 10))
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from dflow.device.descriptor import Descriptor
+from dflow.device.limits import OPERATORS
 from dflow.device.operators._values import Value
-from dflow.device.operators.limits import OPERATORS
 
 if TYPE_CHECKING:
     from dflow.device.profile import DeviceProfile

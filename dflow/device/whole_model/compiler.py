@@ -3,9 +3,11 @@
 import functools
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from dflow.device.compiled import Signature
 from dflow.device.errors import OperationError, UnknownError
+from dflow.device.profile import DeviceProfile
 from dflow.device.whole_model import operators
 from dflow.device.whole_model.calibration import choose_encodings, observe_ranges
 from dflow.device.whole_model.compiled import CompiledModel
@@ -18,16 +20,36 @@ from dflow.device.whole_model.plan import Plan
 from dflow.device.whole_model.precision import PRECISIONS
 from dflow.device.whole_model.reporting import make_report
 from dflow.device.whole_model.samples import Samples, example
+from dflow.device.work import ModelledWork
 from dflow.models.source import Source
-
-if TYPE_CHECKING:
-    from dflow.device.context import Context
 
 _LISTED = 8  # operators in an error
 
 
+class Loader(Protocol):
+    """Puts a finished ONNX model on the device."""
+
+    def __call__(
+        self,
+        model: bytes,
+        inputs: Signature,
+        outputs: Signature,
+        *,
+        constant_bytes: int,
+        work: ModelledWork,
+        optimize: bool,
+        name: str,
+        cls: type[CompiledModel],
+    ) -> CompiledModel: ...
+
+
 def compile_model(
-    context: "Context", source: Source, precision: str, calibration: Samples | None, strict: bool
+    profile: DeviceProfile,
+    put_on_device: Loader,
+    source: Source,
+    precision: str,
+    calibration: Samples | None,
+    strict: bool,
 ) -> CompiledModel:
     """See `Context.compile`."""
     if not isinstance(precision, str) or precision not in PRECISIONS:
@@ -35,7 +57,7 @@ def compile_model(
     network = load(source)
 
     def checked(seen: Mapping[str, Range]) -> CostModel:
-        costs = CostModel(Plan(network, context.device_profile, PRECISIONS[precision], seen))
+        costs = CostModel(Plan(network, profile, PRECISIONS[precision], seen))
         if strict:
             _refuse_fallback(costs.plan)
         _check_memory(costs)
@@ -54,7 +76,7 @@ def compile_model(
         encodings = choose_encodings(costs.plan, seen)
 
     plan = costs.plan
-    compiled = context._load(
+    compiled = put_on_device(
         device_model(plan, encodings).SerializeToString(),
         {port.name: port for port in network.inputs},
         {port.name: port for port in network.outputs},

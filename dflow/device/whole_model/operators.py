@@ -6,7 +6,7 @@ from typing import Final
 
 from onnx import NodeProto
 
-from dflow.device.operators.limits import OPERATORS
+from dflow.device.limits import OPERATORS
 from dflow.device.whole_model.network import Network, attribute
 
 # The device operators that carry out an ONNX operator, where they do not go by its name.

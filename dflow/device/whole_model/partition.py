@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from onnx import NodeProto, TensorProto
 
-from dflow.device.operators.limits import MAX_RANK
+from dflow.device.limits import MAX_RANK
 from dflow.device.profile import DeviceProfile
 from dflow.device.whole_model import operators
 from dflow.device.whole_model.network import Network, bodies, reads, writes
