@@ -55,7 +55,6 @@ class Profile:
     def _start(self) -> bool:
         global _current
         from dflow.profiler.files import dump_file
-        from dflow.profiler.session import Session
 
         if hooks.active is not None:
             return False
@@ -65,7 +64,7 @@ class Profile:
             if hooks.active is not None:
                 return False
             self.path, self._trace, self._analysis = path, None, None
-            self._session = hooks.active = Session(*self._settings)
+            self._session = hooks.active = hooks.new_session(*self._settings)
             _current = self
         atexit.register(self._stop)
         return True

@@ -42,6 +42,19 @@ def add_devices(listeners: list[Callable[[Any], None]], wait: Callable[[], None]
             active.listen(listeners)
 
 
+def new_session(
+    capacity: int, call_stack: bool, torch_ops: bool, *, samples: bool = True
+) -> "Session":
+    """Start to record the graphs and devices that are known. Call this under `lock`."""
+    from dflow.profiler.session import Session  # loaded only by a program that profiles
+
+    traced = [graph.traced() for graph in list(graphs)]
+    session = Session(traced, capacity, call_stack, torch_ops, samples=samples)
+    for each in devices:
+        session.listen(each.listeners)
+    return session
+
+
 def _forget_in_child() -> None:
     global lock, active
     lock, active = threading.RLock(), None

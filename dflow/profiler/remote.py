@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 from dflow._core import trace
 from dflow.profiler import hooks
 from dflow.profiler.events import LAYOUT, Kind
-from dflow.profiler.session import Session
 from dflow.profiler.torch_hook import operator_ranges
 
 Settings: TypeAlias = tuple[int, bool, bool]
@@ -34,7 +33,7 @@ class _Collector:
 
     def __init__(self, asked: Settings) -> None:
         self.asked = asked
-        self.session = Session(CAPACITY, *asked[1:], samples=False)
+        self.session = hooks.new_session(CAPACITY, *asked[1:], samples=False)
         self.process = f"process {os.getpid()} on {os.uname().nodename}"
         self._labels: dict[int, Any] = {}
         self._lost = 0

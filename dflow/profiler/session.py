@@ -7,8 +7,8 @@ from types import FrameType
 from typing import Any
 
 from dflow._core import probes, trace
-from dflow.profiler import hooks
 from dflow.profiler.events import DeviceLabel, Kind, Trace
+from dflow.profiler.outline import TracedGraph
 from dflow.profiler.torch_hook import operator_ranges, withdraw
 
 _MOST_FRAMES = 64
@@ -16,15 +16,22 @@ _OWN_MODULES = ("dflow.", "torch._dynamo.eval_frame", "torch._compile", "threadi
 
 
 class Session:
-    """Made and ended under `hooks.lock`."""
+    """Made by `hooks.new_session`, and ended under `hooks.lock`."""
 
     def __init__(
-        self, capacity: int, call_stack: bool, torch_ops: bool, *, samples: bool = True
+        self,
+        graphs: list[TracedGraph],
+        capacity: int,
+        call_stack: bool,
+        torch_ops: bool,
+        *,
+        samples: bool,
     ) -> None:
         self.call_stack, self.torch_ops = call_stack, torch_ops
-        self.graphs = [graph.traced() for graph in list(hooks.graphs)]
+        self.graphs = graphs
         self.elsewhere: dict[tuple[str, str], int] = {}  # (process, thread) -> its place
         self.lost_elsewhere = 0
+        self._joined: list[list[Callable[[Any], None]]] = []  # the devices' lists of listeners
         self._names = _thread_names()
         self._sampler = probes.GilSampler()
         self._sampling = threading.Thread(
@@ -34,10 +41,9 @@ class Session:
             self._sampling.start()
         probes.set_hook("torch", operator_ranges if torch_ops else None)
         self.recording = trace.Recording(capacity, _python_stack if call_stack else None)
-        for devices in hooks.devices:
-            self.listen(devices.listeners)
 
     def listen(self, listeners: list[Callable[[Any], None]]) -> None:
+        self._joined.append(listeners)
         if _device_ran not in listeners:
             listeners.append(_device_ran)
 
@@ -45,8 +51,8 @@ class Session:
         self.recording.close()
         probes.set_hook("torch", None)
         withdraw()
-        for devices in hooks.devices:
-            devices.listeners.remove(_device_ran)
+        for listeners in self._joined:
+            listeners.remove(_device_ran)
         self._sampler.stop()
         if self._sampling.ident is not None:
             self._sampling.join()
