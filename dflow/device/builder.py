@@ -13,7 +13,7 @@ from dflow.device.context import Context
 from dflow.device.descriptor import Descriptor
 from dflow.device.errors import InvalidStateError, OperationError
 from dflow.device.operators import _values
-from dflow.device.operators._call import Call, Operand
+from dflow.device.operators._call import Operand, OperatorCall
 from dflow.device.operators._constants import convert
 from dflow.device.operators._export import to_onnx
 from dflow.device.operators.activation import Activation
@@ -49,9 +49,9 @@ _MATMUL_FUSIONS = ("MatMulScaleFusion", "MatmulTransposeFusion")
 
 def trace(
     outputs: Iterable[Operand], stop: Container[Operand] = ()
-) -> tuple[list[Call], set[Operand]]:
+) -> tuple[list[OperatorCall], set[Operand]]:
     """The calls that `outputs` depend on, and the inputs, constants or `stop` that those read."""
-    calls: dict[Call, None] = {}
+    calls: dict[OperatorCall, None] = {}
     leaves = set()
     pending = list(outputs)
     while pending:
@@ -201,7 +201,7 @@ class GraphBuilder(
                     f"output {name!r} is an input or a constant; pass it through identity()"
                 )
 
-    def _work(self, call: Call) -> Work:
+    def _work(self, call: OperatorCall) -> Work:
         """The roofline of one operator that reads its operands and writes its results once."""
         if call.operator in ("identity", "reshape"):
             return NO_WORK

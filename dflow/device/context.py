@@ -203,12 +203,12 @@ class Context:
 
         Raises OperationError if the dispatch that wrote the tensor failed.
         """
-        storage, read = self._reader(tensor, out)
+        storage, read = self._prepare_read(tensor, out)
         return self._timeline.call(read, owner=storage, uses=[storage])
 
     def read_tensor_async(self, tensor: DeviceTensor, out: object = None) -> "Future[Any]":
         """Queue `read_tensor`. The future's callbacks run on the device's thread."""
-        storage, read = self._reader(tensor, out)
+        storage, read = self._prepare_read(tensor, out)
         return self._timeline.submit(read, owner=storage, uses=[storage])
 
     def dispatch(
@@ -395,7 +395,7 @@ class Context:
         storage.store(data)
         self._transferred("write", start, nbytes)
 
-    def _reader(self, tensor: DeviceTensor, out: object) -> tuple[Storage, Callable[[], Any]]:
+    def _prepare_read(self, tensor: DeviceTensor, out: object) -> tuple[Storage, Callable[[], Any]]:
         """Check a read, and give the work that does it."""
         storage = self._storage_of(tensor, "readable", "create it with readable=True")
         descriptor = tensor.descriptor

@@ -14,7 +14,7 @@ from dflow._json_files import JsonError, JsonObject, read_object
 from dflow._suggestions import suggestion
 from dflow.device.descriptor import DATA_TYPES, MAX_ELEMENTS
 from dflow.device.errors import ProfileError
-from dflow.device.operators.limits import MAX_RANK, OPERATORS
+from dflow.device.limits import MAX_RANK, OPERATORS
 
 _VERSION = 1
 _SHIPPED = Path(__file__).parent / "profiles"

@@ -54,16 +54,16 @@ def blockwise_encoding(
         raise ValueError(f"scales has shape {wanted.shape}, expected (channels, blocks)")
     if not np.all((wanted > 0) & np.isfinite(wanted)):
         raise ValueError("every scale must be positive and finite as a float32")
-    steps = 2**block_scale_bitwidth
-    channels = wanted.max(axis=1) / steps
-    multipliers = np.clip(np.rint(wanted / channels[:, None]), 1, steps)
+    levels = 2**block_scale_bitwidth
+    channels = wanted.max(axis=1) / levels
+    multipliers = np.clip(np.rint(wanted / channels[:, None]), 1, levels)
     return BlockwiseExpansion(
         axis,
         channels.tolist(),
         num_blocks_per_axis=wanted.shape[1],
         block_scales=multipliers.astype(int).ravel().tolist(),
         block_scale_bitwidth=block_scale_bitwidth,
-        block_storage_bits=8 if steps < 256 else 16,
+        block_storage_bits=8 if levels < 256 else 16,
     )
 
 

@@ -20,7 +20,7 @@ Events = NDArray[Any]
 class Durations:
     """A histogram of nanoseconds, with bins 1% apart."""
 
-    STEP = 0.01
+    BIN_WIDTH = 0.01
     _BINS = 3600
 
     def __init__(self) -> None:
@@ -29,7 +29,7 @@ class Durations:
         self.shortest = 2**63
 
     def add(self, nanoseconds: NDArray[np.int64]) -> None:
-        bins = np.rint(np.log(np.maximum(nanoseconds, 1)) / self.STEP).astype(np.intp)
+        bins = np.rint(np.log(np.maximum(nanoseconds, 1)) / self.BIN_WIDTH).astype(np.intp)
         self.counts += np.bincount(np.minimum(bins, self._BINS - 1), minlength=self._BINS)
         self.count += len(nanoseconds)
         self.total += int(nanoseconds.sum())
@@ -41,7 +41,7 @@ class Durations:
         if not self.count:
             return 0.0
         index = np.searchsorted(np.cumsum(self.counts), max(share * self.count, 1))
-        return min(max(float(np.exp(index * self.STEP)), self.shortest), self.longest) / 1e9
+        return min(max(float(np.exp(index * self.BIN_WIDTH)), self.shortest), self.longest) / 1e9
 
 
 class NodeFigures:
@@ -106,7 +106,7 @@ class NodeFigures:
         shares = np.maximum(calls, 1)
         self.durations.add(np.repeat((end - start) // shares, shares))
         if self.durations.count <= MOST_SPANS:
-            self.spans += events[["start", "end", "lane"]].tolist()
+            self.spans += events[["start", "end", "instance"]].tolist()
         edges = np.linspace(0, self.graph.ended - self.graph.began, COLUMNS + 1)
         self._busy_until += _time_since(start - self.graph.began, edges)
         self._busy_until -= _time_since(end - self.graph.began, edges)
@@ -135,9 +135,9 @@ class GraphFigures:
         self.outline, self.began, self.ended = traced.outline, began, max(ended, began + 1)
         self.seconds = (self.ended - began) / 1e9
         self.nodes = {name: NodeFigures(traits, self) for name, traits in traced.nodes.items()}
-        for track in traced.tracks.values():
-            if track.is_call:
-                self.nodes[track.node].capacity = max(self.nodes[track.node].capacity, track.depth)
+        for stage in traced.stages.values():
+            if stage.is_call:
+                self.nodes[stage.node].capacity = max(self.nodes[stage.node].capacity, stage.depth)
 
     def bottleneck(self) -> Bottleneck | None:
         return bottleneck([node.load for node in self.nodes.values()])
@@ -160,11 +160,11 @@ class Analysis:
         nodes: dict[int, tuple[NodeFigures, bool]] = {}
         extents = self._extents()
         for traced in trace.graphs:
-            if spans := [extents[stage] for stage in traced.tracks if stage in extents]:
+            if spans := [extents[stage] for stage in traced.stages if stage in extents]:
                 graph = GraphFigures(traced, min(s[0] for s in spans), max(s[1] for s in spans))
                 self.graphs.append(graph)
-                for stage, track in traced.tracks.items():
-                    nodes[stage] = graph.nodes[track.node], track.is_call
+                for number, stage in traced.stages.items():
+                    nodes[number] = graph.nodes[stage.node], stage.is_call
         for events in trace.arrays():
             for kind, subject, group in _groups(events[~np.isin(events["kind"], _STAMPS)]):
                 if kind == Kind.AWAITED_GIL:

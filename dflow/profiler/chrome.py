@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import IO, Any
 
-from dflow.profiler.events import LANE_BITS, Kind, Trace
+from dflow.profiler.events import INSTANCE_BITS, Kind, Trace
 
 _FLUSH_EVENTS = 2048
 _REMEMBERED = 2**14  # calls from which an arrow may still start; older ones get none
@@ -21,8 +21,8 @@ class _Range:
     key: int
     subject: int
     began: int
-    row: str
-    is_nested: bool = True  # it fits among the other slices of its row
+    track: str
+    is_nested: bool = True  # it fits among the other slices of its track
 
 
 def write_trace(trace: Trace, file: IO[bytes]) -> None:
@@ -30,19 +30,19 @@ def write_trace(trace: Trace, file: IO[bytes]) -> None:
 
 
 class _Writer:
-    """A row is the text `"pid":p,"tid":t`, which places an event."""
+    """A track is the text `"pid":p,"tid":t`, which places an event."""
 
     def __init__(self, trace: Trace, file: IO[bytes]) -> None:
         self._trace, self._file = trace, file
         self._lines: list[str] = []
         self._pids: dict[Hashable, int] = {}
-        self._rows: dict[Hashable, str] = {}
-        self._tracks = {
-            stage: (number, track, json.dumps(track.label), json.dumps(f"{track.label} queue"))
+        self._tracks: dict[Hashable, str] = {}
+        self._stages = {
+            stage: (number, traced, json.dumps(traced.label), json.dumps(f"{traced.label} queue"))
             for number, graph in enumerate(trace.graphs)
-            for stage, track in graph.tracks.items()
+            for stage, traced in graph.stages.items()
         }
-        self._queued: dict[str, int] = {}  # by row: the longest wait among its call's messages
+        self._queued: dict[str, int] = {}  # by track: the longest wait among its call's messages
         self._recent: OrderedDict[tuple[int, int], tuple[str, str]] = OrderedDict()
         self._arrows = 0
         self._open: dict[int, _Range] = {}
@@ -54,14 +54,14 @@ class _Writer:
         other = {"events": trace.count, "lost_events": trace.lost, "monotonic_ns": trace.began}
         head = f'{{"displayTimeUnit":"ms","otherData":{json.dumps(other)},"traceEvents":[\n'
         self._file.write(head.encode())
-        for stage, (_, track, _, _) in self._tracks.items():
-            for lane in range(track.instances):
-                self._node_row(stage, lane)
-        for end, thread, kind, start, key, value, subject, lane in trace.in_order():
+        for stage, (_, traced, _, _) in self._stages.items():
+            for instance in range(traced.instances):
+                self._node_track(stage, instance)
+        for end, thread, kind, start, key, value, subject, instance in trace.in_order():
             if kind >= Kind.RANGE_BEGAN:
                 self._other_event(kind, start, end, key, value, subject, thread)
-            elif subject in self._tracks:
-                self._node_event(kind, start, end, key, value, subject, lane)
+            elif subject in self._stages:
+                self._node_event(kind, start, end, key, value, subject, instance)
             if len(self._lines) >= _FLUSH_EVENTS:
                 self._flush()
         for key in reversed(list(self._open)):
@@ -78,70 +78,77 @@ class _Writer:
     def _at(self, nanoseconds: int) -> str:
         return f"{max(nanoseconds - self._trace.began, 0) / 1000:.3f}"
 
-    def _slice(self, row: str, start: int, end: int, what: str, arguments: str) -> None:
+    def _slice(self, track: str, start: int, end: int, what: str, arguments: str) -> None:
         start = max(start, self._trace.began)
         self._lines.append(
-            f'"ph":"X",{row},"ts":{self._at(start)},"dur":{max(end - start, 0) / 1000:.3f},'
+            f'"ph":"X",{track},"ts":{self._at(start)},"dur":{max(end - start, 0) / 1000:.3f},'
             f'{what},"args":{{{arguments}}}'
         )
 
-    def _instant(self, row: str, when: int, what: str, arguments: str) -> None:
+    def _instant(self, track: str, when: int, what: str, arguments: str) -> None:
         self._lines.append(
-            f'"ph":"i","s":"t",{row},"ts":{self._at(when)},{what},"args":{{{arguments}}}'
+            f'"ph":"i","s":"t",{track},"ts":{self._at(when)},{what},"args":{{{arguments}}}'
         )
 
-    # Rows
+    # Tracks
 
     def _name(self, where: str, of: str, name: str, order: int) -> None:
         for field, value in ("name", name), ("sort_index", order):
             arguments = json.dumps({field: value})
             self._lines.append(f'"ph":"M",{where},"name":"{of}_{field}","args":{arguments}')
 
-    def _new_row(self, key: Hashable, group: Hashable, group_name: str, name: str) -> str:
-        number = len(self._pids) + len(self._rows) + 1
+    def _new_track(self, key: Hashable, group: Hashable, group_name: str, name: str) -> str:
+        number = len(self._pids) + len(self._tracks) + 1
         if group not in self._pids:
             self._pids[group] = number
             self._name(f'"pid":{number}', "process", group_name, number)
             number += 1
-        row = self._rows[key] = f'"pid":{self._pids[group]},"tid":{number}'
-        self._name(row, "thread", name, number)
-        return row
+        track = self._tracks[key] = f'"pid":{self._pids[group]},"tid":{number}'
+        self._name(track, "thread", name, number)
+        return track
 
-    def _node_row(self, stage: int, lane: int) -> str:
-        row = self._rows.get((stage, lane))
-        if row is None:
-            number, track, _, _ = self._tracks[stage]
-            name = f"{track.label} #{lane}" if track.instances > 1 else track.label
+    def _node_track(self, stage: int, instance: int) -> str:
+        track = self._tracks.get((stage, instance))
+        if track is None:
+            number, traced, _, _ = self._stages[stage]
+            name = f"{traced.label} #{instance}" if traced.instances > 1 else traced.label
             graph = f"graph {self._trace.graphs[number].outline.name}"
-            row = self._new_row((stage, lane), number, graph, name)
-        return row
+            track = self._new_track((stage, instance), number, graph, name)
+        return track
 
-    def _row(self, group: str, name: str, thread: int = 0) -> str:
+    def _track(self, group: str, name: str, thread: int = 0) -> str:
         key = group, name, thread
-        return self._rows.get(key) or self._new_row(key, group, group, name)
+        return self._tracks.get(key) or self._new_track(key, group, group, name)
 
-    def _row_at(self, place: int, thread: int) -> str:
+    def _track_at(self, place: int, thread: int) -> str:
         if place < 0:
-            return self._row(*self._trace.elsewhere[place])
-        if place >> LANE_BITS in self._tracks:
-            return self._node_row(*divmod(place, 1 << LANE_BITS))
-        return self._row("threads", self._trace.thread_names[thread], thread)
+            return self._track(*self._trace.elsewhere[place])
+        if place >> INSTANCE_BITS in self._stages:
+            return self._node_track(*divmod(place, 1 << INSTANCE_BITS))
+        return self._track("threads", self._trace.thread_names[thread], thread)
 
     # Nodes
 
     def _node_event(
-        self, kind: int, start: int, end: int, transaction: int, value: int, stage: int, lane: int
+        self,
+        kind: int,
+        start: int,
+        end: int,
+        transaction: int,
+        value: int,
+        stage: int,
+        instance: int,
     ) -> None:
-        graph, track, name, queue = self._tracks[stage]
-        row = self._node_row(stage, lane)
+        graph, traced, name, queue = self._stages[stage]
+        track = self._node_track(stage, instance)
         if kind == Kind.CALLED:
             arguments = f'"transaction":{transaction}'
-            if row in self._queued:
-                arguments += f',"queued_us":{self._queued.pop(row) / 1000:.3f}'
-            if value > 1 or self._trace.graphs[graph].nodes[track.node].is_batched:
+            if track in self._queued:
+                arguments += f',"queued_us":{self._queued.pop(track) / 1000:.3f}'
+            if value > 1 or self._trace.graphs[graph].nodes[traced.node].is_batched:
                 arguments += f',"batch_size":{value}'
-            self._slice(row, start, end, f'"cat":"node","name":{name}', arguments)
-            for outlasting in self._stacks.pop(row, {}).values():
+            self._slice(track, start, end, f'"cat":"node","name":{name}', arguments)
+            for outlasting in self._stacks.pop(track, {}).values():
                 outlasting.is_nested = False
         elif kind in (Kind.QUEUED, Kind.WAITED):
             when = self._at(end)
@@ -150,14 +157,14 @@ class _Writer:
                 f'"args":{{"depth":{value}}}'
             )
             if kind == Kind.WAITED:
-                self._queued[row] = max(self._queued.get(row, 0), end - start)
-                self._follow(transaction, stage, track.upstream, row, when)
+                self._queued[track] = max(self._queued.get(track, 0), end - start)
+                self._follow(transaction, stage, traced.upstream, track, when)
         elif kind in _INSTANTS:
             what, unit = _INSTANTS[kind]
-            self._instant(row, end, what, f'"transaction":{transaction},"{unit}":{value}')
+            self._instant(track, end, what, f'"transaction":{transaction},"{unit}":{value}')
 
     def _follow(
-        self, transaction: int, stage: int, upstream: tuple[int, ...], row: str, when: str
+        self, transaction: int, stage: int, upstream: tuple[int, ...], track: str, when: str
     ) -> None:
         """Draw an arrow from each call that led to the one that starts now."""
         for source in upstream:
@@ -165,8 +172,8 @@ class _Writer:
                 self._arrows += 1
                 flow = f'"cat":"transaction","name":"transaction","id":{self._arrows}'
                 self._lines.append(f'"ph":"s",{origin[0]},"ts":{origin[1]},{flow}')
-                self._lines.append(f'"ph":"f","bp":"e",{row},"ts":{when},{flow}')
-        self._recent[transaction, stage] = row, when
+                self._lines.append(f'"ph":"f","bp":"e",{track},"ts":{when},{flow}')
+        self._recent[transaction, stage] = track, when
         if len(self._recent) > _REMEMBERED:
             self._recent.popitem(last=False)
 
@@ -176,15 +183,15 @@ class _Writer:
         self, kind: int, start: int, end: int, key: int, value: int, subject: int, thread: int
     ) -> None:
         if kind == Kind.RANGE_BEGAN:
-            opened = self._open[key] = _Range(key, subject, start, self._row_at(value, thread))
-            self._stacks.setdefault(opened.row, {})[key] = opened
+            opened = self._open[key] = _Range(key, subject, start, self._track_at(value, thread))
+            self._stacks.setdefault(opened.track, {})[key] = opened
         elif kind == Kind.RANGE_ENDED:
             self._end_range(key, end)
         elif kind == Kind.MARKED:
-            self._instant(self._row_at(value, thread), end, *self._label(subject))
+            self._instant(self._track_at(value, thread), end, *self._label(subject))
         elif kind == Kind.AWAITED_GIL:
-            row = self._row("waits for the GIL", self._trace.thread_names[thread], thread)
-            self._slice(row, start, end, '"cat":"gil","name":"wait for the GIL"', "")
+            track = self._track("waits for the GIL", self._trace.thread_names[thread], thread)
+            self._slice(track, start, end, '"cat":"gil","name":"wait for the GIL"', "")
         else:
             self._device_event(start, end, key, value, subject)
 
@@ -200,14 +207,14 @@ class _Writer:
             return
         what, arguments = self._label(ended.subject)
         if ended.is_nested:
-            stack = self._stacks[ended.row]
+            stack = self._stacks[ended.track]
             while (top := stack.popitem()[1]) is not ended:
                 top.is_nested = False
-            self._slice(ended.row, ended.began, when, what, arguments + more)
+            self._slice(ended.track, ended.began, when, what, arguments + more)
             return
         for phase, time in ("b", ended.began), ("e", when):
             self._lines.append(
-                f'"ph":"{phase}",{ended.row},"ts":{self._at(time)},"id2":{{"local":"{key:#x}"}},'
+                f'"ph":"{phase}",{ended.track},"ts":{self._at(time)},"id2":{{"local":"{key:#x}"}},'
                 f'{what},"args":{{{arguments}{more}}}'
             )
 
@@ -216,8 +223,8 @@ class _Writer:
         arguments: dict[str, Any] = {"bytes": nbytes, "modelled_us": modelled / 1000}
         arguments |= {f"modelled_{unit}": ratio for unit, ratio in label.units}
         what = f'"cat":"device","name":{json.dumps(f"{label.kind} {label.name}".strip())}'
-        row = self._row("simulated devices", label.device)
-        self._slice(row, start, end, what, json.dumps(arguments)[1:-1])
+        track = self._track("simulated devices", label.device)
+        self._slice(track, start, end, what, json.dumps(arguments)[1:-1])
 
 
 _INSTANTS: dict[int, tuple[str, str]] = {

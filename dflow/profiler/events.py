@@ -31,11 +31,11 @@ class Kind(enum.IntEnum):
 
 
 _FIELDS = {"start": "q", "end": "q", "key": "Q", "value": "q", "subject": "I"}
-_FIELDS |= {"kind": "H", "lane": "H"}
+_FIELDS |= {"kind": "H", "instance": "H"}
 LAYOUT: Final = struct.Struct("=" + "".join(_FIELDS.values()))
 DTYPE: Final = np.dtype(list(_FIELDS.items()))
 COUNT_BITS: Final = 21  # of each count in a WORKED event's key
-LANE_BITS: Final = 16  # a place is 0, a stage and an instance, or below 0 in another process
+INSTANCE_BITS: Final = 16  # a place is 0, a stage and an instance, or negative in another process
 
 
 class Label(NamedTuple):
@@ -96,14 +96,14 @@ class Trace:
                 yield np.frombuffer(piece, DTYPE)
 
     def in_order(self, kinds: Sequence[Kind] = ()) -> Iterator[tuple[int, ...]]:
-        """By when they ended: (end, thread, kind, start, key, value, subject, lane)."""
+        """By when they ended: (end, thread, kind, start, key, value, subject, instance)."""
 
         def of(thread: int) -> Iterator[tuple[int, ...]]:
             for piece in self._pieces(thread, 2**10):
                 if kinds:
                     events = np.frombuffer(piece, DTYPE)
                     piece = events[np.isin(events["kind"], kinds)].tobytes()
-                for start, end, key, value, subject, kind, lane in LAYOUT.iter_unpack(piece):
-                    yield end, thread, kind, start, key, value, subject, lane
+                for start, end, key, value, subject, kind, instance in LAYOUT.iter_unpack(piece):
+                    yield end, thread, kind, start, key, value, subject, instance
 
         return heapq.merge(*map(of, range(len(self._rings))))

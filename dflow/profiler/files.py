@@ -18,8 +18,8 @@ class DumpPathError(OSError, ValueError):
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` if the block ends well. Raises OSError at once."""
     if _is_special(path):
-        with open(path, "wb") as stream:
-            yield stream
+        with open(path, "wb") as special:
+            yield special
         return
     target = os.path.realpath(path)
     file = _open_beside(target, path)

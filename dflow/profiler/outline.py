@@ -26,7 +26,7 @@ class Outline(NamedTuple):
     arrows: tuple[Arrow, ...]
 
 
-class Track(NamedTuple):
+class TracedStage(NamedTuple):
     """One stage of a node. `is_call` says that its jobs count as the node's calls."""
 
     node: str
@@ -34,10 +34,10 @@ class Track(NamedTuple):
     is_call: bool
     instances: int
     depth: int
-    upstream: tuple[int, ...]  # the nearest tracks that run jobs
+    upstream: tuple[int, ...]  # the nearest stages that run jobs
 
 
 class TracedGraph(NamedTuple):
     outline: Outline
     nodes: dict[str, Traits]
-    tracks: dict[int, Track]  # by the number that a stage's events carry
+    stages: dict[int, TracedStage]  # by the number that a stage's events carry

@@ -155,18 +155,18 @@ def _charts(graph: GraphFigures, nodes: Sequence[NodeFigures], worst: str | None
 
 def _time_ticks(seconds: float) -> Ticks:
     power = 10 ** math.floor(math.log10(seconds / 8))
-    step = next(power * factor for factor in (1, 2, 5, 10) if seconds / (power * factor) <= 8)
-    count = int(seconds / step) + 1
-    return [(i * step / seconds, duration(i * step) if i else "0") for i in range(count)]
+    interval = next(power * factor for factor in (1, 2, 5, 10) if seconds / (power * factor) <= 8)
+    count = int(seconds / interval) + 1
+    return [(i * interval / seconds, duration(i * interval) if i else "0") for i in range(count)]
 
 
 def _area(shares: Sequence[float]) -> str:
-    """Steps across the row. Anything above zero is tall enough to be seen."""
-    step, level, path = COLUMNS / len(shares), 0.0, [f"M0 {_HEIGHT}"]
+    """A staircase across the row. Anything above zero is tall enough to be seen."""
+    width, level, path = COLUMNS / len(shares), 0.0, [f"M0 {_HEIGHT}"]
     for index, share in enumerate(shares):
         height = round(max(share * (_HEIGHT - 2), 1), 1) if share > 1e-6 else 0
         if height != level:
-            path.append(f"H{index * step:g}V{_HEIGHT - height:g}")
+            path.append(f"H{index * width:g}V{_HEIGHT - height:g}")
             level = height
     return f'<path class="fill" d="{"".join(path)}H{COLUMNS}V{_HEIGHT}z"/>'
 
@@ -175,10 +175,11 @@ def _timeline(node: NodeFigures) -> tuple[str, str]:
     note = f"{node.busy_share:.0%} busy"
     if len(node.spans) < node.durations.count:
         return _area(node.busy_columns().tolist()), note
-    scale, lane = COLUMNS / (node.graph.seconds * 1e9), (_HEIGHT - 2) / node.traits.instances
+    scale = COLUMNS / (node.graph.seconds * 1e9)
+    track = (_HEIGHT - 2) / node.traits.instances  # the height that each instance gets
     rects = (
-        f'<rect class="fill" x="{(start - node.graph.began) * scale:.2f}" y="{2 + i * lane:.1f}" '
-        f'width="{max((end - start) * scale - 0.4, 0.4):.2f}" height="{lane * 0.92:.1f}">'
+        f'<rect class="fill" x="{(start - node.graph.began) * scale:.2f}" y="{2 + i * track:.1f}" '
+        f'width="{max((end - start) * scale - 0.4, 0.4):.2f}" height="{track * 0.92:.1f}">'
         f"<title>{duration((end - start) / 1e9)}</title></rect>"
         for start, end, i in node.spans
     )
@@ -194,7 +195,7 @@ def _depths(node: NodeFigures, most: int) -> tuple[str, str]:
 
 
 def _distribution(durations: Durations, low: int, high: int) -> tuple[str, str]:
-    exponents = np.arange(len(durations.counts)) * Durations.STEP / math.log(10)
+    exponents = np.arange(len(durations.counts)) * Durations.BIN_WIDTH / math.log(10)
     bars, _ = np.histogram(
         np.clip(exponents, low, high), _BARS, (low, high), weights=durations.counts
     )

@@ -16,7 +16,7 @@ _MOSTLY_IDLE = 0.3
 
 @dataclass(frozen=True)
 class NodeSummary:
-    """Times are in seconds. A batch is one call; each step of a generator has its own duration.
+    """Times are in seconds. A batch is one call; a generator is timed from yield to yield.
 
     `busy_share` is of the time from the graph's first call to its last, over all replicas.
     """

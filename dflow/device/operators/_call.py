@@ -34,7 +34,11 @@ class Operand:
     __slots__ = ("_builder", "_call", "_descriptor", "_value")
 
     def __init__(
-        self, builder: Family, descriptor: Descriptor, value: Value, call: Call | None = None
+        self,
+        builder: Family,
+        descriptor: Descriptor,
+        value: Value,
+        call: OperatorCall | None = None,
     ) -> None:
         self._builder = builder
         self._descriptor = descriptor
@@ -63,7 +67,7 @@ class Family:
         raise NotImplementedError
 
 
-class Call:
+class OperatorCall:
     """One call of an operator: checks its arguments, then records what it reads and costs.
 
     `operands` are checked against the table of limits. One that `optional` holds may be None.

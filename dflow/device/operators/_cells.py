@@ -1,4 +1,4 @@
-"""One step of a GRU or an LSTM, in float64, and a run of such steps.
+"""One time step of a GRU or an LSTM, in float64, and a run of them.
 
 ONNX's own GRU and LSTM are not used: their output peephole reads the new cell state where WebNN's
 reads the old one, and ONNX Runtime approximates their activations.
@@ -48,22 +48,25 @@ class Cell:
         start = (layout or self.layout).index(gate) * self.size
         return x.slice(axis, start, start + self.size)
 
-    def _step(self, weights: Weights, state: list[Value], projected: Value) -> list[Value]:
+    def _advance(self, weights: Weights, state: list[Value], projected: Value) -> list[Value]:
         raise NotImplementedError
 
-    def step(self, weights: Weights, state: list[Value], x: Value) -> list[Value]:
-        return self._step(weights, state, _affine(x, weights.weight, weights.bias))
+    def advance(self, weights: Weights, state: list[Value], x: Value) -> list[Value]:
+        return self._advance(weights, state, _affine(x, weights.weight, weights.bias))
 
     def run(
         self, passes: Sequence[tuple[Weights, list[Value], bool]], x: Value
     ) -> tuple[list[Value], Value]:
         """Run each (weights, first state, backward) over `x`, joining them on the batch axis.
 
-        Gives the last state and the hidden state of every step.
+        Gives the last state and the hidden state of every time step.
         """
         runs = [
             scan(
-                functools.partial(self._step, w), state, _affine(x, w.weight, w.bias), backward=back
+                functools.partial(self._advance, w),
+                state,
+                _affine(x, w.weight, w.bias),
+                backward=back,
             )
             for w, state, back in passes
         ]
@@ -75,7 +78,7 @@ class Cell:
 class Gru(Cell):
     reset_after: bool
 
-    def _step(self, weights: Weights, state: list[Value], projected: Value) -> list[Value]:
+    def _advance(self, weights: Weights, state: list[Value], projected: Value) -> list[Value]:
         (hidden,) = state
         gate_function, candidate_function = self.activations
 
@@ -90,7 +93,7 @@ class Gru(Cell):
 
 
 class Lstm(Cell):
-    def _step(self, weights: Weights, state: list[Value], projected: Value) -> list[Value]:
+    def _advance(self, weights: Weights, state: list[Value], projected: Value) -> list[Value]:
         hidden, cell = state
         gate_function, candidate_function, output_function = self.activations
         total = projected + _affine(hidden, weights.recurrent_weight, weights.recurrent_bias)

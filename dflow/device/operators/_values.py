@@ -79,8 +79,8 @@ class Value:
         """Transpose between two layouts, each written with one letter to an axis."""
         return self.transpose([source.index(letter) for letter in target])
 
-    def slice(self, axis: int, start: int, stop: int, step: int = 1) -> Value:
-        return self.apply("Slice", *(integers([n]) for n in (start, stop, axis, step)))
+    def slice(self, axis: int, start: int, stop: int, stride: int = 1) -> Value:
+        return self.apply("Slice", *(integers([n]) for n in (start, stop, axis, stride)))
 
     def pad(
         self, before: Sequence[int], after: Sequence[int], fill: Any = 0, mode: str = "constant"
@@ -131,18 +131,18 @@ def concatenate(values: Sequence[Value], axis: int) -> Value:
 
 
 def scan(
-    step: Callable[[list[Value], Value], list[Value]],
+    body: Callable[[list[Value], Value], list[Value]],
     state: Sequence[Value],
     items: Value,
     *,
     backward: bool,
 ) -> tuple[list[Value], Value]:
-    """Fold `step` over axis 0 of `items`. Loops do not nest.
+    """Fold `body` over axis 0 of `items`. Loops do not nest.
 
     Gives the last state, and the first part of every state stacked in the order of `items`.
     """
     parameters = [Value(Node("Parameter"), value.dtype) for value in (*state, items)]
-    after = step(parameters[:-1], parameters[-1])
+    after = body(parameters[:-1], parameters[-1])
     results = [value.apply("Identity") for value in (*after, after[0])]
     node = Node(
         "Scan",

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dflow.device.operators._call import Call, Shape
+from dflow.device.operators._call import OperatorCall, Shape
 
 Layout = Literal["nchw", "nhwc"]
 LAYOUTS = ("nchw", "nhwc")
@@ -50,7 +50,7 @@ class Slide(NamedTuple):
 
 
 def slides(
-    call: Call,
+    call: OperatorCall,
     image: Sequence[int],
     window: Sequence[int],
     padding: Sequence[int] | None,
@@ -59,12 +59,12 @@ def slides(
 ) -> list[Slide]:
     """Check the options that convolutions and pools share. Gives the height's, then the width's."""
     pads = (0, 0, 0, 0) if padding is None else call.integers("padding", padding, 4)
-    steps = (1, 1) if strides is None else call.integers("strides", strides, 2, low=1)
+    hops = (1, 1) if strides is None else call.integers("strides", strides, 2, low=1)
     gaps = (1, 1) if dilations is None else call.integers("dilations", dilations, 2, low=1)
-    return list(map(Slide, image, window, steps, gaps, pads[::2], pads[1::2]))
+    return list(map(Slide, image, window, hops, gaps, pads[::2], pads[1::2]))
 
 
-def check_fit(call: Call, axes: Sequence[Slide]) -> None:
+def check_fit(call: OperatorCall, axes: Sequence[Slide]) -> None:
     for name, slide in zip(("height", "width"), axes, strict=True):
         padded = slide.size + slide.before + slide.after
         if slide.span > padded:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dflow.device.operators._call import Call, Family, Operand
+from dflow.device.operators._call import Family, Operand, OperatorCall
 from dflow.device.operators._numerics import (
     maximum,
     minimum,
@@ -19,17 +19,19 @@ from dflow.device.operators._values import constant
 
 class Activation(Family):
     def _activation(self, name: str, op: str, input: Operand, label: str) -> Operand:
-        return Call(self, name, label, input=input).result(widen(input._value).apply(op))
+        return OperatorCall(self, name, label, input=input).result(widen(input._value).apply(op))
 
     def relu(self, input: Operand, *, label: str = "") -> Operand:
         """`max(input, 0)`."""
-        call = Call(self, "relu", label, input=input)
+        call = OperatorCall(self, "relu", label, input=input)
         x = widen(input._value)
         return call.result(x.apply("Relu") if x.is_float else maximum(x, 0))
 
     def sigmoid(self, input: Operand, *, label: str = "") -> Operand:
         """`1 / (1 + exp(-input))`."""
-        return Call(self, "sigmoid", label, input=input).result(sigmoid(widen(input._value)))
+        return OperatorCall(self, "sigmoid", label, input=input).result(
+            sigmoid(widen(input._value))
+        )
 
     def tanh(self, input: Operand, *, label: str = "") -> Operand:
         """The hyperbolic tangent."""
@@ -41,7 +43,7 @@ class Activation(Family):
 
     def softsign(self, input: Operand, *, label: str = "") -> Operand:
         """`input / (1 + abs(input))`."""
-        call = Call(self, "softsign", label, input=input)
+        call = OperatorCall(self, "softsign", label, input=input)
         x = widen(input._value)
         return call.result(x / (x.apply("Abs") + 1))
 
@@ -51,19 +53,19 @@ class Activation(Family):
 
     def hard_swish(self, input: Operand, *, label: str = "") -> Operand:
         """`input * clamp(input + 3, 0, 6) / 6`."""
-        call = Call(self, "hard_swish", label, input=input)
+        call = OperatorCall(self, "hard_swish", label, input=input)
         x = widen(input._value)
         return call.result(x * ((x + 3).apply("Clip", 0, 6) / 6))
 
     def softmax(self, input: Operand, axis: int, *, label: str = "") -> Operand:
         """Exponentials, scaled so that they add up to 1 along `axis`."""
-        call = Call(self, "softmax", label, input=input)
+        call = OperatorCall(self, "softmax", label, input=input)
         axis = call.axis(axis, len(input.shape))
         return call.result(widen(input._value).apply("Softmax", axis=axis))
 
     def prelu(self, input: Operand, slope: Operand, *, label: str = "") -> Operand:
         """`input * slope` where `input` is negative, else `input`. Both broadcast."""
-        call = Call(self, "prelu", label, input=input, slope=slope)
+        call = OperatorCall(self, "prelu", label, input=input, slope=slope)
         shape = call.broadcast(input.shape, slope.shape)
         x, factor = widen(input._value), widen(slope._value)
         if x.is_float and shape == input.shape:
@@ -72,7 +74,7 @@ class Activation(Family):
 
     def elu(self, input: Operand, *, alpha: float = 1.0, label: str = "") -> Operand:
         """`alpha * (exp(input) - 1)` where `input` is negative, else `input`."""
-        call = Call(self, "elu", label, input=input)
+        call = OperatorCall(self, "elu", label, input=input)
         x = input._value.cast(np.float64)
         # exp(x) - 1 = 2t / (1 - t) with t = tanh(x / 2), which stays accurate near zero.
         t = (x * 0.5).apply("Tanh")
@@ -80,7 +82,7 @@ class Activation(Family):
 
     def leaky_relu(self, input: Operand, *, alpha: float = 0.01, label: str = "") -> Operand:
         """`alpha * input` where `input` is negative, else `input`."""
-        call = Call(self, "leaky_relu", label, input=input)
+        call = OperatorCall(self, "leaky_relu", label, input=input)
         alpha = call.finite("alpha", alpha)
         return call.result(widen(input._value).apply("LeakyRelu", alpha=alpha))
 
@@ -88,7 +90,7 @@ class Activation(Family):
         self, input: Operand, *, alpha: float = 0.2, beta: float = 0.5, label: str = ""
     ) -> Operand:
         """`clamp(alpha * input + beta, 0, 1)`."""
-        call = Call(self, "hard_sigmoid", label, input=input)
+        call = OperatorCall(self, "hard_sigmoid", label, input=input)
         x = input._value.cast(np.float64)
         line = x * call.finite("alpha", alpha) + call.finite("beta", beta)
         return call.result(line.cast(np.float32).apply("Clip", 0, 1))
@@ -97,7 +99,7 @@ class Activation(Family):
         self, input: Operand, *, alpha: float = 1.0, beta: float = 0.0, label: str = ""
     ) -> Operand:
         """`alpha * input + beta`."""
-        call = Call(self, "linear", label, input=input)
+        call = OperatorCall(self, "linear", label, input=input)
         x = input._value.cast(np.float64)
         return call.result(x * call.finite("alpha", alpha) + call.finite("beta", beta))
 
@@ -110,7 +112,7 @@ class Activation(Family):
         label: str = "",
     ) -> Operand:
         """Limit to a range. The bounds are cast to the input's type; a float NaN is no bound."""
-        call = Call(self, "clamp", label, input=input)
+        call = OperatorCall(self, "clamp", label, input=input)
         dtype = input._value.dtype
         low = saturate(
             -math.inf if min_value is None else call.number("min_value", min_value), dtype
@@ -121,8 +123,8 @@ class Activation(Family):
         if low > high:
             call.fail(f"min_value {low} is greater than max_value {high}")
         x = ordered(input._value)
-        lower = ordered(constant(-math.inf if math.isnan(low) else low, dtype))
-        upper = ordered(constant(math.inf if math.isnan(high) else high, dtype))
+        least = ordered(constant(-math.inf if math.isnan(low) else low, dtype))
+        most = ordered(constant(math.inf if math.isnan(high) else high, dtype))
         if x.is_float:
-            return call.result(x.apply("Clip", lower, upper))
-        return call.result(unordered(minimum(maximum(x, lower), upper), dtype))
+            return call.result(x.apply("Clip", least, most))
+        return call.result(unordered(minimum(maximum(x, least), most), dtype))

@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 
-from dflow.device.operators._call import Call, Family, Operand
+from dflow.device.operators._call import Family, Operand, OperatorCall
 from dflow.device.operators._numerics import Combine, maximum, minimum, ordered, unordered, widen
 from dflow.device.operators._values import Value
 
@@ -51,7 +51,7 @@ def _power(base: Value, exponent: Value) -> Value:
 
 class Binary(Family):
     def _binary(self, name: str, combine: Combine, a: Operand, b: Operand, label: str) -> Operand:
-        call = Call(self, name, label, a=a, b=b)
+        call = OperatorCall(self, name, label, a=a, b=b)
         return call.result(combine(a._value, b._value), call.broadcast(a.shape, b.shape))
 
     def add(self, a: Operand, b: Operand, *, label: str = "") -> Operand:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from dflow.device.operators._call import Call, Family, Operand
+from dflow.device.operators._call import Family, Operand, OperatorCall
 from dflow.device.operators._numerics import widen
 from dflow.device.operators._values import Value
 from dflow.device.operators._window import (
@@ -18,7 +18,7 @@ from dflow.device.operators._window import (
 )
 
 
-def _convolve(call: Call, op: str, layout: str, filter: Value, **options: Any) -> Value:
+def _convolve(call: OperatorCall, op: str, layout: str, filter: Value, **options: Any) -> Value:
     input, _, *bias = (widen(operand._value) for operand in call.operands)
     return (
         input.relayout(layout, "nchw").apply(op, filter, *bias, **options).relayout("nchw", layout)
@@ -30,7 +30,10 @@ def _transposed_size(slide: Slide) -> int:
 
 
 def _output_padding(
-    call: Call, axes: list[Slide], padding: Sequence[int] | None, sizes: Sequence[int] | None
+    call: OperatorCall,
+    axes: list[Slide],
+    padding: Sequence[int] | None,
+    sizes: Sequence[int] | None,
 ) -> list[int]:
     strides = [slide.stride for slide in axes]
     extra = [0, 0] if padding is None else list(call.integers("output_padding", padding, 2))
@@ -64,7 +67,7 @@ class Convolution(Family):
         label: str = "",
     ) -> Operand:
         """A 2-D convolution. The filter's `i` axis has the input channels of one group."""
-        call = Call(self, "conv2d", label, {"bias": bias}, input=input, filter=filter)
+        call = OperatorCall(self, "conv2d", label, {"bias": bias}, input=input, filter=filter)
         call.choice("input_layout", input_layout, LAYOUTS)
         call.choice("filter_layout", filter_layout, ("oihw", "hwio", "ohwi", "ihwo"))
         groups = call.integer("groups", groups, 1)
@@ -108,7 +111,9 @@ class Convolution(Family):
 
         The filter's `o` axis has the output channels of one group.
         """
-        call = Call(self, "conv_transpose2d", label, {"bias": bias}, input=input, filter=filter)
+        call = OperatorCall(
+            self, "conv_transpose2d", label, {"bias": bias}, input=input, filter=filter
+        )
         call.choice("input_layout", input_layout, LAYOUTS)
         call.choice("filter_layout", filter_layout, ("iohw", "hwoi", "ohwi"))
         groups = call.integer("groups", groups, 1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dflow.device.operators._call import Call, Family, Operand, Shape
+from dflow.device.operators._call import Family, Operand, OperatorCall, Shape
 from dflow.device.operators._numerics import maximum, minimum
 from dflow.device.operators._values import Value, constant
 
@@ -14,7 +14,7 @@ def _positions(indices: Operand, sizes: int | Shape) -> Value:
     return x.apply("Mod", constant(limit, np.int64))
 
 
-def _element_axis(call: Call, input: Operand, indices: Operand, axis: int) -> int:
+def _element_axis(call: OperatorCall, input: Operand, indices: Operand, axis: int) -> int:
     axis = call.axis(axis, len(input.shape))
     expected = list(input.shape)
     if len(indices.shape) == len(expected):
@@ -23,7 +23,7 @@ def _element_axis(call: Call, input: Operand, indices: Operand, axis: int) -> in
     return axis
 
 
-def _addressed(call: Call, input: Operand, indices: Operand) -> tuple[Value, Shape]:
+def _addressed(call: OperatorCall, input: Operand, indices: Operand) -> tuple[Value, Shape]:
     """The positions that the last axis of `indices` spells out, and the shape of what is there."""
     depth = indices.shape[-1]
     if depth > len(input.shape):
@@ -36,7 +36,7 @@ class Indexing(Family):
         self, input: Operand, indices: Operand, *, axis: int = 0, label: str = ""
     ) -> Operand:
         """Take slices along `axis`, as `numpy.take` does."""
-        call = Call(self, "gather", label, input=input, indices=indices)
+        call = OperatorCall(self, "gather", label, input=input, indices=indices)
         axis = call.axis(axis, len(input.shape))
         shape = input.shape[:axis] + indices.shape + input.shape[axis + 1 :]
         taken = input._value.apply("Gather", _positions(indices, input.shape[axis]), axis=axis)
@@ -46,7 +46,7 @@ class Indexing(Family):
         self, input: Operand, indices: Operand, *, axis: int = 0, label: str = ""
     ) -> Operand:
         """Take one element for each index, as `numpy.take_along_axis` does."""
-        call = Call(self, "gather_elements", label, input=input, indices=indices)
+        call = OperatorCall(self, "gather_elements", label, input=input, indices=indices)
         axis = _element_axis(call, input, indices, axis)
         positions = _positions(indices, input.shape[axis])
         taken = input._value.apply("GatherElements", positions, axis=axis)
@@ -54,7 +54,7 @@ class Indexing(Family):
 
     def gather_nd(self, input: Operand, indices: Operand, *, label: str = "") -> Operand:
         """Take the slices whose leading coordinates lie along the last axis of `indices`."""
-        call = Call(self, "gather_nd", label, input=input, indices=indices)
+        call = OperatorCall(self, "gather_nd", label, input=input, indices=indices)
         positions, shape = _addressed(call, input, indices)
         return call.result(input._value.apply("GatherND", positions), shape, operations=0)
 
@@ -62,7 +62,9 @@ class Indexing(Family):
         self, input: Operand, indices: Operand, updates: Operand, *, axis: int = 0, label: str = ""
     ) -> Operand:
         """A copy of `input` with `updates` where `gather_elements` would read."""
-        call = Call(self, "scatter_elements", label, input=input, indices=indices, updates=updates)
+        call = OperatorCall(
+            self, "scatter_elements", label, input=input, indices=indices, updates=updates
+        )
         axis = _element_axis(call, input, indices, axis)
         call.expect_shape("updates", updates, indices.shape)
         positions = _positions(indices, input.shape[axis])
@@ -73,7 +75,9 @@ class Indexing(Family):
         self, input: Operand, indices: Operand, updates: Operand, *, label: str = ""
     ) -> Operand:
         """A copy of `input` with `updates` where `gather_nd` would read."""
-        call = Call(self, "scatter_nd", label, input=input, indices=indices, updates=updates)
+        call = OperatorCall(
+            self, "scatter_nd", label, input=input, indices=indices, updates=updates
+        )
         positions, shape = _addressed(call, input, indices)
         call.expect_shape("updates", updates, shape)
         return call.result(input._value.apply("ScatterND", positions, updates._value), operations=0)

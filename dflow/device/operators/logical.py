@@ -1,19 +1,19 @@
 """Comparisons and truth values, which are uint8: any non-zero is true, and results are 0 or 1."""
 
-from dflow.device.operators._call import Call, Family, Operand
+from dflow.device.operators._call import Family, Operand, OperatorCall
 from dflow.device.operators._numerics import ordered, widen
 
 
 class Logical(Family):
     def _compare(self, name: str, op: str, a: Operand, b: Operand, label: str) -> Operand:
-        call = Call(self, name, label, a=a, b=b)
+        call = OperatorCall(self, name, label, a=a, b=b)
         truth = ordered(a._value).test(op, ordered(b._value))
         if name == "not_equal":
             truth = truth.apply("Not")
         return call.result(truth, call.broadcast(a.shape, b.shape), "uint8")
 
     def _connect(self, name: str, op: str, a: Operand, b: Operand, label: str) -> Operand:
-        call = Call(self, name, label, a=a, b=b)
+        call = OperatorCall(self, name, label, a=a, b=b)
         truth = a._value.cast(bool).apply(op, b._value.cast(bool))
         return call.result(truth, call.broadcast(a.shape, b.shape))
 
@@ -55,23 +55,25 @@ class Logical(Family):
 
     def logical_not(self, a: Operand, *, label: str = "") -> Operand:
         """1 where `a` is zero."""
-        return Call(self, "logical_not", label, a=a).result(a._value.cast(bool).apply("Not"))
+        return OperatorCall(self, "logical_not", label, a=a).result(
+            a._value.cast(bool).apply("Not")
+        )
 
     def is_nan(self, a: Operand, *, label: str = "") -> Operand:
         """1 where `a` is NaN."""
-        call = Call(self, "is_nan", label, a=a)
+        call = OperatorCall(self, "is_nan", label, a=a)
         return call.result(widen(a._value).test("IsNaN"), dtype="uint8")
 
     def is_infinite(self, a: Operand, *, label: str = "") -> Operand:
         """1 where `a` is infinite, of either sign."""
-        call = Call(self, "is_infinite", label, a=a)
+        call = OperatorCall(self, "is_infinite", label, a=a)
         return call.result(widen(a._value).test("IsInf"), dtype="uint8")
 
     def where(
         self, condition: Operand, true_value: Operand, false_value: Operand, *, label: str = ""
     ) -> Operand:
         """`true_value` where `condition` is non-zero, else `false_value`. All three broadcast."""
-        call = Call(
+        call = OperatorCall(
             self,
             "where",
             label,

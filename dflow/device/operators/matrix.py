@@ -2,11 +2,11 @@
 
 import math
 
-from dflow.device.operators._call import Call, Family, Operand
+from dflow.device.operators._call import Family, Operand, OperatorCall
 from dflow.device.operators._numerics import widen
 
 
-def _check_inner(call: Call, columns: int, rows: int) -> None:
+def _check_inner(call: OperatorCall, columns: int, rows: int) -> None:
     if columns != rows:
         call.fail(f"a has {columns} columns but b has {rows} rows")
 
@@ -14,7 +14,7 @@ def _check_inner(call: Call, columns: int, rows: int) -> None:
 class Matrix(Family):
     def matmul(self, a: Operand, b: Operand, *, label: str = "") -> Operand:
         """The product over the last two axes. The axes before them broadcast."""
-        call = Call(self, "matmul", label, a=a, b=b)
+        call = OperatorCall(self, "matmul", label, a=a, b=b)
         _check_inner(call, a.shape[-1], b.shape[-2])
         shape = (*call.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         product = widen(a._value).apply("MatMul", widen(b._value))
@@ -33,7 +33,7 @@ class Matrix(Family):
         label: str = "",
     ) -> Operand:
         """`alpha * a @ b + beta * c`, where `c` broadcasts to the product."""
-        call = Call(self, "gemm", label, {"c": c}, a=a, b=b)
+        call = OperatorCall(self, "gemm", label, {"c": c}, a=a, b=b)
         rows, inner = a.shape[::-1] if call.flag("a_transpose", a_transpose) else a.shape
         depth, columns = b.shape[::-1] if call.flag("b_transpose", b_transpose) else b.shape
         _check_inner(call, inner, depth)

@@ -8,27 +8,31 @@ from typing import Literal
 
 import numpy as np
 
-from dflow.device.operators._call import Call, Family, Operand
+from dflow.device.operators._call import Family, Operand, OperatorCall
 from dflow.device.operators._numerics import saturate, widen
 from dflow.device.operators._values import Value, concatenate, constant, integers
 
 _PAD_MODES = {"constant": "constant", "edge": "edge", "reflection": "reflect"}
 
 
-def _moved(call: Call, value: Value, shape: Iterable[int] | None = None) -> Operand:
+def _moved(call: OperatorCall, value: Value, shape: Iterable[int] | None = None) -> Operand:
     return call.result(value, shape, operations=0)
 
 
 def _slice(
-    x: Value, starts: Iterable[int], stops: Iterable[int], axes: Sequence[int], steps: Iterable[int]
+    x: Value,
+    starts: Iterable[int],
+    stops: Iterable[int],
+    axes: Sequence[int],
+    strides: Iterable[int],
 ) -> Value:
-    return x.apply("Slice", *map(integers, (starts, stops, axes, steps))) if axes else x
+    return x.apply("Slice", *map(integers, (starts, stops, axes, strides))) if axes else x
 
 
 class Movement(Family):
     def concat(self, inputs: Sequence[Operand], axis: int, *, label: str = "") -> Operand:
         """Join operands along `axis`, the only one on which their shapes may differ."""
-        call = Call(self, "concat", label)
+        call = OperatorCall(self, "concat", label)
         for operand in call.items("inputs", inputs):
             call.take("inputs", operand)
         if not call.operands:
@@ -50,7 +54,7 @@ class Movement(Family):
         self, input: Operand, splits: int | Sequence[int], *, axis: int = 0, label: str = ""
     ) -> list[Operand]:
         """Cut along `axis` into a number of equal parts, or into parts of the listed sizes."""
-        call = Call(self, "split", label, input=input)
+        call = OperatorCall(self, "split", label, input=input)
         axis = call.axis(axis, len(input.shape))
         length = input.shape[axis]
         if isinstance(splits, numbers.Number):
@@ -74,14 +78,14 @@ class Movement(Family):
 
     def expand(self, input: Operand, new_shape: Sequence[int], *, label: str = "") -> Operand:
         """Broadcast to `new_shape`."""
-        call = Call(self, "expand", label, input=input)
+        call = OperatorCall(self, "expand", label, input=input)
         shape = call.integers("new_shape", new_shape, low=1)
         call.expect_broadcast("input", input.shape, shape)
         return _moved(call, input._value.expand(shape), shape)
 
     def reshape(self, input: Operand, new_shape: Sequence[int], *, label: str = "") -> Operand:
         """The same elements in `new_shape`, which has no 0 or -1."""
-        call = Call(self, "reshape", label, input=input)
+        call = OperatorCall(self, "reshape", label, input=input)
         shape = call.integers("new_shape", new_shape, low=1)
         if math.prod(shape) != math.prod(input.shape):
             call.fail(
@@ -92,7 +96,7 @@ class Movement(Family):
 
     def tile(self, input: Operand, repetitions: Sequence[int], *, label: str = "") -> Operand:
         """Repeat the whole input along each axis."""
-        call = Call(self, "tile", label, input=input)
+        call = OperatorCall(self, "tile", label, input=input)
         counts = call.integers("repetitions", repetitions, len(input.shape), low=1)
         x = widen(input._value).apply("Tile", integers(counts)) if counts else input._value
         return _moved(call, x, map(math.prod, zip(input.shape, counts, strict=True)))
@@ -101,7 +105,7 @@ class Movement(Family):
         self, input: Operand, *, permutation: Sequence[int] | None = None, label: str = ""
     ) -> Operand:
         """Reorder the axes; by default, reverse their order."""
-        call = Call(self, "transpose", label, input=input)
+        call = OperatorCall(self, "transpose", label, input=input)
         rank = len(input.shape)
         given = range(rank)[::-1] if permutation is None else permutation
         order = call.axes(given, rank, rank, "permutation")
@@ -118,7 +122,7 @@ class Movement(Family):
         label: str = "",
     ) -> Operand:
         """Extend each axis with `value`, with its edge, or with its mirror image past the edge."""
-        call = Call(self, "pad", label, input=input)
+        call = OperatorCall(self, "pad", label, input=input)
         before = call.integers("beginning_padding", beginning_padding, len(input.shape))
         after = call.integers("ending_padding", ending_padding, len(input.shape))
         call.choice("mode", mode, _PAD_MODES)
@@ -141,23 +145,23 @@ class Movement(Family):
         label: str = "",
     ) -> Operand:
         """`input[start : start + size : stride]` on every axis."""
-        call = Call(self, "slice", label, input=input)
+        call = OperatorCall(self, "slice", label, input=input)
         rank = len(input.shape)
         starts = call.integers("starts", starts, rank)
         sizes = call.integers("sizes", sizes, rank, low=1)
-        steps = (1,) * rank if strides is None else call.integers("strides", strides, rank, low=1)
+        hops = (1,) * rank if strides is None else call.integers("strides", strides, rank, low=1)
         stops = [start + size for start, size in zip(starts, sizes, strict=True)]
         for axis, (stop, length) in enumerate(zip(stops, input.shape, strict=True)):
             if stop > length:
                 call.fail(f"the slice ends at {stop} on axis {axis}, which has size {length}")
-        shape = map(len, map(range, starts, stops, steps))
-        return _moved(call, _slice(input._value, starts, stops, range(rank), steps), shape)
+        shape = map(len, map(range, starts, stops, hops))
+        return _moved(call, _slice(input._value, starts, stops, range(rank), hops), shape)
 
     def reverse(
         self, input: Operand, *, axes: Sequence[int] | None = None, label: str = ""
     ) -> Operand:
         """Reverse the elements along `axes` (default: all)."""
-        call = Call(self, "reverse", label, input=input)
+        call = OperatorCall(self, "reverse", label, input=input)
         rank = len(input.shape)
         axes = call.axes(range(rank) if axes is None else axes, rank)
         backward = [-1] * len(axes)
@@ -168,7 +172,7 @@ class Movement(Family):
         self, input: Operand, *, upper: bool = True, diagonal: int = 0, label: str = ""
     ) -> Operand:
         """Zero each matrix below (`upper`) or above a diagonal, counted upward from the main."""
-        call = Call(self, "triangular", label, input=input)
+        call = OperatorCall(self, "triangular", label, input=input)
         offset = constant(call.integer("diagonal", diagonal, -(2**31), 2**31 - 1), np.int64)
         side = int(call.flag("upper", upper))
         x = widen(input._value)

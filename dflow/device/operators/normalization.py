@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dflow.device.operators._call import Call, Family, Operand, Shape
+from dflow.device.operators._call import Family, Operand, OperatorCall, Shape
 from dflow.device.operators._values import Value, constant, integers
 from dflow.device.operators._window import LAYOUTS, Layout
 
@@ -29,7 +29,7 @@ def _standardize(input: Operand, axes: Shape, epsilon: float) -> Value:
 
 
 def _finish(
-    call: Call, x: Value, axes: Shape, scale: Operand | None, bias: Operand | None
+    call: OperatorCall, x: Value, axes: Shape, scale: Operand | None, bias: Operand | None
 ) -> Operand:
     shape = call.operands[0].shape
     if scale is not None:
@@ -39,7 +39,7 @@ def _finish(
     return call.result(x, operations=_OPERATIONS_PER_ELEMENT * math.prod(shape))
 
 
-def _expect(call: Call, axes: Shape, **operands: Operand | None) -> None:
+def _expect(call: OperatorCall, axes: Shape, **operands: Operand | None) -> None:
     for name, operand in operands.items():
         call.expect_shape(name, operand, [call.operands[0].shape[axis] for axis in axes])
 
@@ -59,7 +59,7 @@ class Normalization(Family):
     ) -> Operand:
         """Normalize with given statistics. All four vectors run along `axis`."""
         affine = {"scale": scale, "bias": bias}
-        call = Call(
+        call = OperatorCall(
             self, "batch_normalization", label, affine, input=input, mean=mean, variance=variance
         )
         axes = (call.axis(axis, len(input.shape)),)
@@ -88,7 +88,7 @@ class Normalization(Family):
     ) -> Operand:
         """Normalize each channel of each image. `scale` and `bias` run along the channels."""
         affine = {"scale": scale, "bias": bias}
-        call = Call(self, "instance_normalization", label, affine, input=input)
+        call = OperatorCall(self, "instance_normalization", label, affine, input=input)
         channel, *image = map(call.choice("layout", layout, LAYOUTS).index, "chw")
         _expect(call, (channel,), **affine)
         x = _standardize(input, tuple(image), call.finite("epsilon", epsilon))
@@ -106,7 +106,7 @@ class Normalization(Family):
     ) -> Operand:
         """Normalize over `axes` (default: all but the first), which `scale` and `bias` follow."""
         affine = {"scale": scale, "bias": bias}
-        call = Call(self, "layer_normalization", label, affine, input=input)
+        call = OperatorCall(self, "layer_normalization", label, affine, input=input)
         rank = len(input.shape)
         axes = call.axes(range(1, rank) if axes is None else axes, rank)
         _expect(call, axes, **affine)

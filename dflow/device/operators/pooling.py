@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from dflow.device.operators._call import Call, Family, Operand
+from dflow.device.operators._call import Family, Operand, OperatorCall
 from dflow.device.operators._numerics import maximum, ordered, unordered, widen
 from dflow.device.operators._values import Value, constant
 from dflow.device.operators._window import (
@@ -73,7 +73,7 @@ def _max(input: Value, axes: list[Slide]) -> Value:
 
 
 def _output_sizes(
-    call: Call, axes: list[Slide], rounding: Rounding, sizes: Sequence[int] | None
+    call: OperatorCall, axes: list[Slide], rounding: Rounding, sizes: Sequence[int] | None
 ) -> list[int]:
     floor, ceil = ([slide.positions(ceil=up) for slide in axes] for up in (False, True))
     call.choice("output_shape_rounding", rounding, ("floor", "ceil"))
@@ -86,7 +86,7 @@ def _output_sizes(
 
 
 def _pool(
-    call: Call,
+    call: OperatorCall,
     function: Callable[[Value, list[Slide]], Value],
     window: Sequence[int] | None,
     padding: Sequence[int] | None,
@@ -125,7 +125,7 @@ class Pooling(Family):
         label: str = "",
     ) -> Operand:
         """The mean of each window."""
-        call = Call(self, "average_pool2d", label, input=input)
+        call = OperatorCall(self, "average_pool2d", label, input=input)
         window = window_dimensions, padding, strides, dilations
         return _pool(call, _average, *window, layout, output_shape_rounding, output_sizes)
 
@@ -143,7 +143,7 @@ class Pooling(Family):
         label: str = "",
     ) -> Operand:
         """The square root of the sum of squares of each window."""
-        call = Call(self, "l2_pool2d", label, input=input)
+        call = OperatorCall(self, "l2_pool2d", label, input=input)
         window = window_dimensions, padding, strides, dilations
         return _pool(call, _l2, *window, layout, output_shape_rounding, output_sizes)
 
@@ -161,6 +161,6 @@ class Pooling(Family):
         label: str = "",
     ) -> Operand:
         """The greatest value of each window."""
-        call = Call(self, "max_pool2d", label, input=input)
+        call = OperatorCall(self, "max_pool2d", label, input=input)
         window = window_dimensions, padding, strides, dilations
         return _pool(call, _max, *window, layout, output_shape_rounding, output_sizes)

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from dflow.device.operators._call import Call, Family, Operand, integer_range
+from dflow.device.operators._call import Family, Operand, OperatorCall, integer_range
 from dflow.device.operators._values import Value
 
 
-def _blocked(call: Call, input: Operand, scale: Operand, zero_point: Operand) -> list[Value]:
+def _blocked(
+    call: OperatorCall, input: Operand, scale: Operand, zero_point: Operand
+) -> list[Value]:
     """The three operands as floats that hold every level exactly, shaped so as to broadcast."""
     call.expect_shape("zero_point", zero_point, scale.shape)
     if len(scale.shape) != len(input.shape):
@@ -31,19 +33,21 @@ class Quantization(Family):
 
         NaN gives the zero point. Each dimension of `scale` divides the input's.
         """
-        call = Call(self, "quantize_linear", label, input=input, scale=scale, zero_point=zero_point)
-        x, step, zero = _blocked(call, input, scale, zero_point)
-        steps = (x / step).apply("Round")
-        steps = steps.test("Equal", steps).select(steps, 0)
-        levels = (steps + zero).apply("Clip", *integer_range(zero_point.dtype))
+        call = OperatorCall(
+            self, "quantize_linear", label, input=input, scale=scale, zero_point=zero_point
+        )
+        x, scales, zero = _blocked(call, input, scale, zero_point)
+        scaled = (x / scales).apply("Round")
+        scaled = scaled.test("Equal", scaled).select(scaled, 0)
+        levels = (scaled + zero).apply("Clip", *integer_range(zero_point.dtype))
         return call.result(levels.reshape(input.shape), dtype=zero_point.dtype)
 
     def dequantize_linear(
         self, input: Operand, scale: Operand, zero_point: Operand, *, label: str = ""
     ) -> Operand:
         """`(input - zero_point) * scale`, in the scale's type. Blocks are as for quantizing."""
-        call = Call(
+        call = OperatorCall(
             self, "dequantize_linear", label, input=input, scale=scale, zero_point=zero_point
         )
-        levels, step, zero = _blocked(call, input, scale, zero_point)
-        return call.result(((levels - zero) * step).reshape(input.shape), dtype=scale.dtype)
+        levels, scales, zero = _blocked(call, input, scale, zero_point)
+        return call.result(((levels - zero) * scales).reshape(input.shape), dtype=scale.dtype)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from dflow.device.operators._call import Call, Family, Operand, Shape
+from dflow.device.operators._call import Family, Operand, OperatorCall, Shape
 from dflow.device.operators._cells import ACTIVATIONS, Cell, Function, Gru, Lstm, Weights
 from dflow.device.operators._values import Value, constant
 
@@ -17,13 +17,13 @@ _Named = Mapping[str, Operand | None]
 _BACKWARD = {"forward": [False], "backward": [True], "both": [False, True]}
 
 
-def _functions(call: Call, names: Sequence[str] | None, *default: str) -> list[Function]:
+def _functions(call: OperatorCall, names: Sequence[str] | None, *default: str) -> list[Function]:
     given = default if names is None else call.items("activations", names, len(default))
     return [ACTIVATIONS[call.choice("an activation", name, ACTIVATIONS)] for name in given]
 
 
 def _gru(
-    call: Call, size: int, layout: str, activations: Sequence[str] | None, reset_after: bool
+    call: OperatorCall, size: int, layout: str, activations: Sequence[str] | None, reset_after: bool
 ) -> Gru:
     return Gru(
         call.integer("hidden_size", size, 1),
@@ -33,7 +33,7 @@ def _gru(
     )
 
 
-def _lstm(call: Call, size: int, layout: str, activations: Sequence[str] | None) -> Lstm:
+def _lstm(call: OperatorCall, size: int, layout: str, activations: Sequence[str] | None) -> Lstm:
     return Lstm(
         call.integer("hidden_size", size, 1),
         call.choice("layout", layout, ("iofg", "ifgo")),
@@ -45,8 +45,10 @@ def _exact(operand: Operand) -> Value:
     return operand._value.cast(np.float64)
 
 
-def _check_shapes(call: Call, cell: Cell, lead: Shape, weights: _Named, state: _Named) -> int:
-    """Check shapes, which all start with `lead`. Gives the operations of one step."""
+def _check_shapes(
+    call: OperatorCall, cell: Cell, lead: Shape, weights: _Named, state: _Named
+) -> int:
+    """Check shapes, which all start with `lead`. Gives the operations of one time step."""
     batch, features = call.operands[0].shape[-2:]
     rows = len(cell.layout) * cell.size
     shapes = {
@@ -63,14 +65,16 @@ def _check_shapes(call: Call, cell: Cell, lead: Shape, weights: _Named, state: _
     return 2 * math.prod(lead) * batch * rows * (features + cell.size)
 
 
-def _one_step(call: Call, cell: Cell, weights: _Named, state: Mapping[str, Operand]) -> list[Value]:
+def _run_cell(
+    call: OperatorCall, cell: Cell, weights: _Named, state: Mapping[str, Operand]
+) -> list[Value]:
     call.operations += _check_shapes(call, cell, (), weights, state)
     given = Weights(**{name: _exact(operand) for name, operand in weights.items() if operand})
-    return cell.step(given, list(map(_exact, state.values())), _exact(call.operands[0]))
+    return cell.advance(given, list(map(_exact, state.values())), _exact(call.operands[0]))
 
 
-def _all_steps(
-    call: Call,
+def _run_sequence(
+    call: OperatorCall,
     cell: Cell,
     weights: _Named,
     state: _Named,
@@ -130,14 +134,16 @@ class Recurrent(Family):
     ) -> list[Operand]:
         """A GRU over `input` [steps, batch, features]. Other operands start with a direction axis.
 
-        Gives the last hidden state, then with `return_sequence` that of every step.
+        Gives the last hidden state, then with `return_sequence` that of every time step.
         """
         matrices = {"weight": weight, "recurrent_weight": recurrent_weight}
         vectors = {"bias": bias, "recurrent_bias": recurrent_bias}
         state = {"initial_hidden_state": initial_hidden_state}
-        call = Call(self, "gru", label, vectors | state, input=input, **matrices)
+        call = OperatorCall(self, "gru", label, vectors | state, input=input, **matrices)
         cell = _gru(call, hidden_size, layout, activations, reset_after)
-        return _all_steps(call, cell, matrices | vectors, state, steps, direction, return_sequence)
+        return _run_sequence(
+            call, cell, matrices | vectors, state, steps, direction, return_sequence
+        )
 
     def gru_cell(
         self,
@@ -154,13 +160,13 @@ class Recurrent(Family):
         activations: Sequence[Activation] | None = None,
         label: str = "",
     ) -> Operand:
-        """One step of a GRU on `input` [batch, features]. Gives the new hidden state."""
+        """One time step of a GRU on `input` [batch, features]. Gives the new hidden state."""
         matrices = {"weight": weight, "recurrent_weight": recurrent_weight}
         vectors = {"bias": bias, "recurrent_bias": recurrent_bias}
         state = {"hidden_state": hidden_state}
-        call = Call(self, "gru_cell", label, vectors, input=input, **matrices, **state)
+        call = OperatorCall(self, "gru_cell", label, vectors, input=input, **matrices, **state)
         cell = _gru(call, hidden_size, layout, activations, reset_after)
-        (hidden,) = _one_step(call, cell, matrices | vectors, state)
+        (hidden,) = _run_cell(call, cell, matrices | vectors, state)
         return call.result(hidden, hidden_state.shape)
 
     def lstm(
@@ -196,9 +202,11 @@ class Recurrent(Family):
             "initial_hidden_state": initial_hidden_state,
             "initial_cell_state": initial_cell_state,
         }
-        call = Call(self, "lstm", label, vectors | state, input=input, **matrices)
+        call = OperatorCall(self, "lstm", label, vectors | state, input=input, **matrices)
         cell = _lstm(call, hidden_size, layout, activations)
-        return _all_steps(call, cell, matrices | vectors, state, steps, direction, return_sequence)
+        return _run_sequence(
+            call, cell, matrices | vectors, state, steps, direction, return_sequence
+        )
 
     def lstm_cell(
         self,
@@ -216,7 +224,7 @@ class Recurrent(Family):
         activations: Sequence[Activation] | None = None,
         label: str = "",
     ) -> list[Operand]:
-        """One step of an LSTM on `input` [batch, features]. Gives the hidden and cell states."""
+        """One time step of an LSTM on `input` [batch, features]. Gives hidden and cell states."""
         matrices = {"weight": weight, "recurrent_weight": recurrent_weight}
         vectors = {
             "bias": bias,
@@ -224,9 +232,9 @@ class Recurrent(Family):
             "peephole_weight": peephole_weight,
         }
         state = {"hidden_state": hidden_state, "cell_state": cell_state}
-        call = Call(self, "lstm_cell", label, vectors, input=input, **matrices, **state)
+        call = OperatorCall(self, "lstm_cell", label, vectors, input=input, **matrices, **state)
         cell = _lstm(call, hidden_size, layout, activations)
         return [
             call.result(value, hidden_state.shape, name=f"output{i}")
-            for i, value in enumerate(_one_step(call, cell, matrices | vectors, state))
+            for i, value in enumerate(_run_cell(call, cell, matrices | vectors, state))
         ]

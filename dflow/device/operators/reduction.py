@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dflow.device.operators._call import Call, Family, Operand, Shape
+from dflow.device.operators._call import Family, Operand, OperatorCall, Shape
 from dflow.device.operators._numerics import (
     Combine,
     fold,
@@ -98,7 +98,7 @@ class Reduction(Family):
         keep_dimensions: bool,
         label: str,
     ) -> Operand:
-        call = Call(self, name, label, input=input)
+        call = OperatorCall(self, name, label, input=input)
         rank = len(input.shape)
         reducer = _Reducer(input.shape, call.axes(range(rank) if axes is None else axes, rank))
         shape = reducer.shape
@@ -235,7 +235,7 @@ class Reduction(Family):
         dtype: DTypeLike,
         label: str,
     ) -> Operand:
-        call = Call(self, name, label, input=input)
+        call = OperatorCall(self, name, label, input=input)
         axis = call.axis(axis, len(input.shape))
         keep = call.flag("keep_dimensions", keep)
         shape = input.shape[:axis] + (1,) * keep + input.shape[axis + 1 :]
@@ -281,7 +281,7 @@ class Reduction(Family):
         label: str = "",
     ) -> Operand:
         """Running sums along `axis`; `exclusive` leaves out each element itself."""
-        call = Call(self, "cumulative_sum", label, input=input)
+        call = OperatorCall(self, "cumulative_sum", label, input=input)
         sums = _accumulator(input._value).apply(
             "CumSum",
             constant(call.axis(axis, len(input.shape)), np.int64),

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from dflow.device.operators._call import Call, Family, Operand
+from dflow.device.operators._call import Family, Operand, OperatorCall
 from dflow.device.operators._values import Value, constant
 
 
@@ -36,7 +36,7 @@ class Resampling(Family):
         label: str = "",
     ) -> Operand:
         """Resize two `axes` (default [2, 3]) to `sizes`, or else to `floor(size * scale)`."""
-        call = Call(self, "resample2d", label, input=input)
+        call = OperatorCall(self, "resample2d", label, input=input)
         linear = call.choice("mode", mode, ("nearest-neighbor", "linear")) == "linear"
         axes = (2, 3) if axes is None else call.axes(axes, 4, 2)
         if sizes is None:

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dflow.device.operators._call import Call, Family, Operand
+from dflow.device.operators._call import Family, Operand, OperatorCall
 from dflow.device.operators._numerics import widen
 
 
 class Unary(Family):
     def _unary(self, name: str, op: str, input: Operand, label: str) -> Operand:
-        return Call(self, name, label, input=input).result(widen(input._value).apply(op))
+        return OperatorCall(self, name, label, input=input).result(widen(input._value).apply(op))
 
     def abs(self, input: Operand, *, label: str = "") -> Operand:
         """The absolute value."""
@@ -25,7 +25,7 @@ class Unary(Family):
 
     def erf(self, input: Operand, *, label: str = "") -> Operand:
         """The error function."""
-        call = Call(self, "erf", label, input=input)
+        call = OperatorCall(self, "erf", label, input=input)
         x = widen(input._value)
         # Some releases of ONNX Runtime give 1 for NaN.
         return call.result(x.test("IsNaN").select(x, x.apply("Erf")))
@@ -56,7 +56,7 @@ class Unary(Family):
 
     def sign(self, input: Operand, *, label: str = "") -> Operand:
         """-1, 0 or 1."""
-        call = Call(self, "sign", label, input=input)
+        call = OperatorCall(self, "sign", label, input=input)
         x = widen(input._value)
         if x.dtype == np.int64:  # some releases of ONNX Runtime get the Sign of large ones wrong
             return call.result((x > 0).cast(x.dtype) - (x < 0).cast(x.dtype))
@@ -76,9 +76,9 @@ class Unary(Family):
 
     def identity(self, input: Operand, *, label: str = "") -> Operand:
         """A copy, which lets an input or a constant be a graph's output."""
-        return Call(self, "identity", label, input=input).result(input._value, operations=0)
+        return OperatorCall(self, "identity", label, input=input).result(input._value, operations=0)
 
     def cast(self, input: Operand, dtype: DTypeLike, *, label: str = "") -> Operand:
         """Convert to `dtype`. Integers wrap; floats truncate to integers, if they are in range."""
-        call = Call(self, "cast", label, input=input)
+        call = OperatorCall(self, "cast", label, input=input)
         return call.result(input._value, dtype=call.describe(dtype, input.shape).data_type)

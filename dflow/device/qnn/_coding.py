@@ -71,8 +71,8 @@ def decode(b: GraphBuilder, x: Operand, tensor: TensorWrapper) -> Operand:
     scale = b.constant(grid.scale)
     if grid.is_plain:
         return b.dequantize_linear(x, scale, b.constant(-grid.offset, x.dtype))
-    steps = b.add(_wrap(b, x, grid.low, grid.levels), b.constant(grid.offset))
-    return b.mul(b.cast(steps, "float32"), scale)
+    scaled = b.add(_wrap(b, x, grid.low, grid.levels), b.constant(grid.offset))
+    return b.mul(b.cast(scaled, "float32"), scale)
 
 
 def encode(b: GraphBuilder, x: Operand, tensor: TensorWrapper) -> Operand:
@@ -90,10 +90,10 @@ def encode(b: GraphBuilder, x: Operand, tensor: TensorWrapper) -> Operand:
     scale = b.constant(grid.scale)
     if grid.is_plain:
         return b.quantize_linear(x, scale, b.constant(-grid.offset, stored))
-    steps = b.round_even(b.div(x, scale))
-    steps = b.where(b.is_nan(steps), b.constant(0.0), steps)
-    steps = b.clamp(steps, min_value=-_PAST_EVERY_LEVEL, max_value=_PAST_EVERY_LEVEL)
-    levels = b.sub(b.cast(steps, "int64"), b.constant(grid.offset))
+    scaled = b.round_even(b.div(x, scale))
+    scaled = b.where(b.is_nan(scaled), b.constant(0.0), scaled)
+    scaled = b.clamp(scaled, min_value=-_PAST_EVERY_LEVEL, max_value=_PAST_EVERY_LEVEL)
+    levels = b.sub(b.cast(scaled, "int64"), b.constant(grid.offset))
     levels = b.clamp(levels, min_value=grid.low, max_value=grid.low + grid.levels - 1)
     has_bitwidth = isinstance(tensor._encoding, dtypes.BwScaleOffset | dtypes.BwAxisScaleOffset)
     if has_bitwidth and grid.levels < 256 ** numpy_type(tensor._data_type).itemsize:

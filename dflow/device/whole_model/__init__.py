@@ -1,4 +1,4 @@
 """Compiles whole ONNX models for the simulated device, and reports how they would fare on it.
 
-`compiler` holds the steps in order. All but `compiled` and `report` need ONNX to be imported.
+`compiler` runs the passes in order. All but `compiled` and `report` need ONNX to be imported.
 """

@@ -13,16 +13,16 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from dflow.device.whole_model.assignment import Assignment
 from dflow.device.whole_model.masks import Range, mask_ranges
 from dflow.device.whole_model.network import Network, empty_like, writes
-from dflow.device.whole_model.plan import Plan
 from dflow.device.whole_model.samples import Samples, feeds
 from dflow.dtypes import ScaleOffset
 from dflow.errors import GraphError
 from dflow.models import open_session, session_options
 from dflow.models.sessions import onnxruntime
 
-_SAMPLES_AT_ONCE = 16  # the calibrator keeps each sample's extremes until its reader ends
+_SAMPLES_AT_ONCE = 16  # the calibrator keeps each sample's extremes until its input ends
 
 
 def quantization_tools(module: str = "") -> Any:
@@ -31,16 +31,16 @@ def quantization_tools(module: str = "") -> Any:
     return importlib.import_module(f"onnxruntime.quantization{module and '.'}{module}")
 
 
-def choose_encodings(plan: Plan, seen: Mapping[str, Range]) -> dict[str, ScaleOffset]:
-    """An encoding for each tensor that the plan rounds, from its lowest and highest value."""
-    network, precision = plan.network, plan.precision
-    ranges = {**seen, **mask_ranges(network, plan.masks, seen)}
+def choose_encodings(assignment: Assignment, seen: Mapping[str, Range]) -> dict[str, ScaleOffset]:
+    """An encoding for each tensor that the assignment rounds, from its lowest and highest value."""
+    network, precision = assignment.network, assignment.precision
+    ranges = {**seen, **mask_ranges(network, assignment.masks, seen)}
     for port in network.inputs:
         if not all(map(math.isfinite, ranges.get(port.name, ()))):
             raise ValueError(
                 f"calibration: input {port.name!r} holds an infinity; mend or drop that sample"
             )
-    wanted = plan.entering | plan.produced | plan.masks
+    wanted = assignment.entering | assignment.produced | assignment.masks
     tools = quantization_tools()
     outline = empty_like(network.model)
     outline.graph.node.extend(network.nodes)
@@ -63,10 +63,10 @@ def choose_encodings(plan: Plan, seen: Mapping[str, Range]) -> dict[str, ScaleOf
 def encode_range(span: Range, bits: int, least: float | None = None) -> ScaleOffset:
     """The unsigned encoding that covers `span` and zero, and a width of at least `least`."""
     low, high = (np.array(end, np.float32) for end in span)
-    steps = (np.array(end, f"uint{bits}") for end in (0, 2**bits - 1))
+    levels = (np.array(end, f"uint{bits}") for end in (0, 2**bits - 1))
     compute = quantization_tools("quant_utils").compute_scale_zp
     with np.errstate(over="ignore"):
-        zero_point, scale = compute(low, high, *steps, min_real_range=least)
+        zero_point, scale = compute(low, high, *levels, min_real_range=least)
     return ScaleOffset(min(scale, np.finfo(np.float32).max / 2**bits), -int(zero_point))
 
 

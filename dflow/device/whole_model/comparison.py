@@ -15,12 +15,12 @@ import onnx
 from numpy.typing import NDArray
 
 from dflow.device.whole_model import operators
+from dflow.device.whole_model.assignment import Assignment
 from dflow.device.whole_model.masks import HIDDEN_BELOW
 from dflow.device.whole_model.network import last_uses
 from dflow.device.whole_model.numerics import Rewriter, on_npu, stored_as, unrounded
 from dflow.device.whole_model.partition import Layer
 from dflow.device.whole_model.pieces import Piece, Values
-from dflow.device.whole_model.plan import Plan
 from dflow.device.whole_model.report import DB_LIMIT, LayerAccuracy, OutputAccuracy
 from dflow.dtypes import ScaleOffset
 
@@ -91,49 +91,51 @@ class _OutputTally:
 class Comparison:
     """Give it samples with `add`, then read `layers` and `outputs`."""
 
-    def __init__(self, plan: Plan, encodings: Mapping[str, ScaleOffset]) -> None:
-        self._plan = plan
+    def __init__(self, assignment: Assignment, encodings: Mapping[str, ScaleOffset]) -> None:
+        self._assignment = assignment
         self._encodings = encodings
-        self._rewriter = Rewriter(plan, encodings)
+        self._rewriter = Rewriter(assignment, encodings)
         self._tallies: list[_Tally] = []
-        self._outputs = {name: _OutputTally() for name in plan.network.output_names}
-        self._ends = last_uses([layer.inputs + layer.outputs for layer in plan.layers])
+        self._outputs = {name: _OutputTally() for name in assignment.network.output_names}
+        self._ends = last_uses([layer.inputs + layer.outputs for layer in assignment.layers])
         self._entries = {
             name: self._open_entry(name)
-            for name in plan.network.values
-            if plan.rounds and name in plan.entering
+            for name in assignment.network.values
+            if assignment.rounds and name in assignment.entering
         }
-        self._steps = [self._open_layer(layer) for layer in plan.layers]
+        self._layers = [self._open_layer(layer) for layer in assignment.layers]
 
     def _open_entry(self, name: str) -> tuple[Piece, _Tally]:
-        self._tallies.append(_Tally(name, "transfer" if name in self._plan.places else "input"))
+        self._tallies.append(
+            _Tally(name, "transfer" if name in self._assignment.places else "input")
+        )
         return self._piece(self._rewriter.entry(name), [on_npu(name)]), self._tallies[-1]
 
     def _open_layer(self, layer: Layer) -> tuple[Piece, Piece | None, _Tally | None]:
         """The layer in float32, the layer with rounding, and the sums of their differences."""
-        plan = self._plan
+        assignment = self._assignment
         exact, rounding, tally = self._piece(layer.nodes, layer.outputs), None, None
         if layer.place == "npu":
-            produced = [name for name in layer.outputs if name in plan.produced]
-            if plan.rounds:
+            produced = [name for name in layer.outputs if name in assignment.produced]
+            if assignment.rounds:
                 outputs = [*layer.outputs, *map(unrounded, produced)]
                 rounding = self._piece(self._rewriter.layer(layer), outputs)
-            if produced or plan.weights(layer):
+            if produced or assignment.weights(layer):
                 tally = _Tally(layer.name, layer.kind, self._weights_snr_db(layer))
                 self._tallies.append(tally)
         return exact, rounding, tally
 
     def _piece(self, nodes: Sequence[onnx.NodeProto], outputs: list[str]) -> Piece:
-        return Piece(self._plan.network, nodes, outputs, self._rewriter.constants)
+        return Piece(self._assignment.network, nodes, outputs, self._rewriter.constants)
 
     def _weights_snr_db(self, layer: Layer) -> float | None:
         """That of the worst among the layer's rounded constants."""
-        plan, arrays = self._plan, self._rewriter.constants
+        assignment, arrays = self._assignment, self._rewriter.constants
         found = []
-        for weight in plan.weights(layer).values():
-            if weight.bits < 32 and weight.name not in plan.masks:
+        for weight in assignment.weights(layer).values():
+            if weight.bits < 32 and weight.name not in assignment.masks:
                 name, energy = weight.name, _Energy()
-                exact = arrays[name] if name in arrays else plan.network.array(name)
+                exact = arrays[name] if name in arrays else assignment.network.array(name)
                 with np.errstate(all="ignore"):
                     energy.add(exact, arrays[stored_as(weight)])
                 found.append(energy.decibels)
@@ -141,14 +143,14 @@ class Comparison:
 
     def add(self, feed: Values) -> dict[str, tuple[int, ...]]:
         """Run one sample, and give the shape that each tensor had."""
-        network = self._plan.network
+        network = self._assignment.network
         # `device` shares an array with `reference` for as long as nothing was rounded on its way.
         reference, device = dict(feed), dict(feed)
         shapes = {name: getattr(value, "shape", ()) for name, value in feed.items()}
         with np.errstate(all="ignore"):
-            for index, layer in enumerate(self._plan.layers):
+            for index, layer in enumerate(self._assignment.layers):
                 self._enter(layer, reference, device)
-                self._step(index, layer, reference, device)
+                self._run_layer(index, layer, reference, device)
                 for name in layer.outputs:
                     shapes[name] = getattr(reference[name], "shape", ())
                 for name in self._ends[index]:
@@ -168,8 +170,8 @@ class Comparison:
                 given = device[name]
                 self._count(tally, name, reference[name], given, given, device[on_npu(name)])
 
-    def _step(self, index: int, layer: Layer, reference: Values, device: Values) -> None:
-        exact, rounding, tally = self._steps[index]
+    def _run_layer(self, index: int, layer: Layer, reference: Values, device: Values) -> None:
+        exact, rounding, tally = self._layers[index]
         expected = exact.run(reference)
         inputs = exact.inputs(reference)
         if layer.place == "npu":  # judge the layer by what it was given, however wrong that was
@@ -186,7 +188,7 @@ class Comparison:
         actual = rounding.run(device) if rounding else ideal
         for name in layer.outputs:
             reference[name], device[name] = expected[name], actual[name]
-            if tally and self._plan.network.is_float(name):
+            if tally and self._assignment.network.is_float(name):
                 before = actual.get(unrounded(name))
                 self._count(tally, name, expected[name], ideal[name], before, actual[name])
 
@@ -202,7 +204,7 @@ class Comparison:
         """`expected` is the float32 model's tensor, and `ideal` what float32 makes of the device's
         inputs. `before` and `actual` are the device's result before and after rounding."""
         comparable = expected.shape == actual.shape  # a detector may keep other boxes
-        if name in self._plan.masks:
+        if name in self._assignment.masks:
             if not comparable:
                 return
             shown = expected > HIDDEN_BELOW
@@ -219,8 +221,8 @@ class Comparison:
         if before is not None and name in self._encodings:
             encoding = self._encodings[name]
             low = (encoding.offset - 0.5) * encoding.scale
-            high = low + 2**self._plan.precision.activation_bits * encoding.scale
-            # The top of a calibrated range may lie up to half a step beyond the grid.
+            high = low + 2**self._assignment.precision.activation_bits * encoding.scale
+            # The top of a calibrated range may lie up to half a level beyond the grid.
             slack = encoding.scale / 2
             tally.saturated += int(
                 np.count_nonzero((before < low - slack) | (before > high + slack))

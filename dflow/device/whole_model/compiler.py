@@ -9,6 +9,7 @@ from dflow.device.compiled import Signature
 from dflow.device.errors import OperationError, UnknownError
 from dflow.device.profile import DeviceProfile
 from dflow.device.whole_model import operators
+from dflow.device.whole_model.assignment import Assignment
 from dflow.device.whole_model.calibration import choose_encodings, observe_ranges
 from dflow.device.whole_model.compiled import CompiledModel
 from dflow.device.whole_model.costs import CostModel
@@ -16,7 +17,6 @@ from dflow.device.whole_model.loading import load
 from dflow.device.whole_model.masks import Range
 from dflow.device.whole_model.network import Network
 from dflow.device.whole_model.numerics import device_model
-from dflow.device.whole_model.plan import Plan
 from dflow.device.whole_model.precision import PRECISIONS
 from dflow.device.whole_model.reporting import make_report
 from dflow.device.whole_model.samples import Samples, example
@@ -57,14 +57,14 @@ def compile_model(
     network = load(source)
 
     def checked(seen: Mapping[str, Range]) -> CostModel:
-        costs = CostModel(Plan(network, profile, PRECISIONS[precision], seen))
+        costs = CostModel(Assignment(network, profile, PRECISIONS[precision], seen))
         if strict:
-            _refuse_fallback(costs.plan)
+            _refuse_fallback(costs.assignment)
         _check_memory(costs)
         return costs
 
     costs, encodings = checked({}), {}
-    if costs.plan.precision.is_integer:
+    if costs.assignment.precision.is_integer:
         _refuse_quantized(network)
         if calibration is None:
             raise ValueError(
@@ -73,16 +73,16 @@ def compile_model(
             )
         seen = observe_ranges(network, calibration)
         costs = checked(seen)  # the data can show that more must run on the CPU
-        encodings = choose_encodings(costs.plan, seen)
+        encodings = choose_encodings(costs.assignment, seen)
 
-    plan = costs.plan
+    assignment = costs.assignment
     compiled = put_on_device(
-        device_model(plan, encodings).SerializeToString(),
+        device_model(assignment, encodings).SerializeToString(),
         {port.name: port for port in network.inputs},
         {port.name: port for port in network.outputs},
         constant_bytes=costs.weight_bytes,
         work=costs.pace(),
-        optimize=not plan.rounds,
+        optimize=not assignment.rounds,
         name=network.name,
         cls=CompiledModel,
     )
@@ -93,26 +93,27 @@ def compile_model(
     return compiled
 
 
-def _refuse_fallback(plan: Plan) -> None:
-    lines = [f"{layer.name!r} ({layer.kind}): {layer.reason}" for layer in plan.on("cpu")]
+def _refuse_fallback(assignment: Assignment) -> None:
+    lines = [f"{layer.name!r} ({layer.kind}): {layer.reason}" for layer in assignment.on("cpu")]
     if lines:
         more = [f"and {len(lines) - _LISTED} more"] if len(lines) > _LISTED else []
         raise OperationError(
-            f"the profile {plan.profile.name!r} cannot run {len(lines)} operator(s) of "
-            f"{plan.network.name} at {plan.precision.name}; replace them, or compile with "
-            "strict=False to run them on the CPU:\n  " + "\n  ".join(lines[:_LISTED] + more)
+            f"the profile {assignment.profile.name!r} cannot run {len(lines)} operator(s) of "
+            f"{assignment.network.name} at {assignment.precision.name}; replace them, or compile "
+            "with strict=False to run them on the CPU:\n  " + "\n  ".join(lines[:_LISTED] + more)
         )
 
 
 def _check_memory(costs: CostModel) -> None:
-    plan, activations = costs.plan, costs.cost({}).activation_bytes
+    assignment, activations = costs.assignment, costs.cost({}).activation_bytes
+    model, precision = assignment.network.name, assignment.precision.name
     needed = costs.weight_bytes + activations
-    if needed > plan.profile.memory_bytes:
+    if needed > assignment.profile.memory_bytes:
         raise UnknownError(
-            f"out of device memory: at {plan.precision.name}, {plan.network.name} needs at least "
+            f"out of device memory: at {precision}, {model} needs at least "
             f"{needed:,} bytes ({costs.weight_bytes:,} of weights and {activations:,} of "
-            f"activations), and the profile {plan.profile.name!r} has "
-            f"{plan.profile.memory_bytes:,}; use a narrower precision or a larger profile"
+            f"activations), and the profile {assignment.profile.name!r} has "
+            f"{assignment.profile.memory_bytes:,}; use a narrower precision or a larger profile"
         )
 
 

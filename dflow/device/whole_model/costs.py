@@ -11,9 +11,9 @@ from onnx import NodeProto, helper
 
 from dflow.device.profile import DeviceProfile
 from dflow.device.whole_model import operators
+from dflow.device.whole_model.assignment import Assignment
 from dflow.device.whole_model.network import Network, attribute, last_uses
 from dflow.device.whole_model.partition import Layer
-from dflow.device.whole_model.plan import Plan
 from dflow.device.work import NO_WORK, ModelledWork, Work
 from dflow.errors import GraphError
 from dflow.models import Session, open_session
@@ -41,30 +41,32 @@ class Cost(NamedTuple):
 class CostModel:
     """A roofline: each layer takes as long as its arithmetic or its memory traffic, if longer."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.crossings = _crossings(plan)
-        self.launches = _launches(plan)
-        self._constants = {layer.name: plan.constant_bytes(layer) for layer in plan.on("npu")}
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment = assignment
+        self.crossings = _crossings(assignment)
+        self.launches = _launches(assignment)
+        self._constants = {
+            layer.name: assignment.constant_bytes(layer) for layer in assignment.on("npu")
+        }
         shared = {key: size for of in self._constants.values() for key, size in of.items()}
         self.weight_bytes = sum(shared.values())
 
     def cost(self, shapes: Shapes) -> Cost:
         """The cost of one run. An axis that neither `shapes` nor the model gives counts as 1."""
-        plan = self.plan
+        assignment = self.assignment
         shapes = {
             name: tuple(1 if size is None else size for size in shape or ())
-            for name, (_, shape) in plan.network.types.items()
+            for name, (_, shape) in assignment.network.types.items()
         } | dict(shapes)
         return Cost(
-            [self._work(layer, shapes) for layer in plan.layers],
-            [plan.nbytes(name, shapes[name]) for name, _, _ in self.crossings],
+            [self._work(layer, shapes) for layer in assignment.layers],
+            [assignment.nbytes(name, shapes[name]) for name, _, _ in self.crossings],
             self._peak_bytes(shapes),
         )
 
     def dispatch_work(self, shapes: Shapes) -> Work:
         """The work of a dispatch, without its first launch and the transfers of its ports."""
-        cost, profile = self.cost(shapes), self.plan.profile
+        cost, profile = self.cost(shapes), self.assignment.profile
         sizes = zip(self.crossings, cost.crossing_bytes, strict=True)
         inner = sum(size for crossing, size in sizes if not crossing.is_port)
         launches = max(self.launches - 1, 0) * profile.launch_seconds
@@ -72,7 +74,7 @@ class CostModel:
 
     def pace(self) -> ModelledWork:
         """`dispatch_work`, as a function of the inputs' shapes where those can vary."""
-        network = self.plan.network
+        network = self.assignment.network
         shapes = (shape for element, shape in network.types.values() if element)
         if all(shape is not None and None not in shape for shape in shapes):
             return self.dispatch_work({})
@@ -81,44 +83,50 @@ class CostModel:
         return lambda input_shapes: timed(tuple(input_shapes))
 
     def _work(self, layer: Layer, shapes: Shapes) -> Work:
-        plan, first = self.plan, layer.nodes[0]
+        assignment, first = self.assignment, layer.nodes[0]
         if layer.place == "folded" or first.op_type in operators.VIEWS:
             return NO_WORK
         on_npu = layer.place == "npu"
 
         def size(names: Sequence[str]) -> int:
-            return sum(plan.nbytes(name, shapes[name], on_npu=on_npu) for name in names)
+            return sum(assignment.nbytes(name, shapes[name], on_npu=on_npu) for name in names)
 
         written = size(layer.outputs)
         if first.op_type in operators.LOOKUPS:
             read = written
         elif on_npu:
-            activations = [name for name in layer.inputs if name not in plan.network.constants]
+            activations = [
+                name for name in layer.inputs if name not in assignment.network.constants
+            ]
             read = size(activations) + sum(self._constants[layer.name].values())
         else:
             read = size(layer.inputs)
         count = sum(_operations(node, shapes) for node in layer.nodes)
         if not on_npu:
             return Work(HOST.seconds(count, read + written, "float32"))
-        count, data_type = count * plan.precision.passes, plan.precision.data_types[0]
+        count, data_type = count * assignment.precision.passes, assignment.precision.data_types[0]
         is_matrix = any(_MATRIX.search(node.op_type) for node in layer.nodes)
-        return Work.of_operator(plan.profile, count, read, written, data_type, is_matrix=is_matrix)
+        return Work.of_operator(
+            assignment.profile, count, read, written, data_type, is_matrix=is_matrix
+        )
 
     def _peak_bytes(self, shapes: Shapes) -> int:
         """The most that the NPU's activations take at once. A view shares its input's memory."""
-        plan = self.plan
+        assignment = self.assignment
         owner: dict[str, str] = {}
-        steps = []
-        for layer in plan.on("npu"):
-            names = [n for _, _, n in plan.operands(layer) if n not in plan.network.constants]
+        touched = []
+        for layer in assignment.on("npu"):
+            names = [
+                n for _, _, n in assignment.operands(layer) if n not in assignment.network.constants
+            ]
             if names and layer.nodes[0].op_type in operators.VIEWS:
                 owner[layer.outputs[0]] = owner.get(names[0], names[0])
-            steps.append([owner.get(name, name) for name in names + layer.outputs])
-        ends = last_uses(steps)
+            touched.append([owner.get(name, name) for name in names + layer.outputs])
+        ends = last_uses(touched)
         live: dict[str, int] = {}
         peak = 0
-        for index, names in enumerate(steps):
-            live.update((name, plan.nbytes(name, shapes[name])) for name in names)
+        for index, names in enumerate(touched):
+            live.update((name, assignment.nbytes(name, shapes[name])) for name in names)
             peak = max(peak, sum(live.values()))
             for name in ends[index]:
                 del live[name]
@@ -159,33 +167,33 @@ def _operations(node: NodeProto, shapes: Shapes) -> int:
     return max([results, *map(math.prod, inputs)])
 
 
-def _crossings(plan: Plan) -> list[Crossing]:
-    network = plan.network
+def _crossings(assignment: Assignment) -> list[Crossing]:
+    network = assignment.network
     found: dict[str, Crossing] = {}
-    for layer in plan.layers:
+    for layer in assignment.layers:
         if layer.place == "npu":
-            for _, _, name in plan.operands(layer):
-                if plan.places.get(name, "cpu") == "cpu" and name not in network.constants:
-                    found[name] = Crossing(name, "npu", is_port=name not in plan.places)
+            for _, _, name in assignment.operands(layer):
+                if assignment.places.get(name, "cpu") == "cpu" and name not in network.constants:
+                    found[name] = Crossing(name, "npu", is_port=name not in assignment.places)
         elif layer.place == "cpu":
             for name in layer.inputs:
-                if plan.places.get(name) == "npu":
+                if assignment.places.get(name) == "npu":
                     found[name] = Crossing(name, "cpu", is_port=False)
     for name in network.output_names:
-        if plan.places.get(name) == "npu":
+        if assignment.places.get(name) == "npu":
             found[name] = Crossing(name, "cpu", is_port=True)
     return list(found.values())
 
 
-def _launches(plan: Plan) -> int:
+def _launches(assignment: Assignment) -> int:
     """How often the NPU must be started: once, and again each time that it waits for the CPU."""
     launch: dict[str, int] = {}  # the last one that each tensor needs
     most = 0
-    for layer in plan.layers:
+    for layer in assignment.layers:
         if layer.place == "folded":
             continue
         needs = [
-            launch.get(name, 0) + (layer.place == "npu" and plan.places.get(name) == "cpu")
+            launch.get(name, 0) + (layer.place == "npu" and assignment.places.get(name) == "cpu")
             for name in layer.inputs
         ]
         number = max([*needs, int(layer.place == "npu")])

@@ -17,7 +17,7 @@ from dflow.device.whole_model.network import Network, attribute, writes
 MASK_VALUE: Final = -1e4
 #: Tells a masked score from a real one.
 HIDDEN_BELOW: Final = MASK_VALUE / 2
-_MARGIN = 16.0  # exp(-16) is less than a step of a 16-bit probability
+_MARGIN = 16.0  # exp(-16) is less than one level of a 16-bit probability
 
 _JOINS = {"Add", "Where"}
 _CARRIES = {*operators.MOVES, *_JOINS, "Cast", "Concat", "Max", "Min", "Pad", "ScatterND", "Trilu"}
@@ -33,7 +33,9 @@ def find_masks(network: Network, seen: Mapping[str, Range]) -> set[str]:
     masked = {
         name
         for name, tensor in network.constants.items()
-        if any(node.op_type in _CARRIES or node.op_type == "Mul" for node in network.readers[name])
+        if any(
+            node.op_type in _CARRIES or node.op_type == "Mul" for node in network.consumers[name]
+        )
         and _has_mask_value(tensor)
     }
     masked.update(p.name for p in network.inputs if seen.get(p.name, (0, 0))[0] <= MASK_VALUE)
@@ -48,17 +50,17 @@ def find_masks(network: Network, seen: Mapping[str, Range]) -> set[str]:
                 if has_scores or (node.op_type in _JOINS and _scores(network, node, masked)):
                     scored.update(node.output)
 
-    def is_harmless(name: str, reader: NodeProto) -> bool:
-        if reader.op_type == "Softmax":
+    def is_harmless(name: str, consumer: NodeProto) -> bool:
+        if consumer.op_type == "Softmax":
             return name in scored
-        if reader.op_type in ("Shape", "Cast") and not network.is_float(reader.output[0]):
+        if consumer.op_type in ("Shape", "Cast") and not network.is_float(consumer.output[0]):
             return True
-        return masked.issuperset(reader.output)
+        return masked.issuperset(consumer.output)
 
     for name in [*reversed(writes(network.nodes)), *network.constants]:
-        readers = network.readers[name]
+        consumers = network.consumers[name]
         if name in masked and (
-            name in network.output_names or not all(is_harmless(name, node) for node in readers)
+            name in network.output_names or not all(is_harmless(name, node) for node in consumers)
         ):
             masked.remove(name)
     return masked
@@ -77,7 +79,7 @@ def mask_ranges(network: Network, masks: set[str], seen: Mapping[str, Range]) ->
         name: (0.0, max(seen[name][1] if name in seen else float(network.array(name).max()), 0))
         for name in masks
     }
-    final = [n for n in lowest if any(node.op_type == "Softmax" for node in network.readers[n])]
+    final = [n for n in lowest if any(node.op_type == "Softmax" for node in network.consumers[n])]
     # Added to the highest score, a mask must still bring it below the lowest.
     depth = max((ranges[name][1] - lowest[name] for name in final), default=0)
     for name, (_, high) in ranges.items():

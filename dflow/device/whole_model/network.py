@@ -43,10 +43,10 @@ class Network:
         self.types = {name: _type(value) for name, value in self.values.items()}
         for key, tensor in self.constants.items():
             self.types[key] = TensorType(tensor.data_type, tuple(tensor.dims))
-        self.readers: dict[str, list[NodeProto]] = {key: [] for key in self.types}
+        self.consumers: dict[str, list[NodeProto]] = {key: [] for key in self.types}
         for node in self.nodes:
             for key in reads([node]):
-                self.readers[key].append(node)
+                self.consumers[key].append(node)
 
     def is_float(self, name: str) -> bool:
         return bool(name) and self.types[name].element == TensorProto.FLOAT
@@ -131,9 +131,9 @@ def writes(nodes: Iterable[NodeProto]) -> list[str]:
     return [name for node in nodes for name in node.output if name]
 
 
-def last_uses(steps: Sequence[Iterable[str]]) -> dict[int, list[str]]:
-    """For each step, given as the tensors that it touches, those that no later step does."""
-    last = {name: index for index, names in enumerate(steps) for name in names}
+def last_uses(layers: Sequence[Iterable[str]]) -> dict[int, list[str]]:
+    """For each layer, given as the tensors that it touches, those that no later one does."""
+    last = {name: index for index, names in enumerate(layers) for name in names}
     ends = defaultdict(list)
     for name, index in last.items():
         ends[index].append(name)

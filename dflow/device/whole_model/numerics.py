@@ -14,10 +14,10 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from dflow._core import kernels
 from dflow.device.quantization import dequantize, quantize
+from dflow.device.whole_model.assignment import Assignment, Weight
 from dflow.device.whole_model.calibration import encode_range
 from dflow.device.whole_model.masks import MASK_VALUE
 from dflow.device.whole_model.partition import Layer
-from dflow.device.whole_model.plan import Plan, Weight
 from dflow.dtypes import BwAxisScaleOffset, Encoding, ScaleOffset
 
 FLOAT16_MAX: Final = 65504.0
@@ -42,8 +42,8 @@ def stored_as(weight: Weight) -> str:
 class Rewriter:
     """Gives nodes that behave like the device, and collects the new constants that they read."""
 
-    def __init__(self, plan: Plan, encodings: Mapping[str, ScaleOffset]) -> None:
-        self.plan = plan
+    def __init__(self, assignment: Assignment, encodings: Mapping[str, ScaleOffset]) -> None:
+        self.assignment = assignment
         self.encodings = encodings
         self.constants: dict[str, NDArray[Any]] = {}
 
@@ -51,28 +51,28 @@ class Rewriter:
         return self._round(name, name, on_npu(name))
 
     def layer(self, layer: Layer) -> list[NodeProto]:
-        plan = self.plan
-        if layer.place != "npu" or not plan.rounds:
+        assignment = self.assignment
+        if layer.place != "npu" or not assignment.rounds:
             return list(layer.nodes)
         inputs = {
             (node.name, index): on_npu(name)
-            for node, index, name in plan.operands(layer)
-            if name in plan.entering
+            for node, index, name in assignment.operands(layer)
+            if name in assignment.entering
         }
-        for place, weight in plan.weights(layer).items():
+        for place, weight in assignment.weights(layer).items():
             if weight.bits < 32:
                 inputs[place] = name = stored_as(weight)
                 if name not in self.constants:
-                    self._add_constant(name, rounded_weight(plan, self.encodings, weight))
+                    self._add_constant(name, rounded_weight(assignment, self.encodings, weight))
         nodes = []
         for node in layer.nodes:
             copy = NodeProto()
             copy.CopyFrom(node)
             copy.input[:] = [inputs.get((node.name, i), name) for i, name in enumerate(node.input)]
-            copy.output[:] = [unrounded(n) if n in plan.produced else n for n in node.output]
+            copy.output[:] = [unrounded(n) if n in assignment.produced else n for n in node.output]
             nodes.append(copy)
         for name in layer.outputs:
-            if name in plan.produced:
+            if name in assignment.produced:
                 nodes += self._round(name, unrounded(name), name)
         return nodes
 
@@ -81,7 +81,7 @@ class Rewriter:
         return name
 
     def _round(self, tensor: str, source: str, target: str) -> list[NodeProto]:
-        stored, precision = f"{tensor}@stored", self.plan.precision
+        stored, precision = f"{tensor}@stored", self.assignment.precision
         if precision.is_integer:
             encoding = self.encodings[tensor]
             zero = np.array(-encoding.offset, f"uint{precision.activation_bits}")
@@ -99,18 +99,18 @@ class Rewriter:
         ]
 
 
-def device_model(plan: Plan, encodings: Mapping[str, ScaleOffset]) -> onnx.ModelProto:
+def device_model(assignment: Assignment, encodings: Mapping[str, ScaleOffset]) -> onnx.ModelProto:
     """The whole model, with the original ports. It must be run without optimization."""
-    rewriter = Rewriter(plan, encodings)
+    rewriter = Rewriter(assignment, encodings)
     nodes: list[NodeProto] = []
-    waiting = set(plan.entering) if plan.rounds else set()
-    for layer in plan.layers:
+    waiting = set(assignment.entering) if assignment.rounds else set()
+    for layer in assignment.layers:
         for name in layer.inputs:
             if name in waiting:
                 waiting.remove(name)
                 nodes += rewriter.entry(name)
         nodes += rewriter.layer(layer)
-    network = plan.network
+    network = assignment.network
     constants = (
         numpy_helper.from_array(rewriter.constants.pop(name), name)
         for name in list(rewriter.constants)
@@ -119,14 +119,14 @@ def device_model(plan: Plan, encodings: Mapping[str, ScaleOffset]) -> onnx.Model
 
 
 def rounded_weight(
-    plan: Plan, encodings: Mapping[str, ScaleOffset], weight: Weight
+    assignment: Assignment, encodings: Mapping[str, ScaleOffset], weight: Weight
 ) -> NDArray[np.float32]:
     """The values that the device has for a constant."""
-    values = plan.network.array(weight.name)
+    values = assignment.network.array(weight.name)
     if weight.bits == 32 or not values.size:
         return values
-    is_mask = weight.name in plan.masks
-    if not plan.precision.is_integer:
+    is_mask = weight.name in assignment.masks
+    if not assignment.precision.is_integer:
         # Converters clip a constant that is too large; they do not make it infinite.
         lowest = MASK_VALUE if is_mask else -FLOAT16_MAX
         clipped = np.clip(values, lowest, FLOAT16_MAX, out=np.empty(values.shape, values.dtype))

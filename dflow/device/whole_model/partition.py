@@ -202,20 +202,20 @@ def _chain(network: Network, first: NodeProto, op_types: Sequence[str]) -> tuple
     """The nodes of these types that follow one another, if only the last one's result is used."""
     nodes = [first]
     for op_type in op_types[1:]:
-        readers = network.readers[nodes[-1].output[0]]
-        following = [node for node in readers if node.op_type == op_type and not node.domain]
+        consumers = network.consumers[nodes[-1].output[0]]
+        following = [node for node in consumers if node.op_type == op_type and not node.domain]
         if len(following) != 1:
             return ()
         nodes.append(following[0])
     names, inner = {node.name for node in nodes}, writes(nodes[:-1])
     if any(name in network.output_names for name in inner) or any(
-        reader.name not in names for name in inner for reader in network.readers[name]
+        consumer.name not in names for name in inner for consumer in network.consumers[name]
     ):
         return ()
     # Besides its one operand, such a chain may only be multiplied by what was made from that.
     extras = [name for name in reads(nodes) if name not in network.constants]
     for name in extras[1:]:
-        makers = (node for node in network.readers[extras[0]] if node.op_type == "Mul")
+        makers = (node for node in network.consumers[extras[0]] if node.op_type == "Mul")
         if name not in writes(makers):
             return ()
     return tuple(nodes)
@@ -228,14 +228,14 @@ def _with_epilogue(network: Network, layer: Layer, alone: dict[str, Layer]) -> L
         return layer
     for op_types in (("Add",) if nodes[0].op_type == "MatMul" else (), ("Relu", "Clip")):
         result, *others = writes(nodes[-1:])
-        readers = network.readers[result]
-        if others or len(readers) != 1 or result in network.output_names:
+        consumers = network.consumers[result]
+        if others or len(consumers) != 1 or result in network.output_names:
             break
-        (reader,) = readers
+        (consumer,) = consumers
         if (
-            reader.op_type in op_types
-            and alone[reader.name].place == "npu"
-            and all(name == result or name in network.constants for name in reads([reader]))
+            consumer.op_type in op_types
+            and alone[consumer.name].place == "npu"
+            and all(name == result or name in network.constants for name in reads([consumer]))
         ):
-            nodes.append(reader)
+            nodes.append(consumer)
     return layer._replace(nodes=tuple(nodes))

@@ -6,25 +6,26 @@ from dflow._core.stage import Stage
 from dflow.plan.nodes import Plan
 from dflow.plan.outlines import outline, traits
 from dflow.plan.steps import Step
-from dflow.profiler.outline import TracedGraph, Track
+from dflow.profiler.outline import TracedGraph, TracedStage
 from dflow.runtime.report.snapshot import is_own_call
 
 _RUN_JOBS = ("call", "batch", "stream_input", "absorb")
 
 
 def traced(plan: Plan, stages: Mapping[Step, Stage]) -> TracedGraph:
-    tracks: dict[int, Track] = {}
-    nearest: dict[Step, tuple[int, ...]] = {}  # the tracks that a step's messages last ran on
+    by_id: dict[int, TracedStage] = {}
+    nearest: dict[Step, tuple[int, ...]] = {}  # the stages that a step's messages last ran on
     for step, stage in stages.items():
-        upstream = tuple({track: None for i in step.inputs for track in nearest[i.step]})
+        upstream = tuple({number: None for i in step.inputs for number in nearest[i.step]})
         runs = step.kind in _RUN_JOBS
         nearest[step] = (stage.trace_id,) if runs else upstream
         if step.node is not None:
             is_call = runs and is_own_call(step)
             instances = step.node.instances if is_call else int(runs)
-            track = Track(step.name, _label(step), is_call, instances, step.depth, upstream)
-            tracks[stage.trace_id] = track
-    return TracedGraph(outline(plan), {node.name: traits(node) for node in plan.nodes}, tracks)
+            by_id[stage.trace_id] = TracedStage(
+                step.name, _label(step), is_call, instances, step.depth, upstream
+            )
+    return TracedGraph(outline(plan), {node.name: traits(node) for node in plan.nodes}, by_id)
 
 
 def _label(step: Step) -> str:

@@ -23,7 +23,7 @@ class Weight(NamedTuple):
     axis: int | None = None  # of the channels that each have a scale
 
 
-class Plan:
+class Assignment:
     """All that follows from a model, a profile, a precision and the ranges `seen` in calibration.
 
     `entering` are the float tensors that are rounded as they come to the NPU, and `produced` those
