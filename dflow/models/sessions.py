@@ -187,7 +187,7 @@ def precompile(
 
     Open the result with `optimize=False`. Saved as ONNX it would be transformed a second time.
     """
-    from dflow.transport._memfd import committed_file
+    from dflow.transport.shared._memory import committed_file
 
     with open(committed_file("dflow-graph", 0), "rb") as file:  # a crash leaves no file behind
         options = session_options(1, optimize=optimize)

@@ -16,8 +16,8 @@ from dflow.runtime.hosts.ray.parcels import (
 from dflow.runtime.hosts.ray.progress import Address, Progress
 from dflow.runtime.hosts.ray.routes import Routes
 from dflow.runtime.hosts.remote.resident import Resident, read_only
-from dflow.transport import _failures, startup
-from dflow.transport._pickling import Pickler
+from dflow.transport.workers import _failures, startup
+from dflow.transport.workers._pickling import Pickler
 
 Reply = tuple[bool, Any]  # whether the call returned; a packed result, or else a packed exception
 

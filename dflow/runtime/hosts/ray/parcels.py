@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dflow.transport._pickling import Pickler
+from dflow.transport.workers._pickling import Pickler
 
 LARGE_BYTES = 100 << 10  # from here up, Ray keeps a value in its object store
 CALL_BYTES = 16 << 20  # a call, or its reply, takes on no more messages once it holds this much

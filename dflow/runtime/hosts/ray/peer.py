@@ -24,9 +24,9 @@ from dflow.runtime.hosts.ray.placement import demand, describe
 from dflow.runtime.hosts.ray.routes import Routes
 from dflow.runtime.hosts.remote.portable import pickling
 from dflow.runtime.services.registry import GRACE_SECONDS
-from dflow.transport import _failures, startup
-from dflow.transport._pickling import Pickler
 from dflow.transport.worker import WorkerDied
+from dflow.transport.workers import _failures, startup
+from dflow.transport.workers._pickling import Pickler
 
 PLACEMENT_SECONDS = 60.0  # how long an actor may wait for resources that others hold
 _SLICE_SECONDS = 0.2  # a waiting call looks this often whether it was closed

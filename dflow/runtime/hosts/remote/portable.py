@@ -12,7 +12,7 @@ import cloudpickle
 from dflow._core.runner import call_as
 from dflow.plan.nodes import ClassBody, FunctionBody, Node, UdfBody, Wire
 from dflow.runtime.instances.base import Seat
-from dflow.transport import captures
+from dflow.transport.workers import captures
 
 _by_value_lock = threading.Lock()
 
