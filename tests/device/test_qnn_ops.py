@@ -9,7 +9,7 @@ from support.device_graphs import assert_matches
 from support.qnn_graphs import op, tensor
 
 from dflow.device import create_context, qnn
-from dflow.device.qnn.compiler import LOWERINGS
+from dflow.device.qnn.compiler import TRANSLATIONS
 
 rng = np.random.default_rng(0)
 
@@ -236,4 +236,4 @@ def test_op_equals_numpy(context, op_type, inputs, params, expected):
 
 def test_every_op_type_has_a_case():
     tested_with_encodings = {"Quantize", "Dequantize", "Convert"}
-    assert set(LOWERINGS) - tested_with_encodings == {case[0] for case in CASES}
+    assert set(TRANSLATIONS) - tested_with_encodings == {case[0] for case in CASES}

@@ -1,1 +1,1 @@
-"""WebNN's operators: each family's checks and lowering to ONNX."""
+"""WebNN's operators: each family's checks and translation to ONNX."""

@@ -1,4 +1,4 @@
-"""ONNX expressions as plain Python objects, so that lowering reads like arithmetic.
+"""ONNX expressions as plain Python objects, so that translation reads like arithmetic.
 
 A value points at its inputs and at nothing else. A refused call therefore leaves no trace, and a
 graph holds exactly what its outputs depend on.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from dflow.device.builder import GraphBuilder, Operand
-from dflow.device.qnn._op import Lowering, Op
+from dflow.device.qnn._op import Op, Translation
 
 _B = GraphBuilder
 
@@ -92,7 +92,7 @@ _UNARY: dict[str, Callable[..., Operand]] = {
 }
 
 
-def _plain(function: Callable[..., Operand], arity: int = 1) -> Lowering:
+def _plain(function: Callable[..., Operand], arity: int = 1) -> Translation:
     return lambda b, op: function(b, *op.inputs(arity))
 
 
@@ -118,7 +118,7 @@ def _softplus(b: GraphBuilder, op: Op) -> Operand:
 
 
 # In the order of ElementWiseNeuron's `operation`.
-_NEURONS: dict[str, Lowering] = {
+_NEURONS: dict[str, Translation] = {
     "Elu": _elu,
     "Gelu": _plain(_B.gelu),
     "HardSigmoid": _hard_sigmoid,
@@ -131,8 +131,8 @@ _NEURONS: dict[str, Lowering] = {
 }
 
 
-def _by_operation(lowerings: list[Lowering]) -> Lowering:
-    return lambda b, op: op.choice("operation", lowerings)(b, op)
+def _by_operation(translations: list[Translation]) -> Translation:
+    return lambda b, op: op.choice("operation", translations)(b, op)
 
 
 def _logits(b: GraphBuilder, op: Op) -> tuple[Operand, int]:
@@ -146,7 +146,7 @@ def _log_softmax(b: GraphBuilder, op: Op) -> Operand:
     return b.sub(x, b.log(b.reduce_sum(b.exp(x), axes=[axis], keep_dimensions=True)))
 
 
-LOWERINGS: dict[str, Lowering] = {
+TRANSLATIONS: dict[str, Translation] = {
     **{f"ElementWise{name}": _plain(function, 2) for name, function in _BINARY.items()},
     **{f"ElementWise{name}": _plain(function) for name, function in _UNARY.items()},
     **_NEURONS,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dflow.device.builder import GraphBuilder, Operand
-from dflow.device.qnn._op import Lowering, Op
+from dflow.device.qnn._op import Op, Translation
 
 _B = GraphBuilder
 
@@ -74,8 +74,8 @@ def _matmul(b: GraphBuilder, op: Op) -> Operand:
     return b.add(product, bias) if bias else product
 
 
-def _pool(method: Callable[..., Operand]) -> Lowering:
-    def lower(b: GraphBuilder, op: Op) -> Operand:
+def _pool(method: Callable[..., Operand]) -> Translation:
+    def translate(b: GraphBuilder, op: Op) -> Operand:
         x, window = _image(op.input()), _window(op)
         top, bottom, left, right = window["padding"]
         reach = x.shape[1] + top, x.shape[2] + left
@@ -100,7 +100,7 @@ def _pool(method: Callable[..., Operand]) -> Lowering:
         trimmed = (batch, *(n - ((n - 1) * stride >= end) for n, stride, end in axes), channels)
         return b.slice(y, [0] * 4, trimmed) if op.output_shapes == [trimmed] != [y.shape] else y
 
-    return lower
+    return translate
 
 
 def _along(b: GraphBuilder, weights: Operand | None, x: Operand, axes: list[int]) -> Operand | None:
@@ -138,18 +138,18 @@ def _batchnorm(b: GraphBuilder, op: Op) -> Operand:
     return _scale_and_shift(b, x, weights, bias)
 
 
-def _reduce(method: Callable[..., Operand]) -> Lowering:
+def _reduce(method: Callable[..., Operand]) -> Translation:
     return lambda b, op: method(
         b, op.input(), axes=op.integers("axes"), keep_dimensions=op.flag("keep_dims")
     )
 
 
-def _position(method: Callable[..., Operand]) -> Lowering:
-    def lower(b: GraphBuilder, op: Op) -> Operand:
+def _position(method: Callable[..., Operand]) -> Translation:
+    def translate(b: GraphBuilder, op: Op) -> Operand:
         x = op.input()
         return method(b, x, op.axis(len(x.shape)), keep_dimensions=op.flag("keep_dims"))
 
-    return lower
+    return translate
 
 
 def _cumulative_sum(b: GraphBuilder, op: Op) -> Operand:
@@ -159,7 +159,7 @@ def _cumulative_sum(b: GraphBuilder, op: Op) -> Operand:
     )
 
 
-LOWERINGS: dict[str, Lowering] = {
+TRANSLATIONS: dict[str, Translation] = {
     "Conv2d": _conv2d,
     "DepthWiseConv2d": lambda b, op: _conv2d(b, op, depthwise=True),
     "TransposeConv2d": _transpose_conv2d,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dflow.device.builder import GraphBuilder, Operand
-from dflow.device.qnn._op import Lowering, Op
+from dflow.device.qnn._op import Op, Translation
 
 
 def _reshape(b: GraphBuilder, op: Op) -> Operand:
@@ -49,12 +49,12 @@ def _unpack(b: GraphBuilder, op: Op) -> list[Operand]:
     return [b.reshape(part, shape) for part in b.split(x, x.shape[axis], axis=axis)]
 
 
-def _gather(method: Callable[..., Operand]) -> Lowering:
-    def lower(b: GraphBuilder, op: Op) -> Operand:
+def _gather(method: Callable[..., Operand]) -> Translation:
+    def translate(b: GraphBuilder, op: Op) -> Operand:
         x, indices = op.inputs(2)
         return method(b, x, indices, axis=op.axis(len(x.shape), 0))
 
-    return lower
+    return translate
 
 
 def _pad(b: GraphBuilder, op: Op) -> Operand:
@@ -106,7 +106,7 @@ def _strided_slice(b: GraphBuilder, op: Op) -> Operand:
     return b.reshape(y, shape)
 
 
-LOWERINGS: dict[str, Lowering] = {
+TRANSLATIONS: dict[str, Translation] = {
     "Concat": _concat,
     "ExpandDims": _change_unit_axes,
     "Gather": _gather(GraphBuilder.gather),

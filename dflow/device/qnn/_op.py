@@ -1,4 +1,4 @@
-"""What the lowering of one op is given."""
+"""What the translation of one op is given."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -106,4 +106,4 @@ class Op:
         return axis % rank
 
 
-Lowering = Callable[[GraphBuilder, Op], Operand | list[Operand]]
+Translation = Callable[[GraphBuilder, Op], Operand | list[Operand]]

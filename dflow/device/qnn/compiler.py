@@ -19,7 +19,7 @@ from dflow.device.qnn.tensor_wrappers import TensorWrapper
 from dflow.device.work import MATRIX_OPERATORS, Work
 from dflow.dtypes import DType
 
-LOWERINGS = {**_elementwise.LOWERINGS, **_layers.LOWERINGS, **_movement.LOWERINGS}
+TRANSLATIONS = {**_elementwise.TRANSLATIONS, **_layers.TRANSLATIONS, **_movement.TRANSLATIONS}
 
 _INPUTS = (enums.QNN_TENSOR_TYPE_APP_WRITE, enums.QNN_TENSOR_TYPE_APP_READWRITE)
 _OUTPUTS = (enums.QNN_TENSOR_TYPE_APP_READ, enums.QNN_TENSOR_TYPE_APP_READWRITE)
@@ -46,7 +46,7 @@ def compile(context: Context, op_wrappers: Iterable[OpWrapper]) -> CompiledGraph
         graph.declare(tensor, produced=name in producers)
     for op in _in_order(ops, producers):
         try:
-            graph.lower(op)
+            graph.translate(op)
         except TypeError as error:
             raise TypeError(f"{op._op_type} {op._name!r}: {error}") from None
     outputs = [name for name in producers if tensors[name]._role in _OUTPUTS]
@@ -60,7 +60,7 @@ def _check_covered(ops: list[OpWrapper]) -> None:
     for op in ops:
         if op._package_name != QNN_OP_PACKAGE_NAME_QTI_AISW:
             missing.setdefault(f"{op._op_type} of the package {op._package_name!r}", op._name)
-        elif op._op_type not in LOWERINGS:
+        elif op._op_type not in TRANSLATIONS:
             missing.setdefault(op._op_type, op._name)
     if missing:
         listed = ", ".join(f"{kind} (op {name!r})" for kind, name in missing.items())
@@ -118,7 +118,7 @@ def _nbytes(tensor: TensorWrapper) -> int:
 
 
 class _Graph:
-    """A graph being lowered.
+    """A graph being translated.
 
     The float32 arithmetic between quantized tensors stands for the device's integer arithmetic.
     So the profile limits the operators that an op needs and the types of its tensors, and the
@@ -174,16 +174,16 @@ class _Graph:
             self._decoded[name] = _coding.decode(self._builder, self._stored[name], tensor)
         return self._stored[name] if raw else self._decoded[name]
 
-    def lower(self, wrapper: OpWrapper) -> None:
+    def translate(self, wrapper: OpWrapper) -> None:
         builder, outputs, raw = self._builder, wrapper._outputs, wrapper._op_type == "Cast"
         if not outputs:
             raise TypeError("it has no outputs; call AddOutputTensors")
         operands = [self._operand(tensor, raw=raw) for tensor in wrapper._inputs]
         op = Op(wrapper, operands)
         builder._profile = self._for_ops
-        lowered = LOWERINGS[wrapper._op_type](builder, op)
+        translated = TRANSLATIONS[wrapper._op_type](builder, op)
         builder._profile = _UNLIMITED
-        results = lowered if isinstance(lowered, list) else [lowered]
+        results = translated if isinstance(translated, list) else [translated]
         if op.unread:
             raise TypeError(f"it has no parameter {', '.join(map(repr, sorted(op.unread)))}")
         if len(results) != len(outputs):
