@@ -1,4 +1,4 @@
-"""Memory that processes share: unnamed files, a ring of bytes, and a pool of slots."""
+"""Memory that processes share: unnamed files, a ring of bytes, and a pool of regions."""
 
 __all__ = ["RING_BYTES", "ByteRing", "Lease", "Pool", "committed_file"]
 

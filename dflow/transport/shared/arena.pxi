@@ -1,10 +1,10 @@
 # The allocator behind the shared pool.
 #
 # The parent alone allocates, so a worker that dies can leave nothing locked or half-updated. All
-# memory is one unnamed file, which workers map segment by segment as they meet its slots: no number
-# of live results costs a descriptor. A slot keeps its place and size for good. Its pages are
-# committed before it is handed out, and stay while it is free, up to a bound, because a copy into
-# fresh pages is many times slower than into used ones.
+# memory is one unnamed file, which workers map segment by segment as they meet its regions: no
+# number of live results costs a descriptor. A region keeps its place and size for good. Its pages
+# are committed before it is handed out, and stay while it is free, up to a bound, because a copy
+# into fresh pages is many times slower than into used ones.
 
 from libc.errno cimport EINTR
 from libc.stdint cimport uint64_t
@@ -44,7 +44,7 @@ cdef extern from * nogil:
     int leading_zeros "__builtin_clzll"(unsigned long long value)
 
 cdef enum:
-    SMALLEST_SLOT_LOG2 = 6
+    SMALLEST_REGION_LOG2 = 6
     SEGMENT_BYTES = 64 << 20
     MAX_WARM_BYTES = 256 << 20
     POPULATE_WRITE = 23  # MADV_POPULATE_WRITE, which older headers lack and older kernels refuse
@@ -89,7 +89,7 @@ cdef void arena_close(Arena* arena) noexcept nogil:
     df_mutex_lock(&arena.lock)
     arena.closed = True
     df_mutex_unlock(&arena.lock)
-    while cool_one_slot(arena):
+    while cool_one_region(arena):
         pass
 
 
@@ -111,15 +111,15 @@ cdef void drop_user_and_unlock(Arena* arena) noexcept nogil:
         segment, arena.segments = arena.segments, arena.segments.next
         munmap(segment.data, segment.size)
         free(segment)
-    for index in range(arena.slot_count):
-        free(arena.slots[index])
-    free(arena.slots)
+    for index in range(arena.region_count):
+        free(arena.regions[index])
+    free(arena.regions)
     free(arena)
 
 
 cdef int size_class_of(uint64_t size, uint64_t* capacity) noexcept nogil:
     """Powers of two up to four pages, then four sizes to each doubling."""
-    cdef int log2 = 64 - leading_zeros(max(size, <uint64_t>1 << SMALLEST_SLOT_LOG2) - 1)
+    cdef int log2 = 64 - leading_zeros(max(size, <uint64_t>1 << SMALLEST_REGION_LOG2) - 1)
     cdef uint64_t spacing = <uint64_t>1 << (log2 - 3)
     if spacing < page_size:
         capacity[0] = <uint64_t>1 << log2
@@ -132,74 +132,74 @@ cdef inline uint64_t round_up(uint64_t value, uint64_t spacing) noexcept nogil:
     return (value + spacing - 1) & ~(spacing - 1)
 
 
-cdef inline void push_slot(Slot** head, Slot* slot) noexcept nogil:
-    slot.next, head[0] = head[0], slot
+cdef inline void push_region(Region** head, Region* region) noexcept nogil:
+    region.next, head[0] = head[0], region
 
 
-cdef inline Slot* pop_slot(Slot** head) noexcept nogil:
-    cdef Slot* slot = head[0]
-    if slot:
-        head[0] = slot.next
-    return slot
+cdef inline Region* pop_region(Region** head) noexcept nogil:
+    cdef Region* region = head[0]
+    if region:
+        head[0] = region.next
+    return region
 
 
-cdef inline void slot_retain_locked(Slot* slot) noexcept nogil:
-    if slot.refs == 0:
-        slot.arena.users += 1
-        slot.forks = forks
-    slot.refs += 1
+cdef inline void region_retain_locked(Region* region) noexcept nogil:
+    if region.refs == 0:
+        region.arena.users += 1
+        region.forks = forks
+    region.refs += 1
 
 
-cdef Slot* arena_reuse(Arena* arena, size_t size) noexcept nogil:
+cdef Region* arena_reuse(Arena* arena, size_t size) noexcept nogil:
     cdef uint64_t capacity
     if size > arena.limit or not arena_is_ours(arena):
         return NULL
     cdef int size_class = size_class_of(size, &capacity)
     df_mutex_lock(&arena.lock)
-    cdef Slot* slot = pop_slot(&arena.warm[size_class])
-    if slot:
+    cdef Region* region = pop_region(&arena.warm[size_class])
+    if region:
         arena.warm_bytes -= capacity
-        slot_retain_locked(slot)
+        region_retain_locked(region)
     df_mutex_unlock(&arena.lock)
-    return slot
+    return region
 
 
-cdef Slot* arena_commit(Arena* arena, size_t size) noexcept nogil:
+cdef Region* arena_commit(Arena* arena, size_t size) noexcept nogil:
     cdef uint64_t capacity
-    cdef Slot* slot = NULL
+    cdef Region* region = NULL
     cdef int error = 0
     if size > arena.limit or not arena_is_ours(arena):
         return NULL
     cdef int size_class = size_class_of(size, &capacity)
     while not reserve_bytes(arena, capacity):
-        if not cool_one_slot(arena):
+        if not cool_one_region(arena):
             return NULL
 
     df_mutex_lock(&arena.file_lock)
     if arena.fd >= 0:
         df_mutex_lock(&arena.lock)
-        slot = pop_slot(&arena.cold[size_class])
+        region = pop_region(&arena.cold[size_class])
         df_mutex_unlock(&arena.lock)
-        if slot == NULL:
-            slot = carve_slot(arena, capacity, size_class)
-    if slot:
+        if region == NULL:
+            region = carve_region(arena, capacity, size_class)
+    if region:
         error = EINTR
         while error == EINTR:
-            error = posix_fallocate(arena.fd, slot.place.offset, capacity)
+            error = posix_fallocate(arena.fd, region.place.offset, capacity)
     df_mutex_unlock(&arena.file_lock)
 
     df_mutex_lock(&arena.lock)
-    if slot and not error:
-        slot_retain_locked(slot)
+    if region and not error:
+        region_retain_locked(region)
     else:
         arena.committed -= capacity
-        if slot:
-            push_slot(&arena.cold[size_class], slot)
-        slot = NULL
+        if region:
+            push_region(&arena.cold[size_class], region)
+        region = NULL
     df_mutex_unlock(&arena.lock)
-    if slot and capacity >= page_size:  # cheaper than a fault a page
-        madvise(slot.data, round_up(size, page_size), POPULATE_WRITE)
-    return slot
+    if region and capacity >= page_size:  # cheaper than a fault a page
+        madvise(region.data, round_up(size, page_size), POPULATE_WRITE)
+    return region
 
 
 cdef bint reserve_bytes(Arena* arena, uint64_t capacity) noexcept nogil:
@@ -211,8 +211,8 @@ cdef bint reserve_bytes(Arena* arena, uint64_t capacity) noexcept nogil:
     return fits
 
 
-cdef Slot* carve_slot(Arena* arena, uint64_t capacity, int size_class) noexcept nogil:
-    """A new slot, with no pages yet. Needs `file_lock`."""
+cdef Region* carve_region(Arena* arena, uint64_t capacity, int size_class) noexcept nogil:
+    """A new region, with no pages yet. Needs `file_lock`."""
     cdef uint64_t alignment = min(capacity, page_size)
     cdef Segment* segment = arena.segments
     while segment and round_up(segment.used, alignment) + capacity > segment.size:
@@ -225,12 +225,12 @@ cdef Slot* carve_slot(Arena* arena, uint64_t capacity, int size_class) noexcept 
     cdef uint64_t start = round_up(segment.used, alignment)
     cdef Place place = Place(segment.offset + start, capacity, segment.offset, segment.size)
     df_mutex_lock(&arena.lock)
-    cdef Slot* slot = add_slot(arena, segment.data + start, &place)
+    cdef Region* region = add_region(arena, segment.data + start, &place)
     df_mutex_unlock(&arena.lock)
-    if slot:
-        slot.size_class = size_class
+    if region:
+        region.size_class = size_class
         segment.used = start + capacity
-    return slot
+    return region
 
 
 cdef Segment* map_segment(Arena* arena, uint64_t offset, uint64_t size) noexcept nogil:
@@ -246,38 +246,38 @@ cdef Segment* map_segment(Arena* arena, uint64_t offset, uint64_t size) noexcept
     return segment
 
 
-cdef size_t count_slots_up_to(Arena* arena, const char* data) noexcept nogil:
-    """How many slots start at or before `data`."""
-    cdef size_t low = 0, high = arena.slot_count, middle
+cdef size_t count_regions_up_to(Arena* arena, const char* data) noexcept nogil:
+    """How many regions start at or before `data`."""
+    cdef size_t low = 0, high = arena.region_count, middle
     while low < high:
         middle = (low + high) // 2
-        if arena.slots[middle].data <= data:
+        if arena.regions[middle].data <= data:
             low = middle + 1
         else:
             high = middle
     return low
 
 
-cdef Slot* add_slot(Arena* arena, char* data, const Place* place) noexcept nogil:
-    cdef Slot** slots
-    if arena.slot_count == arena.slot_room:
-        slots = <Slot**>realloc(arena.slots, (2 * arena.slot_room + 64) * sizeof(Slot*))
-        if slots == NULL:
+cdef Region* add_region(Arena* arena, char* data, const Place* place) noexcept nogil:
+    cdef Region** regions
+    if arena.region_count == arena.region_room:
+        regions = <Region**>realloc(arena.regions, (2 * arena.region_room + 64) * sizeof(Region*))
+        if regions == NULL:
             return NULL
-        arena.slots, arena.slot_room = slots, 2 * arena.slot_room + 64
-    cdef Slot* slot = <Slot*>calloc(1, sizeof(Slot))
-    if slot == NULL:
+        arena.regions, arena.region_room = regions, 2 * arena.region_room + 64
+    cdef Region* region = <Region*>calloc(1, sizeof(Region))
+    if region == NULL:
         return NULL
-    slot.arena, slot.data, slot.place = arena, data, place[0]
-    cdef size_t index = count_slots_up_to(arena, data)
-    slots = arena.slots + index
-    memmove(slots + 1, slots, (arena.slot_count - index) * sizeof(Slot*))
-    slots[0] = slot
-    arena.slot_count += 1
-    return slot
+    region.arena, region.data, region.place = arena, data, place[0]
+    cdef size_t index = count_regions_up_to(arena, data)
+    regions = arena.regions + index
+    memmove(regions + 1, regions, (arena.region_count - index) * sizeof(Region*))
+    regions[0] = region
+    arena.region_count += 1
+    return region
 
 
-cdef Slot* arena_borrow(Arena* arena, const Place* place) noexcept nogil:
+cdef Region* arena_borrow(Arena* arena, const Place* place) noexcept nogil:
     df_mutex_lock(&arena.file_lock)
     cdef Segment* segment = arena.segments
     while segment and segment.offset != place.segment_offset:
@@ -290,129 +290,129 @@ cdef Slot* arena_borrow(Arena* arena, const Place* place) noexcept nogil:
 
     cdef char* data = segment.data + (place.offset - segment.offset)
     df_mutex_lock(&arena.lock)
-    cdef size_t index = count_slots_up_to(arena, data)
-    cdef Slot* slot = arena.slots[index - 1] if index else NULL
-    if slot == NULL or slot.data != data:
-        slot = add_slot(arena, data, place)
-    if slot:
-        slot_retain_locked(slot)
+    cdef size_t index = count_regions_up_to(arena, data)
+    cdef Region* region = arena.regions[index - 1] if index else NULL
+    if region == NULL or region.data != data:
+        region = add_region(arena, data, place)
+    if region:
+        region_retain_locked(region)
     df_mutex_unlock(&arena.lock)
-    return slot
+    return region
 
 
-cdef Slot* arena_find(Arena* arena, const char* data, size_t size) noexcept nogil:
+cdef Region* arena_find(Arena* arena, const char* data, size_t size) noexcept nogil:
     df_mutex_lock(&arena.lock)
-    cdef size_t index = count_slots_up_to(arena, data)
-    cdef Slot* slot = arena.slots[index - 1] if index else NULL
-    if slot != NULL and slot.refs > 0 and data + size <= slot.data + slot.place.capacity:
-        slot.refs += 1
+    cdef size_t index = count_regions_up_to(arena, data)
+    cdef Region* region = arena.regions[index - 1] if index else NULL
+    if region != NULL and region.refs > 0 and data + size <= region.data + region.place.capacity:
+        region.refs += 1
     else:
-        slot = NULL
+        region = NULL
     df_mutex_unlock(&arena.lock)
-    return slot
+    return region
 
 
-cdef void slot_retain(Slot* slot) noexcept nogil:
-    df_mutex_lock(&slot.arena.lock)
-    slot_retain_locked(slot)
-    df_mutex_unlock(&slot.arena.lock)
+cdef void region_retain(Region* region) noexcept nogil:
+    df_mutex_lock(&region.arena.lock)
+    region_retain_locked(region)
+    df_mutex_unlock(&region.arena.lock)
 
 
-cdef bint slot_in_use(Slot* slot) noexcept nogil:
-    df_mutex_lock(&slot.arena.lock)
-    cdef bint used = slot.refs != 0
-    df_mutex_unlock(&slot.arena.lock)
+cdef bint region_in_use(Region* region) noexcept nogil:
+    df_mutex_lock(&region.arena.lock)
+    cdef bint used = region.refs != 0
+    df_mutex_unlock(&region.arena.lock)
     return used
 
 
-cdef void slot_release(Slot* slot) noexcept nogil:
-    cdef Arena* arena = slot.arena
+cdef void region_release(Region* region) noexcept nogil:
+    cdef Arena* arena = region.arena
     if not arena_is_ours(arena):
         return
     df_mutex_lock(&arena.lock)
-    slot.refs -= 1
-    if slot.refs:
+    region.refs -= 1
+    if region.refs:
         df_mutex_unlock(&arena.lock)
         return
     if arena.borrows:
-        if not slot.returning:
-            slot.returning = True
-            push_slot(&arena.returning, slot)
-    elif slot.forks != forks:
-        push_slot(&arena.inherited, slot)
+        if not region.returning:
+            region.returning = True
+            push_region(&arena.returning, region)
+    elif region.forks != forks:
+        push_region(&arena.inherited, region)
     else:
-        shelve_slot(slot)
+        shelve_region(region)
     drop_user_and_unlock(arena)
 
 
-cdef void shelve_slot(Slot* slot) noexcept nogil:
-    """Put a free slot in its list. Needs `lock`, and may let go of it for a while."""
-    cdef Arena* arena = slot.arena
-    cdef uint64_t capacity = slot.place.capacity
+cdef void shelve_region(Region* region) noexcept nogil:
+    """Put a free region in its list. Needs `lock`, and may let go of it for a while."""
+    cdef Arena* arena = region.arena
+    cdef uint64_t capacity = region.place.capacity
     if capacity >= page_size and (arena.closed or capacity > MAX_WARM_BYTES):
-        cool_slot(slot)
+        cool_region(region)
         return
     # Sizes that are no longer asked for make way for the one that is.
-    while arena.warm_bytes + capacity > MAX_WARM_BYTES and cool_one_slot_locked(arena):
+    while arena.warm_bytes + capacity > MAX_WARM_BYTES and cool_one_region_locked(arena):
         pass
     arena.warm_bytes += capacity
-    push_slot(&arena.warm[slot.size_class], slot)
+    push_region(&arena.warm[region.size_class], region)
 
 
-cdef void cool_slot(Slot* slot) noexcept nogil:
-    """Give a free slot's pages back to the system. Needs `lock`, and lets go of it meanwhile."""
-    cdef Arena* arena = slot.arena
+cdef void cool_region(Region* region) noexcept nogil:
+    """Give a free region's pages back to the system. Needs `lock`, and lets go of it meanwhile."""
+    cdef Arena* arena = region.arena
     df_mutex_unlock(&arena.lock)
-    madvise(slot.data, slot.place.capacity, MADV_REMOVE)
+    madvise(region.data, region.place.capacity, MADV_REMOVE)
     df_mutex_lock(&arena.lock)
-    arena.committed -= slot.place.capacity
-    push_slot(&arena.cold[slot.size_class], slot)
+    arena.committed -= region.place.capacity
+    push_region(&arena.cold[region.size_class], region)
 
 
-cdef bint cool_one_slot_locked(Arena* arena) noexcept nogil:
+cdef bint cool_one_region_locked(Arena* arena) noexcept nogil:
     cdef int size_class
-    cdef Slot* slot
+    cdef Region* region
     for size_class in range(SIZE_CLASSES - 1, -1, -1):
-        slot = arena.warm[size_class]
-        if slot and slot.place.capacity >= page_size:  # smaller ones share their page
-            pop_slot(&arena.warm[size_class])
-            arena.warm_bytes -= slot.place.capacity
-            cool_slot(slot)
+        region = arena.warm[size_class]
+        if region and region.place.capacity >= page_size:  # smaller ones share their page
+            pop_region(&arena.warm[size_class])
+            arena.warm_bytes -= region.place.capacity
+            cool_region(region)
             return True
     return False
 
 
-cdef bint cool_one_slot(Arena* arena) noexcept nogil:
+cdef bint cool_one_region(Arena* arena) noexcept nogil:
     df_mutex_lock(&arena.lock)
-    cdef bint cooled = cool_one_slot_locked(arena)
+    cdef bint cooled = cool_one_region_locked(arena)
     df_mutex_unlock(&arena.lock)
     return cooled
 
 
 cdef bint arena_take_returned(Arena* arena, uint64_t* offset) noexcept nogil:
-    cdef Slot** entry
+    cdef Region** entry
     df_mutex_lock(&arena.lock)
-    cdef Slot* slot = pop_slot(&arena.returning)
-    while slot and slot.refs:
-        slot.returning = False
-        slot = pop_slot(&arena.returning)
-    cdef bint found = slot != NULL
+    cdef Region* region = pop_region(&arena.returning)
+    while region and region.refs:
+        region.returning = False
+        region = pop_region(&arena.returning)
+    cdef bint found = region != NULL
     if found:
-        offset[0] = slot.place.offset
-        entry = arena.slots + count_slots_up_to(arena, slot.data) - 1
-        arena.slot_count -= 1
-        memmove(entry, entry + 1, (arena.slots + arena.slot_count - entry) * sizeof(Slot*))
-        free(slot)
+        offset[0] = region.place.offset
+        entry = arena.regions + count_regions_up_to(arena, region.data) - 1
+        arena.region_count -= 1
+        memmove(entry, entry + 1, (arena.regions + arena.region_count - entry) * sizeof(Region*))
+        free(region)
     df_mutex_unlock(&arena.lock)
     return found
 
 
 cdef void arena_reclaim_inherited(Arena* arena) noexcept nogil:
     df_mutex_lock(&arena.lock)
-    cdef Slot* slots = arena.inherited
+    cdef Region* regions = arena.inherited
     arena.inherited = NULL
-    while slots:
-        shelve_slot(pop_slot(&slots))
+    while regions:
+        shelve_region(pop_region(&regions))
     df_mutex_unlock(&arena.lock)
 
 

@@ -11,7 +11,7 @@ from posix.stdlib cimport posix_memalign
 cdef class Pool:
     """Takes over `fd`. Leases stay valid after the pool is closed or collected.
 
-    `before_growing()` is called when a request finds no free slot, and may free some.
+    `before_growing()` is called when a request finds no free region, and may free some.
     """
 
     def __cinit__(self, int fd, uint64_t limit, bint borrows, before_growing=None):
@@ -25,27 +25,27 @@ cdef class Pool:
             arena_close(self.arena)
             arena_forget(self.arena)
 
-    cdef Slot* allocate(self, size_t size) except? NULL:
-        cdef Slot* slot = arena_reuse(self.arena, size)
-        if slot == NULL and self.before_growing is not None:
+    cdef Region* allocate(self, size_t size) except? NULL:
+        cdef Region* region = arena_reuse(self.arena, size)
+        if region == NULL and self.before_growing is not None:
             self.before_growing()
-            slot = arena_reuse(self.arena, size)
-        if slot == NULL:
+            region = arena_reuse(self.arena, size)
+        if region == NULL:
             with nogil:
-                slot = arena_commit(self.arena, size)
-        return slot
+                region = arena_commit(self.arena, size)
+        return region
 
     def lease(self, size_t size, size_t align):
         """The allocator of `alloc_tensor`: a writable buffer, or None."""
-        cdef Slot* slot = self.allocate(max(size, align)) if size else NULL
-        return new_lease(slot, slot.data, size) if slot else None
+        cdef Region* region = self.allocate(max(size, align)) if size else NULL
+        return new_lease(region, region.data, size) if region else None
 
     def close(self):
         with nogil:
             arena_close(self.arena)
 
     def reclaim_inherited(self):
-        """Reuse the slots that were live at a fork. Call when no forked child is left."""
+        """Reuse the regions that were live at a fork. Call when no forked child is left."""
         arena_reclaim_inherited(self.arena)
 
     def make_private(self):
@@ -58,8 +58,8 @@ cdef class Lease:
     """Writable bytes that stay put and are not reused for as long as this lives."""
 
     def __dealloc__(self):
-        if self.slot:
-            slot_release(self.slot)
+        if self.region:
+            region_release(self.region)
         else:
             free(self.data)
 
@@ -67,14 +67,14 @@ cdef class Lease:
         PyBuffer_FillInfo(view, self, self.data, self.size, False, flags)
 
 
-cdef Lease new_lease(Slot* slot, char* data, size_t size):
+cdef Lease new_lease(Region* region, char* data, size_t size):
     cdef Lease lease
     try:
         lease = Lease.__new__(Lease)
     except BaseException:
-        slot_release(slot)
+        region_release(region)
         raise
-    lease.slot, lease.data, lease.size = slot, data, size
+    lease.region, lease.data, lease.size = region, data, size
     return lease
 
 

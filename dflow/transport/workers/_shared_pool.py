@@ -22,7 +22,7 @@ class SharedPool:
         hold_lifeline(self.fd)
         self.users = 0
         self.displaced = set_allocator(self.pool.lease)  # a worker's own, if this process is one
-        # Results are shared memory, which a fork does not snapshot. So slots that were live at one
+        # Results are shared memory, which a fork does not snapshot. So regions live at one
         # are not reused until its child has gone: it holds the other end of one of these pipes.
         self.forks: list[int] = []
         self.forks_unknown = False

@@ -16,7 +16,7 @@ from dflow._core.arrays cimport (
 )
 from dflow._core.buffer cimport block_wrap, copy_memory
 from dflow._core.tensor cimport Tensor, adopt_tensor, borrow_tensor
-from dflow.transport.shared._memory cimport Slot, slot_release, slot_retain
+from dflow.transport.shared._memory cimport Region, region_release, region_retain
 
 cnp.import_array()
 
@@ -97,10 +97,10 @@ cdef int put_array(Packer packer, object value) except -1:
     cdef char* data = cnp.PyArray_BYTES(array)
     cdef int64_t below = 0
     cdef size_t extent = extent_of(array, &below), size = cnp.PyArray_NBYTES(array)
-    cdef Slot* slot = NULL
+    cdef Region* region = NULL
     if not cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_OWNDATA):
-        slot = packer.find(data - below, extent)
-    cdef int index = packer.hold(slot, data - below, extent, 0) if slot else -1
+        region = packer.find(data - below, extent)
+    cdef int index = packer.hold(region, data - below, extent, 0) if region else -1
     cdef bint in_c_order = cnp.PyArray_IS_C_CONTIGUOUS(array)
     cdef ArrayHead head = ArrayHead(
         cnp.PyArray_TYPE(array),
@@ -185,20 +185,20 @@ cdef Tensor get_tensor(Unpacker unpacker, object encoding):
         tensor.dtype != DF_TYPE_STRING and size != <size_t>count * df_type_size(tensor.dtype)
     ):
         garbled()
-    if unpacker.lease is None or unpacker.lease.slot == NULL:
+    if unpacker.lease is None or unpacker.lease.region == NULL:
         allocate(&tensor, size)
         copy_memory(tensor.data, data, size)
     else:
         tensor.data, tensor.nbytes = <void*>data, size
-        tensor.block = block_wrap(tensor.data, size, release_block_slot, unpacker.lease.slot)
+        tensor.block = block_wrap(tensor.data, size, release_block_region, unpacker.lease.region)
         if tensor.block == NULL:
             raise MemoryError
-        slot_retain(unpacker.lease.slot)
+        region_retain(unpacker.lease.region)
     tensor.readonly = readonly
     cdef Tensor result = adopt_tensor(&tensor)
     result.encoding = encoding
     return result
 
 
-cdef void release_block_slot(void* slot) noexcept nogil:
-    slot_release(<Slot*>slot)
+cdef void release_block_region(void* region) noexcept nogil:
+    region_release(<Region*>region)

@@ -11,12 +11,12 @@ from dflow._core.park cimport df_mutex, df_mutex_trylock, df_mutex_unlock, df_no
 from dflow.transport.shared._memory cimport (
     Lease,
     Pool,
-    Slot,
+    Region,
     arena_is_ours,
     arena_reuse,
     new_lease,
     private_lease,
-    slot_retain,
+    region_retain,
 )
 
 from dflow.errors import TransportError
@@ -33,7 +33,7 @@ cdef class Caller(Link):
     cdef df_mutex turn  # held for the whole of a call
     cdef unsigned long turn_holder  # a thread's id, or 0
     cdef object handler
-    cdef dict loans  # offset: Lease, for each slot that the worker may be using
+    cdef dict loans  # offset: Lease, for each region that the worker may be using
     cdef uint64_t calls_sent
     cdef uint64_t this_call  # the number that the call in hand has, or will have once it is sent
     cdef bint ready  # the factory has returned
@@ -88,7 +88,7 @@ cdef class Caller(Link):
         """As `call`. `header` is copied, and may be NULL."""
         cdef Packer packer
         cdef Unpacker reply
-        cdef Slot* spare
+        cdef Region* spare
         cdef size_t index
         self.take_turn(-1)
         try:
@@ -156,12 +156,12 @@ cdef class Caller(Link):
 
     cdef int post(self, Packer packer) except -1:
         cdef size_t index
-        cdef Slot* slot
+        cdef Region* region
         packer.end_values()
         for index in range(packer.head.span_count):
-            slot = packer.spans[index].slot
-            packer.spans[index].slot = NULL
-            self.loans[slot.place.offset] = new_lease(slot, slot.data, slot.place.capacity)
+            region = packer.spans[index].region
+            packer.spans[index].region = NULL
+            self.loans[region.place.offset] = new_lease(region, region.data, region.place.capacity)
         self.copied_bytes += packer.head.copied
         self.unanswered = False
         if packer.send() == GONE:
@@ -207,9 +207,9 @@ cdef class Caller(Link):
 
     cdef int grant(self, Unpacker request) except -1:
         cdef Packer packer = new_packer(self, RESULT, 0)
-        cdef Slot* slot = self.allocate(request.get_number())
-        if slot:
-            packer.hold(slot, slot.data, slot.place.capacity, SPARE)
+        cdef Region* region = self.allocate(request.get_number())
+        if region:
+            packer.hold(region, region.data, region.place.capacity, SPARE)
         return self.post(packer)
 
     cdef int answer(self, Unpacker request, bint abandoned) except -1:
@@ -233,19 +233,19 @@ cdef class Caller(Link):
         self.gone = True
         raise self._death(df_mailboxes_calls_begun(self.channel.boxes) == self.this_call)
 
-    cdef Slot* allocate(self, size_t size) except? NULL:
+    cdef Region* allocate(self, size_t size) except? NULL:
         return self.pool.allocate(size)
 
     cdef Lease accept(self, const Span* span):
         cdef Lease copy, loan = self.loans.get(span.place.offset)
-        cdef Slot* slot
+        cdef Region* region
         if loan is None or span.start > loan.size or span.size > loan.size - span.start:
             garbled()
         if not span.flags & KEPT:
-            slot_retain(loan.slot)
-            return new_lease(loan.slot, loan.data + span.start, span.size)
-        slot = self.allocate(span.size)
-        copy = new_lease(slot, slot.data, span.size) if slot else private_lease(span.size)
+            region_retain(loan.region)
+            return new_lease(loan.region, loan.data + span.start, span.size)
+        region = self.allocate(span.size)
+        copy = new_lease(region, region.data, span.size) if region else private_lease(span.size)
         copy_memory(copy.data, loan.data + span.start, span.size)
         self.copied_bytes += span.size
         return copy

@@ -6,7 +6,7 @@ from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
 from dflow._core.buffer cimport copy_memory
-from dflow.transport.shared._memory cimport Lease, Place, Pool, Slot, arena_find, slot_release
+from dflow.transport.shared._memory cimport Lease, Place, Pool, Region, arena_find, region_release
 
 from dflow.errors import TransportError
 
@@ -14,10 +14,10 @@ cdef enum PacketKind:
     CALL  # a header and arguments; from the worker, a call of the parent's handler
     RESULT
     FAILURE  # a packed exception
-    ALLOCATE  # the worker asks for a slot; the RESULT has it as a spare, if there is one
+    ALLOCATE  # the worker asks for a region; the RESULT has it as a spare, if there is one
 
 cdef enum:
-    INLINE_ARRAY_BYTES = 4096  # up to here, copying through the mailbox beats lending a slot
+    INLINE_ARRAY_BYTES = 4096  # up to here, copying through the mailbox beats lending a region
     MAX_WANTED = 64
 
 cdef enum:  # a span's flags
@@ -28,12 +28,12 @@ cdef struct PacketHead:  # followed by the values, the spans, and the two lists 
     uint32_t kind
     int32_t op  # from the worker, 1 says that it failed to read a value since its last message
     uint32_t span_count
-    uint32_t returned_count  # offsets of slots that the worker has let go of
+    uint32_t returned_count  # offsets of regions that the worker has let go of
     uint32_t wanted_count  # sizes that the worker will probably ask for in its next call
     uint64_t values_size
     uint64_t copied
 
-cdef struct Span:  # bytes of a slot
+cdef struct Span:  # bytes of a region
     Place place
     uint64_t start
     uint64_t size
@@ -41,7 +41,7 @@ cdef struct Span:  # bytes of a slot
 
 cdef struct HeldSpan:
     Span span
-    Slot* slot  # a reference, or NULL once it was let go
+    Region* region  # a reference, or NULL once it was let go
 
 cdef uint64_t INLINE_SPAN = <uint64_t>-1  # in place of a span's index: size and bytes follow
 
@@ -57,8 +57,8 @@ cdef class Link:
     cdef Pool pool
     cdef object pickler
 
-    cdef Slot* allocate(self, size_t size) except? NULL:
-        """A reference to a slot of `size` bytes or more, or NULL if shared memory has run out."""
+    cdef Region* allocate(self, size_t size) except? NULL:
+        """A reference to a region of `size` bytes or more, or NULL if shared memory has run out."""
         raise NotImplementedError
 
     cdef Lease accept(self, const Span* span):
@@ -91,8 +91,8 @@ cdef class Packer:
     def __dealloc__(self):
         cdef size_t index
         for index in range(self.head.span_count):
-            if self.spans[index].slot:
-                slot_release(self.spans[index].slot)
+            if self.spans[index].region:
+                region_release(self.spans[index].region)
         free(self.spans)
         if self.data != self.small:
             free(self.data)
@@ -125,34 +125,34 @@ cdef class Packer:
     cdef inline int put_number(self, uint64_t value) except -1:
         return self.put(&value, sizeof(value))
 
-    cdef int hold(self, Slot* slot, const char* data, size_t size, uint64_t flags) except -1:
-        """Add a span, and give its index. Takes over the reference to `slot`, even if it fails."""
+    cdef int hold(self, Region* region, const char* data, size_t size, uint64_t flags) except -1:
+        """Add a span, and give its index. Takes over the reference to `region`, even on failure."""
         cdef HeldSpan* spans
         cdef size_t index = self.head.span_count
         if index == self.span_room:
             spans = <HeldSpan*>realloc(self.spans, (2 * index + 4) * sizeof(HeldSpan))
             if spans == NULL:
-                slot_release(slot)
+                region_release(region)
                 raise MemoryError
             self.spans, self.span_room = spans, 2 * index + 4
         cdef Span* span = &self.spans[index].span
-        span.place = slot.place
-        span.start, span.size, span.flags = data - slot.data, size, flags
-        self.spans[index].slot = slot
+        span.place = region.place
+        span.start, span.size, span.flags = data - region.data, size, flags
+        self.spans[index].region = region
         self.head.span_count += 1
         return index
 
-    cdef Slot* find(self, const char* data, size_t size) noexcept:
-        """A reference to the slot that these bytes lie in, or NULL."""
+    cdef Region* find(self, const char* data, size_t size) noexcept:
+        """A reference to the region that these bytes lie in, or NULL."""
         return arena_find(self.link.pool.arena, data, size) if size else NULL
 
     cdef char* make_room(self, size_t size, size_t inline_limit) except NULL:
         """Where to copy the next `size` bytes to, before anything else is put."""
-        cdef Slot* slot = self.link.allocate(size) if size > inline_limit else NULL
+        cdef Region* region = self.link.allocate(size) if size > inline_limit else NULL
         self.head.copied += size
-        if slot:
-            self.put_number(self.hold(slot, slot.data, size, 0))
-            return slot.data
+        if region:
+            self.put_number(self.hold(region, region.data, size, 0))
+            return region.data
         self.put_number(INLINE_SPAN)
         self.put_number(size)
         return self.extend(size)
@@ -163,9 +163,9 @@ cdef class Packer:
 
     cdef int put_buffer(self, const char* data, size_t size) except -1:
         """By reference if the bytes lie in the pool, else a copy."""
-        cdef Slot* slot = self.find(data, size)
-        if slot:
-            return self.put_number(self.hold(slot, data, size, 0))
+        cdef Region* region = self.find(data, size)
+        if region:
+            return self.put_number(self.hold(region, data, size, 0))
         return self.put_copy(data, size, INLINE_ARRAY_BYTES)
 
     cdef int end_values(self) except -1:

@@ -8,14 +8,14 @@ from dflow._core.park cimport df_mutex, df_mutex_lock, df_mutex_trylock, df_mute
 from dflow.transport.shared._memory cimport (
     Lease,
     Pool,
-    Slot,
+    Region,
     arena_borrow,
     arena_is_ours,
     arena_take_returned,
     new_lease,
-    slot_in_use,
-    slot_release,
-    slot_retain,
+    region_in_use,
+    region_release,
+    region_retain,
 )
 
 from dflow._core.buffer import set_allocator
@@ -34,7 +34,7 @@ cdef class Server(Link):
     cdef bint misread  # a pickle failed to load, which the parent must hear of
     cdef object served
     cdef str place  # for tracebacks
-    cdef list spares  # Leases of the slots that the parent has lent to be filled
+    cdef list spares  # Leases of the regions that the parent has lent to be filled
     cdef list wanted  # the sizes that this call has allocated
 
     def __init__(self, Channel channel not None, Pool pool not None, pickler, str name):
@@ -63,7 +63,7 @@ cdef class Server(Link):
                     return
                 self.idle = False
                 df_mailboxes_begin_call(self.channel.boxes)
-                # Nothing of the call outlives `serve`, so slots in use after it were kept.
+                # Nothing of the call outlives `serve`, so regions in use after it were kept.
                 reply = self.serve(new_unpacker(self))
         finally:
             set_allocator(None)
@@ -118,15 +118,15 @@ cdef class Server(Link):
 
     def lease(self, size_t size, size_t align):
         """The allocator of `alloc_tensor`: the parent's memory, if the parent can be asked."""
-        cdef Slot* slot
+        cdef Region* region
         if not (size and arena_is_ours(self.pool.arena) and df_mutex_trylock(&self.turn)):
             return None
         self.turn_holder = PyThread_get_thread_ident()
         try:
-            slot = self.allocate(max(size, align))
+            region = self.allocate(max(size, align))
         finally:
             self.end_turn()
-        return new_lease(slot, slot.data, size) if slot else None
+        return new_lease(region, region.data, size) if region else None
 
     cdef object read(self, Unpacker unpacker):
         try:
@@ -155,11 +155,11 @@ cdef class Server(Link):
         cdef size_t index
         cdef uint64_t offset = 0
         for index in range(packer.head.span_count):
-            slot_release(packer.spans[index].slot)  # it stays until arena_take_returned
+            region_release(packer.spans[index].region)  # it stays until arena_take_returned
         for index in range(packer.head.span_count):
-            if slot_in_use(packer.spans[index].slot):
+            if region_in_use(packer.spans[index].region):
                 packer.spans[index].span.flags |= KEPT
-            packer.spans[index].slot = NULL
+            packer.spans[index].region = NULL
         packer.end_values()
         packer.head.op, self.misread = self.misread, False
         while arena_take_returned(self.pool.arena, &offset):
@@ -187,34 +187,34 @@ cdef class Server(Link):
             raise interruption
         return reply
 
-    cdef Slot* allocate(self, size_t size) except? NULL:
+    cdef Region* allocate(self, size_t size) except? NULL:
         cdef Packer request
-        cdef Slot* slot = self.take_spare(size)
+        cdef Region* region = self.take_spare(size)
         if len(self.wanted) < MAX_WANTED:
             self.wanted.append(size)
-        if slot:
-            return slot
+        if region:
+            return region
         request = new_packer(self, ALLOCATE, 0)
         request.put_number(size)
         self.ask(request)
         return self.take_spare(size)
 
-    cdef Slot* take_spare(self, size_t size) except? NULL:
+    cdef Region* take_spare(self, size_t size) except? NULL:
         cdef Py_ssize_t index
         cdef Lease spare
         for index in range(len(self.spares)):
             spare = <Lease>self.spares[index]
             if size <= spare.size <= max(2 * size, <size_t>64):
                 del self.spares[index]
-                slot_retain(spare.slot)
-                return spare.slot
+                region_retain(spare.region)
+                return spare.region
         return NULL
 
     cdef Lease accept(self, const Span* span):
-        cdef Slot* slot = arena_borrow(self.pool.arena, &span.place)
-        if slot == NULL:
+        cdef Region* region = arena_borrow(self.pool.arena, &span.place)
+        if region == NULL:
             raise MemoryError(f"cannot map {span.place.segment_size} bytes of shared memory")
-        cdef Lease lease = new_lease(slot, slot.data + span.start, span.size)
+        cdef Lease lease = new_lease(region, region.data + span.start, span.size)
         if span.flags & SPARE:
             self.spares.append(lease)
             return None

@@ -46,7 +46,7 @@ cdef enum ValueTag:
     TAG_PICKLE
 
 cdef enum:
-    INLINE_BYTES = 32 << 10  # these are copied on arrival anyway, so a slot saves less
+    INLINE_BYTES = 32 << 10  # these are copied on arrival anyway, so a region saves less
     MAX_DEPTH = 16  # deeper tuples are left to pickle, which minds the stack
     MAX_ITEMS = 1024  # and larger containers, for which its memo may save much
     SHORT_TEXT = 256  # a str or bytes that may as well be sent twice
