@@ -8,6 +8,7 @@ from dflow.dtypes._encodings import (
     Encoding,
     ScaleOffset,
 )
+from dflow.dtypes._immutable import Immutable
 from dflow.dtypes._types import (
     DT_BF16,
     DT_BOOL,
@@ -54,6 +55,7 @@ __all__ = [
     "DType",
     "DataType",
     "Encoding",
+    "Immutable",
     "ScaleOffset",
     "TensorDesc",
 ]

@@ -11,9 +11,10 @@ import numbers
 import operator
 import struct
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from dflow._records import FrozenRecord
+from dflow.dtypes._immutable import Immutable
 from dflow.dtypes._types import MAX_RANK, DType
 
 _FLOAT32 = struct.Struct("<f")
@@ -76,12 +77,12 @@ def _check_storage(dtype: DType | None, bitwidth: int = 1) -> None:
         raise ValueError(f"values of {bitwidth} bits do not fit {dtype}; use a wider type")
 
 
-class ScaleOffset(FrozenRecord):
+@dataclass(init=False, unsafe_hash=True)
+class ScaleOffset(Immutable):
     """One scale and offset for the whole tensor."""
 
     scale: float
     offset: int
-    __match_args__ = ("scale", "offset")
 
     def __init__(self, scale: float, offset: int = 0) -> None:
         vars(self).update(scale=_scale("scale", scale), offset=_offset("offset", offset))
@@ -91,13 +92,13 @@ class ScaleOffset(FrozenRecord):
         _check_storage(dtype)
 
 
-class AxisScaleOffset(FrozenRecord):
+@dataclass(init=False, unsafe_hash=True)
+class AxisScaleOffset(Immutable):
     """One scale and offset for each index of `axis`. Offsets default to 0."""
 
     axis: int
     scales: tuple[float, ...]
     offsets: tuple[int, ...]
-    __match_args__ = ("axis", "scales", "offsets")
 
     def __init__(
         self, axis: int, scales: Iterable[float], offsets: Iterable[int] | None = None
@@ -110,13 +111,13 @@ class AxisScaleOffset(FrozenRecord):
         _check_channels(self.axis, len(self.scales), shape)
 
 
-class BwScaleOffset(FrozenRecord):
+@dataclass(init=False, unsafe_hash=True)
+class BwScaleOffset(Immutable):
     """`ScaleOffset` where only the low `bitwidth` bits of each element count."""
 
     bitwidth: int
     scale: float
     offset: int
-    __match_args__ = ("bitwidth", "scale", "offset")
 
     def __init__(self, bitwidth: int, scale: float, offset: int = 0) -> None:
         vars(self).update(
@@ -130,14 +131,14 @@ class BwScaleOffset(FrozenRecord):
         _check_storage(dtype, self.bitwidth)
 
 
-class BwAxisScaleOffset(FrozenRecord):
+@dataclass(init=False, unsafe_hash=True)
+class BwAxisScaleOffset(Immutable):
     """`AxisScaleOffset` where only the low `bitwidth` bits of each element count."""
 
     bitwidth: int
     axis: int
     scales: tuple[float, ...]
     offsets: tuple[int, ...]
-    __match_args__ = ("bitwidth", "axis", "scales", "offsets")
 
     def __init__(
         self,
@@ -155,7 +156,8 @@ class BwAxisScaleOffset(FrozenRecord):
         _check_channels(self.axis, len(self.scales), shape)
 
 
-class BlockwiseExpansion(FrozenRecord):
+@dataclass(init=False, unsafe_hash=True)
+class BlockwiseExpansion(Immutable):
     """A scale per channel of `axis`, times an integer for each block of that channel.
 
     Channel `c` is cut into `n = num_blocks_per_axis` equal consecutive blocks, and block `j` has
@@ -170,15 +172,6 @@ class BlockwiseExpansion(FrozenRecord):
     block_scales: tuple[int, ...]
     block_scale_bitwidth: int
     block_storage_bits: int
-    __match_args__ = (
-        "axis",
-        "scales",
-        "offsets",
-        "num_blocks_per_axis",
-        "block_scales",
-        "block_scale_bitwidth",
-        "block_storage_bits",
-    )
 
     def __init__(
         self,

@@ -1,9 +1,10 @@
 """The three ways to batch a node's inputs."""
 
 import numbers
+from dataclasses import dataclass
 from typing import Any
 
-from dflow._records import FrozenRecord, Record
+from dflow.dtypes import Immutable
 from dflow.errors import DfException, GraphError, OptionError
 
 
@@ -17,7 +18,8 @@ def check_count(name: str, value: object, least: int, most: int = 2**31 - 1) -> 
     return int(value)
 
 
-class DynamicBatch(FrozenRecord):
+@dataclass(init=False, unsafe_hash=True)
+class DynamicBatch(Immutable):
     """Runs the messages that are waiting in one call. The rest of the graph never sees a batch.
 
     Arrays are stacked on a new axis 0 and other values come as a list. Each result (an array, a
@@ -39,15 +41,6 @@ class DynamicBatch(FrozenRecord):
     fill: bool
     sort_window: int
     isolate_errors: bool
-    __match_args__ = (
-        "max_size",
-        "max_wait_ms",
-        "pad",
-        "trim",
-        "fill",
-        "sort_window",
-        "isolate_errors",
-    )
 
     def __init__(
         self,
@@ -88,20 +81,20 @@ def _check_types(batch: object, **types: type) -> None:
             raise DfException(f"{kind}'s {field} must be {wanted.__name__}, not {value!r}")
 
 
-class CountBatch(Record):
+@dataclass
+class CountBatch:
     """Stacks every `batch_size` tensors on a new axis 0, and sends them as one message.
 
     After a batch the oldest `slide_stride` are dropped, or all if it is 0. After `timeout`
     milliseconds (0: never) a short batch is sent, filled with zeros if `padding` is set.
     """
 
-    __match_args__ = ("batch_size", "slide_stride", "timeout", "padding")
+    batch_size: int = 0
+    slide_stride: int = 0
+    timeout: int = 0
+    padding: bool = False
 
-    def __init__(
-        self, batch_size: int = 0, slide_stride: int = 0, timeout: int = 0, padding: bool = False
-    ) -> None:
-        self.batch_size, self.slide_stride = batch_size, slide_stride
-        self.timeout, self.padding = timeout, padding
+    def __post_init__(self) -> None:
         _check_types(self, batch_size=int, slide_stride=int, timeout=int, padding=bool)
 
     def check(self) -> None:
@@ -111,20 +104,19 @@ class CountBatch(Record):
         check_count("CountBatch's timeout", self.timeout, 0, 2**32 - 2)
 
 
-class TimeBatch(Record):
+@dataclass
+class TimeBatch:
     """Joins tensors until their header times span `time_window`, or until EOS or SEG.
 
     With a window of -1 only a flag closes a batch. `batch_dim` is the axis to concatenate along,
     or -1 to stack on a new axis 0. `drop_remainder` discards a batch that closes short.
     """
 
-    __match_args__ = ("time_window", "batch_dim", "drop_remainder")
+    time_window: int = 0
+    batch_dim: int = -1
+    drop_remainder: bool = False
 
-    def __init__(
-        self, time_window: int = 0, batch_dim: int = -1, drop_remainder: bool = False
-    ) -> None:
-        self.time_window, self.batch_dim = time_window, batch_dim
-        self.drop_remainder = drop_remainder
+    def __post_init__(self) -> None:
         _check_types(self, time_window=int, batch_dim=int, drop_remainder=bool)
 
     def check(self) -> None:

@@ -35,7 +35,9 @@ def stored_values():
         "quantized": [df.Tensor.wrap(small, encoding=encoding) for encoding in encodings],
         "encoding": encodings,
         "flow_info": [info, df.FlowFlag.DATA_FLOW_FLAG_SEG],
-        "flow_msg": [df.FlowMsg(value, info) for value in (df.Tensor([1, 2]), b"raw", {1: 2}, None)],
+        "flow_msg": [
+            df.FlowMsg(value, info) for value in (df.Tensor([1, 2]), b"raw", {1: 2}, None)
+        ],
         "tensor_desc": [df.TensorDesc(df.DT_INT16, [2, 3]), df.DT_BF16],
         "skip": [df.SKIP],
         "batch": [df.DynamicBatch(8, 2, pad=0), df.CountBatch(4, timeout=5), df.TimeBatch(10)],
