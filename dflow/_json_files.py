@@ -1,12 +1,14 @@
 """Reads JSON files as people save them, and says where one is wrong."""
 
 import json
-import json.decoder
-import json.scanner
 import os
+import re
+from collections.abc import Iterator
 from typing import Any
 
 MAX_FILE_BYTES = 4 << 20
+
+_STRING_OR_BRACE = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[{}]')
 
 
 class JsonError(ValueError):
@@ -33,7 +35,7 @@ def read_object(path: str | os.PathLike[str]) -> JsonObject:
         raise JsonError(f"line {line} is not UTF-8 or UTF-16 text; save it as UTF-8") from None
     text = text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x00\x1a")
     try:
-        document = _decoder().decode(text)
+        document = _parse(text)
     except json.JSONDecodeError as error:
         raise JsonError(
             f"not valid JSON at line {error.lineno}, column {error.colno}: {_cause(error)}"
@@ -47,26 +49,33 @@ def read_object(path: str | os.PathLike[str]) -> JsonObject:
     return document
 
 
-def _decoder() -> json.JSONDecoder:
-    """Python's own scanner, since the one in C does not tell where an object starts."""
-    position, line = 0, 1
+def _parse(text: str) -> object:
+    objects: list[JsonObject] = []  # in the order in which they end
 
-    def parse_object(start: tuple[str, int], *rest: Any) -> tuple[JsonObject, int]:
-        nonlocal position, line
+    def new_object(pairs: list[tuple[str, Any]]) -> JsonObject:
         result = JsonObject()
-        result.line = line = line + start[0].count("\n", position, start[1])
-        position = start[1]
-        pairs, end = json.decoder.JSONObject(start, *rest)  # type: ignore[attr-defined]
         for key, value in pairs:
             if key in result and result[key] != value and key not in result.repeated:
                 result.repeated += (key,)
             result[key] = value
-        return result, end
+        objects.append(result)
+        return result
 
-    decoder: Any = json.JSONDecoder(object_pairs_hook=list)
-    decoder.parse_object = parse_object
-    decoder.scan_once = json.scanner.py_make_scanner(decoder)  # type: ignore[attr-defined]
-    return decoder  # type: ignore[no-any-return]
+    document = json.loads(text, object_pairs_hook=new_object)
+    for each, line in zip(objects, _first_lines(text), strict=True):
+        each.line = line
+    return document
+
+
+def _first_lines(text: str) -> Iterator[int]:
+    """The line on which each object of valid JSON starts, in the order in which they end."""
+    starts = []
+    for number, line in enumerate(text.split("\n"), 1):  # no string spans two
+        for token in _STRING_OR_BRACE.findall(line):
+            if token == "{":
+                starts.append(number)
+            elif token == "}":
+                yield starts.pop()
 
 
 def _cause(error: json.JSONDecodeError) -> str:

@@ -99,6 +99,17 @@ def test_a_wrong_deploy_file_is_named_with_its_fault(content, words):
         graph.start()
 
 
+def test_a_fault_is_placed_at_the_line_where_its_object_starts():
+    content = rb"""{"note": {"braces": "}{{ \" } \\", "inner": [{}, {}]},
+        "batch_deploy_info": [
+            {"note": {"a":
+                {}},
+             "flow_node_list": 3}]}"""
+    graph, _ = graph_of({DEPLOY: write("deploy.json", content)})
+    with pytest.raises(df.GraphError, match=r"flow_node_list \(in the object at line 3\)"):
+        graph.start()
+
+
 def test_a_missing_file_fails_the_first_feed_and_may_still_be_written(caplog):
     write("deploy.jsn", "")
     graph, x = graph_of({DEPLOY: "deploy.json"})
