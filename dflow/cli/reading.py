@@ -19,12 +19,6 @@ FORMATS = ("text", "jsonl", "npy")
 MAX_LINE = 2**28  # characters
 
 _ENDINGS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".npy": "npy"}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _NPY_MAGIC = b"\x93NUMPY"
 _ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b")
 _UNDECODED = re.compile("[\0\udc00-\udcff]")
@@ -113,10 +107,10 @@ def _as_text(path: str, encoding: str | None) -> Iterator[IO[str]]:
 
 
 def _encoding_of(head: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    # UTF-16 without its mark: line ends, spaces and Latin letters have a zero on one side.
+    if (marked := json.detect_encoding(head)) in ("utf-16", "utf-32"):
+        return marked
+    # Without a mark, `json` goes by the first character, and only JSON's must be ASCII. Over many
+    # characters of UTF-16, the line ends, spaces and Latin letters have a zero on one side.
     even, odd = head[::2].count(0), head[1::2].count(0)
     if max(even, odd) > len(head) / 16 and min(even, odd) <= max(even, odd) / 4:
         return "utf-16-le" if odd > even else "utf-16-be"

@@ -1,6 +1,7 @@
 """Converts a TensorFlow frozen graph to ONNX with tf2onnx."""
 
 import copy
+import json
 import re
 import threading
 import warnings
@@ -88,9 +89,8 @@ def _parse(tf: Any, path: str, model: str) -> Any:
         graph_def.ParseFromString(content)
     except message.DecodeError:
         graph_def.Clear()
-        encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
         try:
-            text_format.Parse(content.decode(encoding), graph_def)
+            text_format.Parse(content.decode(json.detect_encoding(content)), graph_def)
         except (UnicodeDecodeError, text_format.ParseError):
             graph_def.Clear()
     if not graph_def.node:

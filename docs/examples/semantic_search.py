@@ -9,7 +9,6 @@ model (90 MB, once). A paragraph is judged by its first 256 tokens.
 """
 
 import argparse
-import codecs
 import itertools
 import json
 import sys
@@ -24,12 +23,6 @@ import dflow as df
 MODEL = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 256
 MAX_FILE_BYTES = 64 << 20
-BOMS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it begins with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 
 
 def text_encoder(tokenizer_file):
@@ -102,8 +95,8 @@ def read_text(path):
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB; split it")
     data = path.read_bytes()
-    encoding = next((name for mark, name in BOMS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data:
+    encoding = json.detect_encoding(data)
+    if encoding not in ("utf-16", "utf-32") and b"\0" in data:
         raise ValueError("it is binary, or UTF-16 with no byte order mark; save it as UTF-8")
     try:
         return data.decode(encoding)

@@ -95,6 +95,15 @@ def test_the_project_is_the_folder_of_the_cmake_file_normalised_as_text():
     assert result(write("config/udf.json", config)) == 11
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "gbk"])
+def test_a_wrapper_reads_however_it_was_saved(encoding):
+    config = workspace("ws", SOURCE, [{"func_name": "up"}])
+    mark = "\ufeff" if encoding == "utf-16-be" else ""
+    code = mark + '// 说明\r\nstring pyModuleName("func_udf"), pyClzName{"Udf"};'
+    write("ws/src_cpp/func_udf.cpp", code.encode(encoding))
+    assert result(config) == 11
+
+
 def test_two_workspaces_may_name_their_modules_alike():
     other = SOURCE.replace("+ self.step", "* self.step")
     configs = [workspace(f, s, [{"func_name": "up"}]) for f, s in (("a", SOURCE), ("b", other))]

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import json
+import os
 import signal
 import subprocess
 import tracemalloc
@@ -39,6 +40,35 @@ def test_lines_read_alike_however_they_were_saved(dflow, folder, ending, saved):
     (folder / f"in.{ending}").write_bytes(SAVED[saved]("\n".join(lines) + "\n"))
     assert dflow(f"map graphs:same in.{ending} -o out.jsonl") == (0, "", "")
     assert list(map(json.loads, (folder / "out.jsonl").read_bytes().splitlines())) == LINES
+
+
+# The first four bytes mislead about most of these. In UTF-16 the zero of "一" is on the other side.
+OPENINGS = ["a", "é", "a\n", "я и ты\nмы", "分词器\nwords", "一 is one\nand so on", "😀 a face"]
+
+
+@pytest.mark.parametrize("text", OPENINGS)
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+def test_a_text_reads_however_short_it_is_and_whatever_it_starts_with(
+    dflow, folder, encoding, text
+):
+    (folder / "in.txt").write_bytes(text.encode(encoding))
+    assert dflow("map graphs:same in.txt -o out.jsonl") == (0, "", "")
+    results = (folder / "out.jsonl").read_bytes().splitlines()
+    assert list(map(json.loads, results)) == text.splitlines()
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_a_pipe_of_utf_16_may_start_with_any_letter(dflow, folder, monkeypatch, encoding):
+    reading, writing = os.pipe()
+    os.write(writing, "я и ты\nмы\n".encode(encoding))
+    os.close(writing)
+    with open(reading) as pipe:
+        monkeypatch.setattr("sys.stdin", pipe)
+        assert dflow("map graphs:same - -o out.jsonl") == (0, "", "")
+    results = (folder / "out.jsonl").read_bytes().splitlines()
+    assert list(map(json.loads, results)) == ["я и ты", "мы"]
 
 
 def test_another_encoding_is_refused_by_line_until_it_is_named(dflow, folder):

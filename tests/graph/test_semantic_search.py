@@ -49,6 +49,13 @@ def test_files_as_people_save_them_read_alike(tmp_path, encoding, newline):
     ]
 
 
+@pytest.mark.parametrize("content", [b"\0\0\0 ", b"\0\1ab", b"a\0b\0", b"\xef\xbb\xbfa\0"])
+def test_a_binary_file_is_not_taken_for_wide_text(tmp_path, content):
+    (tmp_path / "a").write_bytes(content)
+    with pytest.raises(ValueError, match="it is binary"):
+        example.read_text(tmp_path / "a")
+
+
 def test_it_searches_a_folder_with_a_local_model_and_names_what_it_skips(
     files, tmp_path, monkeypatch, capsys
 ):

@@ -1,6 +1,7 @@
 """Finds the UDF in a workspace. A Python one is loaded without compiling its C++ wrapper."""
 
 import glob
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -59,8 +60,7 @@ def _read(file: str) -> str:
             content = opened.read()
     except OSError as error:
         raise StartError(f"{file!r} cannot be read: {error.strerror}") from None
-    is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return content.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+    return content.decode(json.detect_encoding(content), "replace")
 
 
 def _without_comments(code: str) -> str:
