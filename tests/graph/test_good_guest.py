@@ -19,6 +19,7 @@ def test_import_starts_nothing_and_changes_nothing():
             import dflow as df
 
             heavy = {"asyncio", "cloudpickle", "concurrent.futures", "logging", "onnx", "tqdm"}
+            heavy |= {"difflib", "json"}
             print(threading.active_count(), heavy & set(sys.modules))
             with df.FlowGraph([df.pyflow(abs).fnode()(df.FlowData())]) as graph:
                 print(graph(-1), state() == before)
