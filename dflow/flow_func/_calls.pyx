@@ -15,22 +15,22 @@ from dflow._core.buffer import alloc_bytes
 from dflow._core.tensor import alloc_tensor
 from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException, DfException
 
-__all__ = ["CallState", "UdfFunction"]
+__all__ = ["ContextBase", "UdfFunction"]
 
 cnp.import_array()
 
 
-cdef class CallState:
+cdef class ContextBase:
     """The base of MetaRunContext: the header of the call in progress, and what uses it."""
 
     cdef df_header header
-    cdef object send  # looked up late: a stream function's is set when its thread starts
-    cdef readonly object _link
+    cdef object send  # looked up late: with stream inputs, it is set when the thread starts
+    cdef readonly object _services
     cdef readonly dict _positions  # of the node's ports among the function's outputs
     cdef public object _exception
 
-    def __init__(self, link, outputs):
-        self._link = link
+    def __init__(self, services, outputs):
+        self._services = services
         self._positions = {port: position for position, port in enumerate(outputs)}
 
     def _begin(self, list inputs):
@@ -43,7 +43,7 @@ cdef class CallState:
             self._exception = None
         else:
             memset(&self.header, 0, sizeof(df_header))
-            self._exception = self._link.next_report()
+            self._exception = self._services.next_report()
 
     def alloc_tensor_msg(self, shape, dtype, align=64):
         """A message with an uninitialised tensor, to be filled and then sent without a copy."""
@@ -81,7 +81,7 @@ cdef class CallState:
             else:
                 output = self._as_message(output)
         if self.send is None:
-            self.send = self._link.send
+            self.send = self._services.send
         self.send(position, output)
         return 0
 
@@ -90,25 +90,26 @@ cdef class CallState:
 cdef class UdfFunction:
     """Calls `method(context, inputs)`. A code other than 0, or an exception, loses the instance."""
 
-    cdef object method, link
+    cdef object method, services
     cdef str name
-    cdef CallState context
-    cdef bint streams
+    cdef ContextBase context
+    cdef bint stream_input
 
-    def __init__(self, method, str name, CallState context not None, bint streams):
-        self.method, self.name, self.context, self.streams = method, name, context, streams
-        self.link = context._link
+    def __init__(self, method, str name, ContextBase context not None, bint stream_input):
+        self.method, self.name, self.context = method, name, context
+        self.stream_input = stream_input
+        self.services = context._services
 
     def call(self, list inputs):  # as __call__, it would cost a tuple of arguments each time
-        if not self.streams:
+        if not self.stream_input:
             self.context.begin(inputs)
         try:
             code = self.method(self.context, inputs)
         except DfAbortException:
             code = 0
         except Exception as error:
-            raise self.link.lose(error) from error
-        if code and not (self.streams and code == FLOW_FUNC_STATUS_EXIT):
-            raise self.link.lose(DfException(f"{self.name} returned {code}, not 0"))
-        if self.link.reported is not None:
-            raise self.link.end_call()
+            raise self.services.lose(error) from error
+        if code and not (self.stream_input and code == FLOW_FUNC_STATUS_EXIT):
+            raise self.services.lose(DfException(f"{self.name} returned {code}, not 0"))
+        if self.services.reported is not None:
+            raise self.services.end_call()

@@ -6,7 +6,7 @@ from typing import Any, Final
 from dflow._core.message import FlowFlag, FlowMsg
 from dflow.errors import FLOW_FUNC_ERR_PARAM_INVALID, FLOW_FUNC_FAILED
 from dflow.flow_func._balance import BalanceConfig
-from dflow.flow_func._calls import CallState
+from dflow.flow_func._calls import ContextBase
 from dflow.flow_func._logs import logger
 from dflow.flow_func._services import UdfServices
 
@@ -14,7 +14,7 @@ FLOW_FLAG_EOS: Final = int(FlowFlag.DATA_FLOW_FLAG_EOS)
 FLOW_FLAG_SEG: Final = int(FlowFlag.DATA_FLOW_FLAG_SEG)
 
 
-class MetaRunContext(CallState):
+class MetaRunContext(ContextBase):
     """Allocates and sends messages. A new message has the header of the call's first input."""
 
     def __init__(self, services: UdfServices, outputs: Sequence[int], balance: str | None) -> None:
@@ -41,12 +41,12 @@ class MetaRunContext(CallState):
                 info = msg.info
                 info.data_label, info.route_label = labels[number]
                 msg.info = info
-            self._link.send(self._positions[index], msg)
+            self._services.send(self._positions[index], msg)
         return 0
 
     def raise_exception(self, exception_code: int, user_context_id: int) -> None:
         """Report the transaction in hand, and return. Fatal unless the graph catches exceptions."""
-        self._link.report(exception_code, user_context_id)
+        self._services.report(exception_code, user_context_id)
 
     def get_exception(self) -> tuple[bool, int, int]:
         """In a call with no inputs, and once: (True, code, context id). Else (False, 0, 0)."""
@@ -58,5 +58,5 @@ class MetaRunContext(CallState):
     ) -> tuple[int, list[FlowMsg]]:
         """Run a closure and wait `timeout` ms (-1: for ever). (0, outputs), or (564000, [])."""
         inputs = [self._as_message(msg) for msg in input_msgs]
-        outputs = self._link.invoke(model_key, inputs, timeout)
+        outputs = self._services.invoke(model_key, inputs, timeout)
         return (FLOW_FUNC_FAILED, []) if outputs is None else (0, outputs)
