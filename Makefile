@@ -73,8 +73,9 @@ fuzz: $(VENV)/has-fuzz
 lint: build $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint $$(find dflow -name '*.pyx' -o -name '*.pxd')
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $$(find dflow -name '*.pyx' -o -name '*.px[di]')
 	$(BIN)/lint-imports
+	$(BIN)/python tests/builds/check_cython_imports.py
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml dflow._core dflow.ops dflow.transport
 

@@ -1,11 +1,17 @@
 """dflow: an embedded streaming runtime. Wire functions, native code and models into a graph."""
 
-from dflow import ops
-from dflow._core.message import MAX_USER_DATA_SIZE, FlowFlag, FlowInfo, FlowMsg
-from dflow._core.outcomes import SKIP
-from dflow._core.ring import RingQueue
-from dflow._core.runner import current_info
-from dflow._core.tensor import Tensor, alloc_tensor
+from dflow import _moved, ops
+from dflow._core.data import (
+    MAX_USER_DATA_SIZE,
+    FlowFlag,
+    FlowInfo,
+    FlowMsg,
+    RingQueue,
+    Tensor,
+    alloc_tensor,
+)
+from dflow._core.engine import current_info
+from dflow._core.engine.outcomes import SKIP
 from dflow.codecs import msg_type_register
 from dflow.dtypes import (
     DT_BF16,
@@ -75,6 +81,8 @@ from dflow.profiler import (
 )
 
 __version__ = "0.1.0"
+
+_moved.install()
 
 __all__ = [
     "DT_BF16",

@@ -1,6 +1,9 @@
-"""Exceptions and return codes."""
+"""Exceptions, return codes and the logger."""
 
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
+
+if TYPE_CHECKING:
+    import logging
 
 # Codes that a graph's feed and fetch calls return.
 SUCCESS: Final = 0
@@ -131,3 +134,10 @@ class DeviceError(_PlainError):
     """The simulated device refused or failed an operation."""
 
     _default_code = INNER_ERROR
+
+
+def logger() -> "logging.Logger":
+    """`logging` is slow to import, so it is not until something is to be said."""
+    import logging
+
+    return logging.getLogger("dflow")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support.offline import is_offline
 
-from dflow._core.buffer import live_blocks
+from dflow._core.data import live_blocks
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 

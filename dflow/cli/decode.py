@@ -4,8 +4,7 @@ import argparse
 import sys
 from typing import TYPE_CHECKING, Any
 
-from dflow._core.message import FlowMsg
-from dflow._core.tensor import Tensor
+from dflow._core.data import FlowMsg, Tensor
 from dflow.cli.failures import Failed
 from dflow.dtypes import DTYPES
 from dflow.errors import LayoutError

@@ -2,7 +2,7 @@
 
 import sys
 
-from dflow._core.outcomes import summary
+from dflow._core.engine.outcomes import summary
 from dflow.profiler.text import printable
 
 

@@ -9,7 +9,7 @@ import sys
 import traceback
 from types import ModuleType
 
-from dflow._core.outcomes import summary
+from dflow._core.engine.outcomes import summary
 from dflow.cli.failures import Failed, WrongUse
 from dflow.graph.flow_graph import FlowGraph
 

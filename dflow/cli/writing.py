@@ -9,9 +9,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from dflow._core.message import FlowMsg
-from dflow._core.outcomes import SKIP
-from dflow._core.tensor import Tensor
+from dflow._core.data import FlowMsg, Tensor
+from dflow._core.engine.outcomes import SKIP
 from dflow.cli.failures import Failed
 
 

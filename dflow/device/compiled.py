@@ -68,7 +68,7 @@ class CompiledGraph:
 
     def terminate(self) -> None:
         """Abort the calls of `run` in flight, which raise GraphClosed."""
-        if self.context._forked:
+        if self.context._origin.is_forked:
             return
         message = f"the run of {self.name} was terminated"
         self.context._timeline.cut_off(self, lambda: GraphClosed(message))

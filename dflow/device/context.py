@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, overload
 
 from numpy.typing import NDArray
 
+from dflow._core.system import Origin
 from dflow._extras import require
 from dflow.device import events, faults
 from dflow.device.compiled import CompiledGraph, Signature
@@ -113,7 +114,7 @@ class Context:
             self._compiler = compiler.CompilerProcess(self.name)
         self.lost: Future[LostInfo] = Future()
         self.lost.set_running_or_notify_cancel()  # so that no waiter can cancel it for the others
-        self._forked = False
+        self._origin = Origin()
         self._faults = faults.Faults()
         self._memory = Memory(profile.memory_bytes, self._faults)
         self._lock = threading.RLock()  # guards the two sets
@@ -273,7 +274,7 @@ class Context:
 
     def destroy(self) -> None:
         """Lose the context: abort its work, fail pending reads, free all. Safe to repeat."""
-        if not self._forked:
+        if not self._origin.is_forked:
             self._lose("destroy() was called")
             self._timeline.join()
 
@@ -449,7 +450,6 @@ def _disown_in_child() -> None:
     global _contexts_lock
     _contexts_lock = threading.RLock()
     for context in _contexts:
-        context._forked = True
         context._timeline.stop_reason = "a context does not survive fork(); create one in the child"
 
 

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from dflow._core.system import Origin
 from dflow.device.faults import Faults
 from dflow.device.memory import Memory
 from dflow.device.timeline import Timeline
@@ -12,7 +13,7 @@ class Owner(Protocol):
 
     name: str
     _faults: Faults
-    _forked: bool  # this is a forked child's copy, whose locks must not be taken
+    _origin: Origin  # a forked child must not take the locks of its copy
     _memory: Memory
     _timeline: Timeline
 

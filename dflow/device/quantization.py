@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from dflow._core import kernels
-from dflow._core.tensor import Tensor
+from dflow._core.data import Tensor, kernels
 from dflow.dtypes import BlockwiseExpansion, DType, Encoding
 
 

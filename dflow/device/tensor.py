@@ -61,7 +61,7 @@ class DeviceTensor:
     def destroy(self) -> None:
         """Free the memory, after the queued work that uses it. Pending reads fail at once."""
         storage, self._storage = self._storage, None
-        if storage is not None and not self.context._forked:
+        if storage is not None and not self.context._origin.is_forked:
             self._reservation.release()
             timeline = self.context._timeline
             timeline.cut_off(storage, lambda: InvalidStateError("the tensor was destroyed"))

@@ -1,7 +1,6 @@
 """The one ordered queue of a context, and the thread that works through it."""
 
 import logging
-import math
 import queue
 import threading
 import time
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterable
 from concurrent import futures
 from typing import Any, TypeAlias
 
+from dflow._core.system import Deadline
 from dflow.device import events
 from dflow.device.errors import InvalidStateError, UnknownError
 from dflow.device.memory import Storage
@@ -94,12 +94,12 @@ class Timeline:
                 "a callback on the device's own thread cannot wait for the device; "
                 "use read_tensor_async"
             )
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        deadline = Deadline(timeout and max(0, timeout))
         reply = _Reply()
         try:
             self._queue(reply, work, owner, uses)
-            while not reply.wait(min(_WAIT_SLICE, max(0, deadline - time.monotonic()))):
-                if time.monotonic() >= deadline:
+            while not reply.wait(min(_WAIT_SLICE, deadline.left())):
+                if not deadline.left():
                     raise TimeoutError(f"{self.name} is still busy after {timeout} s")
                 stalled_on = self._stalled_on
                 if stalled_on is not None and caller in stalled_on.borrowers:

@@ -1,6 +1,6 @@
 """What a UDF class in the style of CANN DataFlow sees."""
 
-from dflow._core.message import FlowMsg
+from dflow._core.data import FlowMsg
 from dflow.codecs import (
     MSG_TYPE_PICKLED_MSG,
     MSG_TYPE_RAW_MSG,

@@ -1,8 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, final
 
-from dflow._core.message import FlowMsg
-from dflow._core.tensor import Tensor
+from dflow._core.data import FlowMsg, Tensor
 from dflow.flow_func._balance import BalanceConfig
 from dflow.flow_func._services import UdfServices
 

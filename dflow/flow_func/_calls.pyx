@@ -4,15 +4,14 @@ cimport cython
 cimport numpy as cnp
 from libc.string cimport memset
 
-from dflow._core.message cimport FlowMsg, df_header, make_info, make_msg
-from dflow._core.runner cimport job_slot
-from dflow._core.state cimport Job
-from dflow._core.tensor cimport Tensor, as_tensor, tensor_from
+from dflow._core.data cimport (
+    FlowMsg, Tensor, as_tensor, df_header, make_info, make_msg, tensor_from,
+)
+from dflow._core.engine cimport Job, this_thread
 
 import numpy as np
 
-from dflow._core.buffer import alloc_bytes
-from dflow._core.tensor import alloc_tensor
+from dflow._core.data import alloc_bytes, alloc_tensor
 from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException, DfException
 
 __all__ = ["ContextBase", "UdfFunction"]
@@ -71,12 +70,12 @@ cdef class ContextBase:
 
     def set_output(self, index, output, balance_config=None):
         """Send a FlowMsg, or a copy of an ndarray. Gives 0, or 164000 and sends nothing."""
-        cdef Job* job = job_slot()[0]
+        cdef Job* job = this_thread().job
         position = self._positions.get(index)
         if position is None or balance_config is not None:
             return self.set_multi_outputs(index, [output], balance_config)
         if type(output) is not FlowMsg:
-            if cnp.PyArray_Check(output) and job != NULL and job.core and job.core.by_value:
+            if cnp.PyArray_Check(output) and job != NULL and job.core and job.core.graph.by_value:
                 output = make_msg(as_tensor(output), &self.header)  # sending it makes the copy
             else:
                 output = self._as_message(output)

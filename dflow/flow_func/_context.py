@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Final
 
-from dflow._core.message import FlowFlag, FlowMsg
+from dflow._core.data import FlowFlag, FlowMsg
 from dflow.errors import FLOW_FUNC_ERR_PARAM_INVALID, FLOW_FUNC_FAILED
 from dflow.flow_func._balance import BalanceConfig
 from dflow.flow_func._calls import ContextBase

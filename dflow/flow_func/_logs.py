@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 
-from dflow._core.runner import current_identity
+from dflow._core.engine import current_identity
 
 
 class LogType(enum.IntEnum):

@@ -4,7 +4,7 @@ import queue
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from dflow._core.message import FlowMsg
+from dflow._core.data import FlowMsg
 from dflow.errors import DfException
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from dflow._core.message import FlowMsg
+from dflow._core.data import FlowMsg
 
 
 class UdfServices(Protocol):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, overload
 
-from dflow._core.copies import copy_arguments
+from dflow._core.runners.copies import copy_arguments
 from dflow.errors import GraphError, OptionError
 from dflow.graph.definition import GraphDefinition
 from dflow.graph.nodes import FlowNode, Port, ReadyPoint

@@ -1,15 +1,14 @@
 """FlowGraph: every way to run a graph."""
 
 import threading
-import time
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from dflow._core.doors import Doors
-from dflow._core.message import FlowInfo
-from dflow._core.outcomes import logger
-from dflow.errors import FAILED, SUCCESS, DfException, GraphClosed, GraphError
+from dflow._core.data import FlowInfo
+from dflow._core.readers import Doors
+from dflow._core.system import Deadline
+from dflow.errors import FAILED, SUCCESS, DfException, GraphClosed, GraphError, logger
 from dflow.graph.definition import GraphDefinition
 from dflow.graph.nodes import FlowNode
 from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION
@@ -20,8 +19,7 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
-    from dflow._core.entrance import Entrance
-    from dflow._core.lane import Lane
+    from dflow._core.readers import Entrance, Feed
     from dflow.plan.stats import GraphStats
     from dflow.runtime.lifecycle import Runtime
 
@@ -129,7 +127,7 @@ class FlowGraph(GraphDefinition, Doors):
 
         return start_map(self._prepared(), self, iterables, on_error, read_ahead, progress)
 
-    def _open_for_feeding(self) -> "tuple[Lane, tuple[int, ...] | None] | int":
+    def _open_for_feeding(self) -> "tuple[Feed, tuple[int, ...] | None] | int":
         """Start the graph for CANN's calls, which give a code where the others would raise."""
         if self._runtime is not None:
             self._runtime.check_process()
@@ -145,7 +143,7 @@ class FlowGraph(GraphDefinition, Doors):
             return SUCCESS
         runtime = self._prepared()
         is_aligned = runtime.plan.alignment is not None
-        return runtime.feeding.lane, None if is_aligned else tuple(range(len(self._outputs)))
+        return runtime.feeding.feeder, None if is_aligned else tuple(range(len(self._outputs)))
 
     def _fetch(self, indexes: Sequence[int] | None, timeout: int, as_tensors: bool) -> Any:
         runtime = self._runtime
@@ -197,6 +195,6 @@ def _start_within(runtime: "Runtime", timeout: float | None) -> float | None:
     if timeout is None or not isinstance(timeout, int | float) or not timeout >= 0:
         runtime.start()
         return timeout  # the call itself refuses a wrong one
-    began = time.monotonic()
-    runtime.start(min(timeout, threading.TIMEOUT_MAX))
-    return round(max(0.0, timeout - (time.monotonic() - began)), 4)
+    deadline = Deadline(timeout)
+    runtime.start(deadline.left())
+    return round(deadline.left(), 4)

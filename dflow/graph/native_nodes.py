@@ -17,7 +17,7 @@ from dflow.plan.options import NodeOptions
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from dflow._core.native.loaded import NativeFunction
+    from dflow._core.native import NativeFunction
     from dflow.plan.options import OptionKeywords
 
 MAX_PORTS = 1024
@@ -58,8 +58,7 @@ class FlowNative:
         params: Mapping[str, object],
         options: Mapping[str, object],
     ) -> None:
-        from dflow._core.native.loaded import emits_many
-        from dflow._core.native.params import Params
+        from dflow._core.native import Params, emits_many
         from dflow.runtime.instances.native import locate
 
         if not (isinstance(symbol, str) and symbol.isidentifier() and symbol.isascii()):
@@ -108,7 +107,7 @@ class FlowNative:
         return FlowNode._holding(point, self.inputs, self.outputs, self._options)
 
     def _run(self, values: tuple[object, ...]) -> Any:
-        from dflow._core.native.loaded import NativeFunction
+        from dflow._core.native import NativeFunction
         from dflow.runtime.instances.native import instantiate
 
         with self._lock:

@@ -4,10 +4,9 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dflow._core.outcomes import logger
-from dflow._core.tensor import Tensor
+from dflow._core.data import Tensor
 from dflow.dtypes import TensorDesc
-from dflow.errors import DfException, GraphError
+from dflow.errors import DfException, GraphError, logger
 from dflow.graph.session import node_names, other_names
 from dflow.plan.batches import CountBatch, TimeBatch, check_count
 from dflow.plan.nodes import Body, Function

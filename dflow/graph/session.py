@@ -4,9 +4,8 @@ import sys
 import threading
 from collections.abc import Mapping
 
-from dflow._core.outcomes import logger
-from dflow._core.runner import current_identity
-from dflow.errors import DfException
+from dflow._core.engine import current_identity
+from dflow.errors import DfException, logger
 
 DEPLOY_OPTION = "ge.experiment.data_flow_deploy_info_path"
 DEVICE_OPTION = "ge.exec.deviceId"

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dflow._core.system import Origin
 from dflow._extras import require
 from dflow.errors import FLOW_FUNC_FAILED, GraphClosed, GraphError
 from dflow.models.load_options import LoadOptions
@@ -25,13 +26,13 @@ _running = threading.RLock()  # MindSpore compiles and runs through one executor
 @functools.cache
 def _import_mindspore() -> Any:
     mindspore = require("mindspore", "mindspore", _PURPOSE)
-    atexit.register(_keep_others_out, os.getpid())  # after MindSpore's own hook, so it runs first
+    atexit.register(_keep_others_out, Origin())  # after MindSpore's own hook, so it runs first
     return mindspore
 
 
-def _keep_others_out(pid: int) -> None:
+def _keep_others_out(origin: Origin) -> None:
     """Wait for the run in flight, and let no other thread start one while MindSpore shuts down."""
-    if pid == os.getpid():
+    if not origin.is_forked:
         _running.acquire()
 
 

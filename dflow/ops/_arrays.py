@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dflow._core.tensor import Tensor, alloc_tensor
+from dflow._core.data import Tensor, alloc_tensor
 from dflow.dtypes import (
     DT_FLOAT,
     DT_STRING,
@@ -37,7 +37,7 @@ def normalize_image(
     `mean` and `std` are one number or one for each channel, in the units of the pixels: for
     statistics of images scaled to 0..1, multiply both by 255.
     """
-    from dflow._core import kernels
+    from dflow._core.data import kernels
 
     means, stds = _per_channel("mean", mean), _per_channel("std", std)
     if not np.all(stds > 0):
@@ -52,7 +52,7 @@ def normalize_image(
 
 def cast(x: Any, dtype: "DTypeLike | DType", **options: "Unpack[OptionKeywords]") -> Any:
     """As `x.astype(dtype)`, except that floats saturate in an integer type, and NaN gives 0."""
-    from dflow._core import kernels
+    from dflow._core.data import kernels
 
     wanted = _number_type(dtype)
     if isinstance(x, Port):
@@ -67,7 +67,7 @@ def quantize(
     x: Any, encoding: Encoding, dtype: "DTypeLike | DType", **options: "Unpack[OptionKeywords]"
 ) -> Any:
     """`clamp(round_half_even(x / scale) - offset)`, as an array of 8, 16 or 32-bit integers."""
-    from dflow._core import kernels
+    from dflow._core.data import kernels
 
     stored = _number_type(dtype)
     _check_storage(encoding, stored)
@@ -85,7 +85,7 @@ def dequantize(
     x: Any, encoding: Encoding | None = None, **options: "Unpack[OptionKeywords]"
 ) -> Any:
     """`(x + offset) * scale`, as float32. Only a Tensor that carries an encoding needs none."""
-    from dflow._core import kernels
+    from dflow._core.data import kernels
 
     if encoding is None and isinstance(x, Tensor):
         encoding = x.encoding

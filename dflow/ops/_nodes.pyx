@@ -12,7 +12,7 @@ from dflow_node cimport (
     dflow_read, dflow_view,
 )
 
-from dflow._core.kernels cimport (
+from dflow._core.data.kernels cimport (
     DF_KERNEL_OK, PackedEncoding, df_kernel_array, df_kernel_encoding, df_kernel_itemsize,
     df_kernel_message, df_kernel_status, run_cast, run_dequantize, run_normalize_image,
     run_quantize,

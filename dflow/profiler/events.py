@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dflow._core.trace import Recording
+from dflow._core.tracing import Recording
 from dflow.profiler.outline import TracedGraph
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any, TypeAlias
 
-from dflow._core import trace
+from dflow._core import tracing
 from dflow.profiler import hooks
 from dflow.profiler.events import LAYOUT, Kind
 from dflow.profiler.torch_hook import operator_ranges
@@ -79,15 +79,15 @@ def call_traced(
                 return function(*args), None
             _collector = _Collector(asked)
             hooks.active = _collector.session
-    trace.switch(True)
+    tracing.switch(True)
     began = time.monotonic_ns()
-    opened = trace.start_tagged("worker", node)
+    opened = tracing.start_tagged("worker", node)
     try:
         with (operator_ranges() if asked[2] else None) or contextlib.nullcontext():
             result = function(*args)
     finally:
-        trace.stop_range(opened)
-        trace.switch(False)
+        tracing.stop_range(opened)
+        tracing.switch(False)
     return result, (_collector.process, began, time.monotonic_ns(), *_collector.take())
 
 
@@ -117,5 +117,5 @@ def _add(
             key, value = key | -place(0) << 32, place(thread)  # each process counts its own ids
         elif label is not None:
             label = label._replace(device=f"{label.device} of {process}")
-        subject = 0 if label is None else trace.label(label)
-        trace.add(kind, subject, start + shift, end + shift, key, value)
+        subject = 0 if label is None else tracing.label(label)
+        tracing.add(kind, subject, start + shift, end + shift, key, value)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from dflow._core import probes, trace
+from dflow._core import tracing
 from dflow.profiler.events import DeviceLabel, Kind, Trace
 from dflow.profiler.outline import TracedGraph
 from dflow.profiler.torch_hook import operator_ranges, withdraw
@@ -33,14 +33,14 @@ class Session:
         self.lost_elsewhere = 0
         self._joined: list[list[Callable[[Any], None]]] = []  # the devices' lists of listeners
         self._names = _thread_names()
-        self._sampler = probes.GilSampler()
+        self._sampler = tracing.GilSampler()
         self._sampling = threading.Thread(
             target=self._sampler.run, name="dflow profiler", daemon=True
         )
         if samples:
             self._sampling.start()
-        probes.set_hook("torch", operator_ranges if torch_ops else None)
-        self.recording = trace.Recording(capacity, _python_stack if call_stack else None)
+        tracing.set_hook("torch", operator_ranges if torch_ops else None)
+        self.recording = tracing.Recording(capacity, _python_stack if call_stack else None)
 
     def listen(self, listeners: list[Callable[[Any], None]]) -> None:
         self._joined.append(listeners)
@@ -49,7 +49,7 @@ class Session:
 
     def end(self) -> Trace:
         self.recording.close()
-        probes.set_hook("torch", None)
+        tracing.set_hook("torch", None)
         withdraw()
         for listeners in self._joined:
             listeners.remove(_device_ran)
@@ -65,9 +65,9 @@ def _thread_names() -> dict[int | None, str]:
 
 
 def _device_ran(event: Any) -> None:
-    label = trace.label(DeviceLabel("device", event.device, event.kind, event.label, event.units))
+    label = tracing.label(DeviceLabel("device", event.device, event.kind, event.label, event.units))
     modelled = round(event.modelled_seconds * 1e9)
-    trace.add(Kind.DEVICE_RAN, label, event.start_ns, event.end_ns, modelled, event.nbytes)
+    tracing.add(Kind.DEVICE_RAN, label, event.start_ns, event.end_ns, modelled, event.nbytes)
 
 
 def _python_stack() -> str:

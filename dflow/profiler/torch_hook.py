@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from dflow._core.trace import start_tagged, stop_range
+from dflow._core.tracing import start_tagged, stop_range
 
 _NOTICES = {"_run_on_profiler_start": True, "_run_on_profiler_stop": False}
 

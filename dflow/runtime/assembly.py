@@ -3,12 +3,31 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from dflow._core.function import FunctionRunner, MessageRunner
-from dflow._core.runner import Runner
-from dflow._core.stage import Crew, Stage
-from dflow._core.stages.call import CallStage
-from dflow._core.stages.sink import Sink
-from dflow._core.stages.source import Source
+from dflow._core.engine import Crew, Runner, Stage
+from dflow._core.runners import (
+    Batcher,
+    BatchRunner,
+    CountBatcher,
+    FunctionRunner,
+    MessageRunner,
+    NativeRunner,
+    TimeBatcher,
+    UdfRunner,
+    Windower,
+)
+from dflow._core.stages import (
+    BatchStage,
+    ExpandingStage,
+    Gather,
+    HoldingStage,
+    Join,
+    LooseStage,
+    Merge,
+    OneToOneStage,
+    PullStage,
+    Sink,
+    Source,
+)
 from dflow.plan.batches import CountBatch, DynamicBatch
 from dflow.plan.nodes import GraphBody, ModelBody, Node, Plan, UdfBody, WindowBody, runs_in_c
 from dflow.plan.steps import Layout, Step
@@ -17,9 +36,11 @@ from dflow.runtime.instances.base import Instance, Seat
 
 Loaded = Mapping[str, Sequence[tuple[Seat, Instance]]]  # by node
 
+_STAGES_BY_RATE = {"same": OneToOneStage, "loose": LooseStage, "yields": ExpandingStage}
+
 
 class Assembly:
-    """The stages of a graph, one for each step. A kind of stage is imported when it is needed."""
+    """The stages of a graph, one for each step."""
 
     def __init__(self, plan: Plan, layout: Layout, loaded: Loaded) -> None:
         self._plan, self._layout, self._loaded = plan, layout, loaded
@@ -41,17 +62,17 @@ class Assembly:
                 stage.connect(port, edges, self.counters, step.gathered)
                 self.counters += numbers
                 if any(_is_native(consumer) for consumer, _ in consumers):
-                    stage.lower_output(port)
+                    stage.send_natively(port)
         self.has_native = any(map(_is_native, layout.steps))
         if not plan.by_value:
             self._offer_relays()
 
     def _offer_relays(self) -> None:
         for step, stage in self.stages.items():
-            if isinstance(stage, CallStage) and [len(each) for each in step.consumers] == [1]:
+            if isinstance(stage, OneToOneStage) and [len(each) for each in step.consumers] == [1]:
                 consumer, _ = step.consumers[0][0]
                 follower = self.stages[consumer]
-                if isinstance(follower, CallStage) and consumer.aside == step.aside:
+                if isinstance(follower, OneToOneStage) and consumer.aside == step.aside:
                     stage.relay_to(follower)
 
     def _source(self, step: Step) -> Stage:
@@ -65,18 +86,12 @@ class Assembly:
         return Sink(keeps)
 
     def _merge(self, step: Step) -> Stage:
-        from dflow._core.stages.merge import Merge
-
         return Merge(step.name, len(step.inputs))
 
     def _gather(self, step: Step) -> Stage:
-        from dflow._core.stages.gather import Gather
-
         return Gather(step.name, self._layout.capacity)
 
     def _join(self, step: Step) -> Stage:
-        from dflow._core.stages.join import Join
-
         is_lossy = step.consumers[0][0][0].on_full != "block"
         return Join(
             step.name,
@@ -89,10 +104,8 @@ class Assembly:
         )
 
     def _stream_input(self, step: Step) -> Stage:
-        from dflow._core.stages.stream_input import StreamStage
-
         instances = len(self._loaded[step.name])
-        return StreamStage(
+        return PullStage(
             step.name, len(step.inputs), step.outputs, instances=instances, **_queue(step)
         )
 
@@ -100,12 +113,8 @@ class Assembly:
         how = step.absorber
         runner: Runner
         if isinstance(how, WindowBody):
-            from dflow._core.stages.window import Windower
-
             runner = Windower(step.name, size=how.size, hop=how.hop, tail=how.tail)
         elif isinstance(how, CountBatch):
-            from dflow._core.stages.count_batch import CountBatcher
-
             runner = CountBatcher(
                 step.name,
                 size=how.batch_size,
@@ -114,8 +123,6 @@ class Assembly:
                 padding=how.padding,
             )
         else:
-            from dflow._core.stages.time_batch import TimeBatcher
-
             assert how is not None
             runner = TimeBatcher(
                 step.name,
@@ -123,13 +130,9 @@ class Assembly:
                 axis=how.batch_dim,
                 drop_remainder=how.drop_remainder,
             )
-        return CallStage(
+        return HoldingStage(
             step.name,
-            1,
-            Crew(1, 1, False),
-            (runner,),
-            routing="any",
-            rate="absorbs",
+            runner,
             timed=isinstance(how, CountBatch) and how.timeout > 0,
             aside=step.aside,
             **_queue(step),
@@ -141,8 +144,6 @@ class Assembly:
 
         def runner(seat: Seat, target: Callable[..., Any]) -> Runner:
             if _is_native(step):
-                from dflow._core.native.runner import NativeRunner, UdfRunner
-
                 kind: Any = UdfRunner if isinstance(node.body, UdfBody) else NativeRunner
                 native: Runner = kind(node.name, step.outputs, seat.identity, target)
                 return native
@@ -166,21 +167,16 @@ class Assembly:
                 self.runners += runners
                 return stage
         routing = "by_id" if node.devices or isinstance(node.body, UdfBody) else "any"
-        return CallStage(
-            node.name,
-            step.outputs,
-            self._crew(node),
-            self._runners(step, runner),
-            routing="sticky" if self._plan.dynamic_schedule else routing,
-            rate=step.rate,
-            takes_turns=isinstance(node.body, GraphBody) and step.rate == "same",
-            **_queue(step),
-        )
+        crew, runners = self._crew(node), self._runners(step, runner)
+        options: dict[str, Any] = _queue(step) | {
+            "routing": "sticky" if self._plan.dynamic_schedule else routing
+        }
+        if step.rate == "same":
+            options["takes_turns"] = isinstance(node.body, GraphBody)
+        stage_type: Callable[..., Stage] = _STAGES_BY_RATE[step.rate]
+        return stage_type(node.name, step.outputs, crew, runners, **options)
 
     def _batch(self, step: Step) -> Stage:
-        from dflow._core.batching import Batcher, BatchRunner
-        from dflow._core.stages.dynamic_batch import BatchStage
-
         node = step.node
         assert node is not None and isinstance(node.options.batch, DynamicBatch)
         batch = node.options.batch

@@ -7,12 +7,12 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from dflow._core import workers
-from dflow._core.entrance import Entrance
-from dflow._core.message import FlowInfo
-from dflow._core.outcomes import in_signal_handler, logger
-from dflow._core.scheduler import Scheduler
-from dflow.errors import GraphClosed, GraphError, NodeError
+from dflow._core.data import FlowInfo
+from dflow._core.engine import Scheduler, serve_instance, serve_pool, staff_for_native
+from dflow._core.engine.outcomes import in_signal_handler
+from dflow._core.readers import Entrance
+from dflow._core.system import Origin
+from dflow.errors import GraphClosed, GraphError, NodeError, logger
 from dflow.plan.nodes import Function, Node, Plan, UdfBody
 from dflow.plan.steps import Layout
 from dflow.profiler import hooks
@@ -71,7 +71,7 @@ class Runtime:
         self._outer: list[Scheduler] = []  # of the graphs in which this one is nested
         self._assembly: Assembly | None = None
         self._scheduler: Scheduler | None = None
-        self._pid = os.getpid()
+        self._origin = Origin()
         self._lock = threading.RLock()  # a finaliser may abandon the graph at any point
         self._starter: threading.Thread | None = None
         self._start_ended = threading.Event()
@@ -158,10 +158,10 @@ class Runtime:
             self._start_worker()
         for (name, index), thread in self._loader.own_threads.items():
             crew = assembly.crews.get(name)
-            serve = crew and partial(workers.serve_instance, scheduler, crew, index)
+            serve = crew and partial(serve_instance, scheduler, crew, index)
             thread.then(serve and partial(self._callbacks.serve_for, serve))
         if assembly.has_native:
-            workers.staff_for_native(scheduler, (os.cpu_count() or 1) + 1)
+            staff_for_native(scheduler, (os.cpu_count() or 1) + 1)
         self._start_stream_inputs(assembly)
         self.started = True
 
@@ -178,7 +178,7 @@ class Runtime:
 
     def _start_worker(self) -> None:
         assert self._scheduler is not None
-        self.threads.start("pool", partial(workers.serve_pool, self._scheduler))
+        self.threads.start("pool", partial(serve_pool, self._scheduler))
 
     def _start_stream_inputs(self, assembly: Assembly) -> None:
         for step, stage in assembly.stages.items():
@@ -226,7 +226,7 @@ class Runtime:
     # While it runs
 
     def check_process(self) -> None:
-        if os.getpid() != self._pid:
+        if self._origin.is_forked:
             raise GraphError(
                 "this graph was started before a fork, and its threads stayed in the parent; "
                 "build a new graph in the child process"
@@ -291,7 +291,7 @@ class Runtime:
 
     def close(self, drain: bool, timeout: float | None) -> None:
         """Raises TimeoutError, having cancelled the rest, if draining takes over `timeout`."""
-        if os.getpid() != self._pid:
+        if self._origin.is_forked:
             return
         try:
             if self._scheduler is not None:
@@ -365,7 +365,7 @@ class Runtime:
 
     def abandon(self) -> None:
         """Close without waiting, as a finaliser must: it may run on any thread, even in a node."""
-        if os.getpid() == self._pid and not self.closed:
+        if not (self._origin.is_forked or self.closed):
             self.cancel()
             if self.started:
                 self._dismantle(0)

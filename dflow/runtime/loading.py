@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
-from dflow._core.entrance import Entrance
-from dflow._core.outcomes import is_interrupt, summary
+from dflow._core.engine.outcomes import is_interrupt, summary
+from dflow._core.readers import Entrance
 from dflow.errors import GraphError
 from dflow.plan.nodes import GatherBody, GraphBody, Node, Plan, UdfBody, WindowBody
 from dflow.runtime.hosts.context import HostContext

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dflow._core.message import FlowInfo, FlowMsg
-from dflow._core.tensor import Tensor
+from dflow._core.data import FlowInfo, FlowMsg, Tensor
 from dflow.codecs import MSG_TYPE_PICKLED_MSG, MSG_TYPE_RAW_MSG, msg_type_register
 from dflow.dtypes import (
     DTYPES,

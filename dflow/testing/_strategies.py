@@ -10,8 +10,7 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
-from dflow._core.message import MAX_USER_DATA_SIZE, FlowInfo, FlowMsg
-from dflow._core.tensor import Tensor
+from dflow._core.data import MAX_USER_DATA_SIZE, FlowInfo, FlowMsg, Tensor
 from dflow.codecs import MSG_TYPE_PICKLED_MSG, MSG_TYPE_USER_DEFINE_START, msg_type_register
 from dflow.dtypes import (
     DT_BF16,

@@ -9,18 +9,18 @@ enum { TURNS = 2000, CAPACITY = 61, STREAM_BYTES = 40000 };
 static df_mailboxes boxes;
 
 /* Has no time limit, so a lost wake-up hangs until the alarm. False if the box was stopped. */
-static bool await_post(df_mailbox *box, df_mailbox_reader *reader) {
-    if (df_mailbox_spin(box, reader)) return true;
-    while (!df_mailbox_take(box, reader)) {
+static bool await_post(df_mailbox *box, df_mailbox_receiver *receiver) {
+    if (df_mailbox_spin(box, receiver)) return true;
+    while (!df_mailbox_take(box, receiver)) {
         if (df_mailbox_stopped(box)) return false;
-        df_mailbox_sleep(box, reader, -1, true);
+        df_mailbox_sleep(box, receiver, -1, true);
     }
     return true;
 }
 
 static void *add_one(void *may_spin) {
-    df_mailbox_reader reader = {.may_spin = *(bool *)may_spin};
-    while (await_post(&boxes.to_worker, &reader)) {
+    df_mailbox_receiver receiver = {.may_spin = *(bool *)may_spin};
+    while (await_post(&boxes.to_worker, &receiver)) {
         df_mailboxes_begin_call(&boxes);
         boxes.to_parent.total = boxes.to_worker.total + 1;
         df_mailbox_post(&boxes.to_parent);
@@ -30,13 +30,13 @@ static void *add_one(void *may_spin) {
 
 static void take_turns(bool may_spin) {
     pthread_t worker;
-    df_mailbox_reader reader = {.may_spin = may_spin};
+    df_mailbox_receiver receiver = {.may_spin = may_spin};
     memset(&boxes, 0, sizeof boxes);
     CHECK(pthread_create(&worker, NULL, add_one, &may_spin) == 0);
     for (uint64_t turn = 0; turn < TURNS; turn++) {
         boxes.to_worker.total = turn;
         df_mailbox_post(&boxes.to_worker);
-        CHECK(await_post(&boxes.to_parent, &reader));
+        CHECK(await_post(&boxes.to_parent, &receiver));
         CHECK(boxes.to_parent.total == turn + 1);
     }
     df_mailbox_stop(&boxes.to_worker);

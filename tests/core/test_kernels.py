@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support.kernels import layouts, on_every_path, seeds
 
 import dflow
-from dflow._core import kernels
+from dflow._core.data import kernels
 from dflow.dtypes import AxisScaleOffset, BwScaleOffset, ScaleOffset
 
 DTYPES = [np.dtype(code) for code in "?bBhHiIqQefd"] + [np.dtype(ml_dtypes.bfloat16)]

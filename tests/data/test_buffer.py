@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dflow as df
-from dflow._core.buffer import alloc_bytes, live_blocks, pooled_bytes, set_allocator, trim_pool
+from dflow._core.data import alloc_bytes, live_blocks, pooled_bytes, set_allocator, trim_pool
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def test_unfit_memory_from_an_allocator_is_refused(allocator, memory):
 # Consumes a DLPack capsule as C code would. ctypes calls the deleter without the GIL.
 TAKE_DELETER = """
 import ctypes, weakref, numpy, dflow
-from dflow._core.buffer import live_blocks
+from dflow._core.data import live_blocks
 api = ctypes.pythonapi
 api.PyCapsule_GetPointer.restype = ctypes.c_void_p
 array = numpy.zeros(3)

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import dflow as df
-from dflow._core.buffer import live_blocks
-from dflow._core.tensor import readonly_view
+from dflow._core.data import live_blocks, readonly_view
 from dflow.dtypes import DTYPES
 
 needs_dlpack_1 = pytest.mark.skipif(

@@ -11,7 +11,7 @@ from support.layout_oracle import check_decoder, outcome
 from support.registered import Point
 
 import dflow as df
-from dflow._core.layout import Encoder
+from dflow._core.data import Encoder
 from dflow.testing import corrupted, describe, flow_msgs, reference_decode, reference_encode
 
 GOLDEN = Path(__file__).parent / "golden" / "v1"

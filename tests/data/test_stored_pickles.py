@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import dflow as df
-from dflow import transport
+from dflow import _moved, transport
 
 GOLDEN = Path(__file__).parent / "golden"
 NAMES = json.loads((GOLDEN / "pickled_names.json").read_text("utf-8"))
@@ -74,3 +74,23 @@ def test_pickle_alone_loads_them_in_a_program_that_has_not_imported_dflow():
     payload = (GOLDEN / "pickles" / "tensor.bin").read_bytes()[128:]
     done = subprocess.run([sys.executable, "-c", program], input=payload, capture_output=True)
     assert (done.stdout, done.stderr) == (b"[[1.0, 2.0], [3.0, 4.0]]\n", b"")
+
+
+@pytest.mark.parametrize("public", NAMES)
+def test_the_name_that_is_pickled_today_is_on_record(public):
+    """If this fails, add the new name to the list, and the old one to dflow/_moved.py."""
+    thing = pkgutil.resolve_name(public)
+    assert f"{thing.__module__}:{thing.__qualname__}" in NAMES[public]
+
+
+def test_every_moved_name_leads_somewhere():
+    for old, _, names in _moved._MOVES:
+        for name in names.split():
+            assert callable(load_name(f"dflow.{old}:{name.partition('=')[0]}"))
+
+
+def test_a_stored_port_still_builds_its_graph():
+    stored = (GOLDEN / "pickles" / "wired_port.bin").read_bytes()
+    (latest,) = df.FlowMsg.from_bytes(stored, allow_pickle=True).value
+    with df.FlowGraph([latest.port]) as graph:
+        assert np.concatenate(graph(np.arange(8))).tolist() == [0, -1, -2, -3, -4, -5, -6, -7]

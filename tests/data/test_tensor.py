@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as hnp
 
 import dflow as df
 from dflow import errors
-from dflow._core.tensor import copy_of, readonly_view
+from dflow._core.data import copy_of, readonly_view
 from dflow.dtypes import DTYPES
 
 NUMBERS = [dtype.to_numpy() for dtype in DTYPES.values() if dtype is not df.DT_STRING]

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from dflow._core.buffer import live_blocks, trim_pool
+from dflow._core.data import live_blocks, trim_pool
 
 _libc = ctypes.CDLL(None)
 

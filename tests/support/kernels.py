@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from dflow._core import kernels
+from dflow._core.data import kernels
 
 
 def on_every_path(call):

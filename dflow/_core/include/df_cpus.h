@@ -1,10 +1,9 @@
-/* Which core a thread is on, and a way for it to leave one that it shares for no reason. */
+/* Which core a thread is on, and a way for it to leave one that it shares for no reason.
+ * It needs _GNU_SOURCE, which Python.h defines. */
 #ifndef DF_CPUS_H
 #define DF_CPUS_H
 
 #include "df_park.h"
-
-#if defined(DF_LINUX) && defined(_GNU_SOURCE)
 
 static inline int df_current_cpu(void) { return sched_getcpu(); }
 
@@ -30,9 +29,5 @@ static inline void df_leave_cpu(void) {
     if (sched_setaffinity(0, sizeof others, &others) == 0)
         sched_setaffinity(0, sizeof allowed, &allowed);
 }
-#else
-static inline int df_current_cpu(void) { return 0; }
-static inline void df_leave_cpu(void) {}
-#endif
 
 #endif

@@ -1,30 +1,21 @@
-/* Clocks, sleeping and waking, and anonymous shared memory: all that dflow asks of the kernel.
- *
- * Linux uses futex and memfd. Elsewhere, or with -DDF_POSIX_FALLBACK, a waiter polls its word
- * between growing sleeps: slower to wake, but it needs no state outside the word, so it works
- * across extensions and processes just as a futex does.
- */
+/* Clocks, sleeping and waking, and anonymous shared memory: all that dflow asks of the kernel. */
 #ifndef DF_PARK_H
 #define DF_PARK_H
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/futex.h>
+#include <linux/memfd.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
-
-#if defined(__linux__) && !defined(DF_POSIX_FALLBACK)
-#define DF_LINUX 1
-#include <linux/futex.h>
-#include <linux/memfd.h>
-#include <sys/syscall.h>
-#endif
 
 #define DF_CACHE_LINE 64
 #define DF_NS_PER_S 1000000000
@@ -60,34 +51,15 @@ static inline struct timespec df_timespec(int64_t ns) {
  * Returns false if the time ran out. True may be spurious (a signal, say): look again. */
 static inline bool df_futex_wait(df_futex *word, uint32_t expected, int64_t timeout_ns,
                                  bool shared) {
-#ifdef DF_LINUX
     struct timespec limit = df_timespec(timeout_ns);
     long rc = syscall(SYS_futex, word, shared ? FUTEX_WAIT : FUTEX_WAIT_PRIVATE, expected,
                       timeout_ns < 0 ? NULL : &limit, NULL, 0);
     return rc == 0 || errno != ETIMEDOUT;
-#else
-    (void)shared;
-    const int64_t start = df_now_ns(), shortest = 20000, longest = 10000000;
-    while (atomic_load_explicit(word, memory_order_relaxed) == expected) {
-        int64_t waited = df_now_ns() - start;
-        if (timeout_ns >= 0 && waited >= timeout_ns) return false;
-        int64_t nap = shortest + waited / 8; /* wakes at most an eighth late */
-        if (nap > longest) nap = longest;
-        if (timeout_ns >= 0 && nap > timeout_ns - waited) nap = timeout_ns - waited;
-        struct timespec span = df_timespec(nap);
-        if (nanosleep(&span, NULL) != 0) break;
-    }
-    return true;
-#endif
 }
 
 /* Wakes up to `count` sleepers (INT_MAX: all). Change the word first. */
 static inline void df_futex_wake(df_futex *word, int count, bool shared) {
-#ifdef DF_LINUX
     syscall(SYS_futex, word, shared ? FUTEX_WAKE : FUTEX_WAKE_PRIVATE, count, NULL, NULL, 0);
-#else
-    (void)word, (void)count, (void)shared;
-#endif
 }
 
 /* ---- A lock for the threads of one process. All zeroes is unlocked. Not recursive. ---- */
@@ -180,13 +152,11 @@ static inline void df_event_notify_all(df_event *e) { df_event_wake(e, INT_MAX);
 /* An empty file in memory with no name in any folder, closed on exec. `label` shows in /proc.
  * The caller sizes, maps and closes it. Returns -1 and sets errno on failure. */
 static inline int df_memfd_create(const char *label) {
-#ifdef DF_LINUX
     int memfd = (int)syscall(SYS_memfd_create, label, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (memfd >= 0 || (errno != ENOSYS && errno != EPERM)) return memfd;
-#endif
-    (void)label;
+    /* A sandbox may forbid that call. A name that is removed at once does as well. */
     for (int attempt = 0; attempt < 100; attempt++) {
-        char name[32]; /* the longest that every system takes */
+        char name[32];
         snprintf(name, sizeof name, "/dflow-%x-%x", (unsigned)getpid(), (unsigned)df_now_ns());
         int fd = shm_open(name, O_RDWR | O_CREAT | O_EXCL, 0600);
         if (fd >= 0) shm_unlink(name);

@@ -20,7 +20,7 @@ typedef struct {
     uint64_t key;
     int64_t value;
     uint32_t subject;
-    uint16_t kind, lane;
+    uint16_t kind, instance;
 } df_trace_event;
 
 typedef struct df_trace_ring {

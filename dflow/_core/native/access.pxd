@@ -1,11 +1,10 @@
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
-from dflow._core.native.msg cimport Msg
+from dflow._core.data cimport Msg
 from dflow_node cimport DFLOW_INVALID, DFLOW_NO_DTYPE, DFLOW_OK, dflow_api, dflow_msg, dflow_view
 
-
-cdef void install(dflow_api* api) noexcept
+cdef void install_access(dflow_api* api) noexcept
 
 
 cdef inline int32_t get_view(const dflow_msg* handle, dflow_view* view) noexcept nogil:

@@ -1,8 +1,6 @@
 cimport cython
 
-from dflow._core.native.call cimport Call
-from dflow._core.native.params cimport Params
-from dflow._core.park cimport df_mutex
+from dflow._core.system cimport df_mutex
 from dflow_node cimport dflow_node
 
 
@@ -11,7 +9,7 @@ from dflow_node cimport dflow_node
 cdef class NativeInstance:
     cdef const dflow_node* node
     cdef void* state
-    cdef Call* calls  # one for each function
+    cdef Context* calls  # one for each function
     cdef int count
     cdef const char** names
     cdef Params params
@@ -28,7 +26,7 @@ cdef class NativeInstance:
 @cython.final
 cdef class NativeFunction:
     cdef NativeInstance instance
-    cdef Call* call
+    cdef Context* call
     cdef int inputs
     cdef bint gives_headers
 

@@ -1,4 +1,3 @@
 from dflow_node cimport dflow_api
 
-
-cdef void install(dflow_api* api) noexcept
+cdef void install_ports(dflow_api* api) noexcept

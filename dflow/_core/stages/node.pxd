@@ -1,9 +1,9 @@
 from libc.stdint cimport int64_t, uint64_t
 
-from dflow._core.ledger cimport new_payload
-from dflow._core.message cimport DF_FLAG_EOS, DF_FLAG_SEG
-from dflow._core.stage cimport Stage
-from dflow._core.state cimport Emission, Errand, Job, Payload, Token, Tokens
+from dflow._core.data cimport DF_FLAG_EOS, DF_FLAG_SEG
+from dflow._core.engine cimport (
+    Emission, Instance, Job, Jobs, Payload, Reason, Stage, Token, Tokens, new_payload,
+)
 
 
 cdef enum OnFull:
@@ -44,7 +44,7 @@ cdef class NodeStage(QueueStage):
     cdef tuple runners
     cdef void** runner_of
     cdef Job* jobs
-    cdef Job* free_jobs
+    cdef Jobs free_jobs
     cdef int job_count
     cdef bint* taken  # by instance: it has a job here, running or paused
     cdef Routing routing
@@ -54,10 +54,14 @@ cdef class NodeStage(QueueStage):
     cdef void pass_marker(self, Token* marker) noexcept nogil
     cdef bint pass_first(self) noexcept nogil
     cdef int choose_instance(self, Token* token) noexcept nogil
-    cdef Job* new_job(self, Token* inputs, int instance, Errand errand) noexcept nogil
+    cdef Job* new_job(self, Token* inputs, int instance, Reason reason) noexcept nogil
     cdef void claim(self, Job* job) noexcept nogil
     cdef void release(self, Job* job) noexcept nogil
     cdef Token* realise(self, Emission* emission, Token* inputs) noexcept nogil
+
+    cdef inline bint is_free(self, int instance) noexcept nogil:
+        cdef Instance* state = &self.crew.instances[instance]
+        return not (state.busy or state.lost or self.taken[instance])
 
     cdef inline Payload* payload_of(self, Emission* emission) noexcept nogil:
         if emission.object == NULL and emission.native == NULL:

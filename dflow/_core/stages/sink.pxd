@@ -1,13 +1,12 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from dflow._core.stage cimport Stage
-from dflow._core.state cimport Item, Stream, Token, Tokens
+from dflow._core.engine cimport Item, Stage, Token, Tokens
 
 
 @cython.final
 cdef class Sink(Stage):
-    cdef Tokens* lanes
+    cdef Tokens* queues
     cdef int64_t* keeps
     cdef int parked
 

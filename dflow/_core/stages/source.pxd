@@ -1,8 +1,7 @@
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
-from dflow._core.stage cimport Stage
-from dflow._core.state cimport Stream, Tokens
+from dflow._core.engine cimport Stage, Stream, Tokens
 
 
 cdef enum Admission:
@@ -24,13 +23,18 @@ cdef struct Request:
     Admission state
 
 
+cdef struct Requests:
+    Request* first
+    Request* last
+    int64_t count
+
+
 @cython.final
 cdef class Source(Stage):
     cdef int width
     cdef uint64_t* last_ids
     cdef bint n_mapping
-    cdef Request* first
-    cdef Request* last
+    cdef Requests requests  # those that wait, oldest first
     cdef int partial
     cdef int blocked
 

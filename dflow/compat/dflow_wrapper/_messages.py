@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import dflow
-from dflow._core.buffer import alloc_bytes
+from dflow._core.data import alloc_bytes
 from dflow.compat.dflow_wrapper._arguments import expect
 from dflow.compat.dflow_wrapper._exporter import Exporter
 from dflow.dtypes import DT_STRING, DTYPES, DataType

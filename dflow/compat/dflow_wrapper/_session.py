@@ -5,7 +5,7 @@ from typing import Any
 
 import dflow
 from dflow import errors
-from dflow._core.values import copy_message
+from dflow._core.runners import copy_message
 from dflow.compat.dflow_wrapper._arguments import expect
 from dflow.compat.dflow_wrapper._building import FlowGraph
 from dflow.compat.dflow_wrapper._messages import FlowInfo, FlowMsg, ReturnMessage, Tensor

@@ -12,7 +12,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from dflow._core import kernels
+from dflow._core.data import kernels
 from dflow.device.quantization import dequantize, quantize
 from dflow.device.whole_model.assignment import Assignment, Weight
 from dflow.device.whole_model.calibration import encode_range

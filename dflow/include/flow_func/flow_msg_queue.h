@@ -2,14 +2,14 @@
 #ifndef DFLOW_FLOW_FUNC_FLOW_MSG_QUEUE_H
 #define DFLOW_FLOW_FUNC_FLOW_MSG_QUEUE_H
 
-#include "detail/call.h"
+#include "detail/invocation.h"
 
 namespace FlowFunc {
 
 // For the thread that was called, until the function returns.
 class FlowMsgQueue {
 public:
-    FlowMsgQueue(const std::shared_ptr<dflow_detail::Call> &call, uint32_t port)
+    FlowMsgQueue(const std::shared_ptr<dflow_detail::Invocation> &call, uint32_t port)
         : call_(call), port_(port) {}
 
     // Waits `timeout` ms, or with -1 for ever. Gives FLOW_FUNC_ERR_TIME_OUT_ERROR, or
@@ -38,7 +38,7 @@ private:
         return {static_cast<int32_t>(depth), static_cast<int32_t>(size)};
     }
 
-    std::shared_ptr<dflow_detail::Call> call_;
+    std::shared_ptr<dflow_detail::Invocation> call_;
     uint32_t port_;
 };
 

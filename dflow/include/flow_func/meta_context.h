@@ -9,7 +9,7 @@ namespace FlowFunc {
 
 class MetaContext : public MetaParams, public MetaRunContext {
 public:
-    MetaContext(dflow_context *node, const std::shared_ptr<dflow_detail::Call> &call)
+    MetaContext(dflow_context *node, const std::shared_ptr<dflow_detail::Invocation> &call)
         : MetaParams(node), MetaRunContext(call) {}
 };
 

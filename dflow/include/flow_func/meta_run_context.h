@@ -2,7 +2,7 @@
 #ifndef DFLOW_FLOW_FUNC_META_RUN_CONTEXT_H
 #define DFLOW_FLOW_FUNC_META_RUN_CONTEXT_H
 
-#include "detail/call.h"
+#include "detail/invocation.h"
 
 namespace FlowFunc {
 
@@ -10,7 +10,7 @@ namespace FlowFunc {
 // null if it cannot be made. Every failure is explained in the log.
 class MetaRunContext {
 public:
-    explicit MetaRunContext(const std::shared_ptr<dflow_detail::Call> &call) : call_(call) {}
+    explicit MetaRunContext(const std::shared_ptr<dflow_detail::Invocation> &call) : call_(call) {}
 
     std::shared_ptr<FlowMsg> AllocTensorMsg(const std::vector<int64_t> &shape,
                                             TensorDataType type) const {
@@ -122,7 +122,7 @@ private:
 
     static const dflow_api &Api() { return *dflow_detail::TheLibrary().api; }
 
-    std::shared_ptr<dflow_detail::Call> call_;
+    std::shared_ptr<dflow_detail::Invocation> call_;
 };
 
 }  // namespace FlowFunc

@@ -1,7 +1,7 @@
 """`run_on="pool"` and `"thread"`: loads one instance of a node in this process."""
 
-from dflow._core.copies import copy_arguments
-from dflow._core.runner import call_as
+from dflow._core.engine import call_as
+from dflow._core.runners.copies import copy_arguments
 from dflow.plan.nodes import ClassBody, FunctionBody, GraphBody, ModelBody, NativeBody, UdfBody
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.instances.base import Instance, Seat

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dflow._core.entrance import Entrance
+from dflow._core.readers import Entrance
 from dflow.plan.nodes import Node
 
 if TYPE_CHECKING:

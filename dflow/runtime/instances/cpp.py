@@ -7,8 +7,8 @@ import tempfile
 import threading
 from typing import Any
 
-from dflow._core.message import FlowMsg
-from dflow._core.native.loaded import NativeFunction, NativeInstance
+from dflow._core.data import FlowMsg
+from dflow._core.native import NativeFunction, NativeInstance
 from dflow.errors import (
     FLOW_FUNC_ERR_PARAM_INVALID,
     FLOW_FUNC_ERR_TIME_OUT_ERROR,

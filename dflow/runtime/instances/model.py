@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dflow._core.tensor import Tensor
+from dflow._core.data import Tensor
 from dflow.errors import DfException, GraphError
 from dflow.plan.nodes import GraphBody, ModelBody, Node, Plan, UdfBody
 from dflow.runtime.instances.base import Instance

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from dflow._core.outcomes import logger
-from dflow.errors import DeviceError, GraphError, OptionError
+from dflow.errors import DeviceError, GraphError, OptionError, logger
 from dflow.models import Model, Port, describe
 from dflow.models.source import resolve
 from dflow.models.threads import check_threads

@@ -5,8 +5,8 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-from dflow._core.native import loaded, services
-from dflow._core.outcomes import summary
+from dflow._core.engine.outcomes import summary
+from dflow._core.native import NativeFunction, NativeInstance, node_problem, set_log
 from dflow.errors import GraphError
 from dflow.plan.batches import DynamicBatch
 from dflow.plan.nodes import NativeBody
@@ -36,7 +36,7 @@ def find_node(library: "str | os.PathLike[str]", symbol: str) -> int:
         raise GraphError(
             f"the library {library!r} has no symbol {symbol!r}; define it with DFLOW_NODE"
         ) from None
-    problem = loaded.node_problem(address)
+    problem = node_problem(address)
     if problem is not None:
         raise GraphError(f"{symbol!r} in the library {library!r} {problem}")
     return address
@@ -54,8 +54,8 @@ def locate(body: NativeBody) -> int:
 
 def instantiate(
     body: NativeBody, name: str, ports: tuple[int, int], identity: tuple[int, int, int]
-) -> loaded.NativeInstance:
-    return loaded.NativeInstance(
+) -> NativeInstance:
+    return NativeInstance(
         locate(body),
         name=name,
         params=body.params,
@@ -70,7 +70,7 @@ class LoadedNative(Instance):
         node = seat.node
         self._native = instantiate(body, node.name, (len(node.inputs), node.outputs), seat.identity)
         is_batched = isinstance(node.options.batch, DynamicBatch)  # each item keeps its own header
-        super().__init__([loaded.NativeFunction(self._native, 0, not is_batched)])
+        super().__init__([NativeFunction(self._native, 0, not is_batched)])
 
     def close(self) -> None:
         self._native.close()
@@ -94,4 +94,4 @@ def _log(level: int, text: str) -> None:
     logger._write(*_log_kind(level), text, ())
 
 
-services.set_log(_is_log_enabled, _log)
+set_log(_is_log_enabled, _log)

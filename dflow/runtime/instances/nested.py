@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from dflow._core import calls
-from dflow._core.entrance import Entrance
-from dflow._core.mapping import MapIterator
-from dflow._core.message import FlowMsg
-from dflow._core.outcomes import DROP, SKIP, InnerError
-from dflow._core.runner import current_info
+from dflow._core.data import FlowMsg
+from dflow._core.engine import current_info
+from dflow._core.engine.outcomes import DROP, SKIP, InnerError
+from dflow._core.readers import Entrance, MapIterator, call_in_turn
 from dflow.errors import NodeError, NoResult
 from dflow.plan.arguments import Arguments
 from dflow.runtime.instances.base import Instance
@@ -27,7 +25,7 @@ class GraphInstance(Instance):
 
     def _result(self, *values: object) -> Any:
         try:
-            return calls.call_in_turn(self._entrance, _with_header(values))
+            return call_in_turn(self._entrance, _with_header(values))
         except NodeError as error:
             raise InnerError(error) from None
         except NoResult as absence:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dflow._core.message import FlowMsg
-from dflow._core.outcomes import SKIP, Failure, InstanceLost
-from dflow._core.runner import current_info
-from dflow._core.stages.stream_input import StreamStage
+from dflow._core.data import FlowMsg
+from dflow._core.engine import current_info
+from dflow._core.engine.outcomes import SKIP, Failure, InstanceLost
+from dflow._core.stages import PullStage
 from dflow.errors import FLOW_FUNC_FAILED, DfAbortException, DfException
 from dflow.flow_func import FlowMsgQueue
 from dflow.plan.nodes import Function, UdfBody
@@ -17,7 +17,7 @@ from dflow.runtime.services.losses import Losses
 
 
 def serve_stream_input(
-    stage: StreamStage, step: Step, seat: Seat, function: Callable[..., Any], losses: Losses
+    stage: PullStage, step: Step, seat: Seat, function: Callable[..., Any], losses: Losses
 ) -> None:
     """The whole life of one instance's thread."""
     assert step.function is not None

@@ -3,13 +3,13 @@
 import heapq
 import math
 import threading
-import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any
 
-from dflow._core.lane import Lane, code_of, present
-from dflow._core.message import FlowInfo, FlowMsg
+from dflow._core.data import FlowInfo, FlowMsg
+from dflow._core.readers import Feed, code_of, present
+from dflow._core.system import Deadline
 from dflow.errors import NOT_ALIGNED, QUEUE_EMPTY, TIMEOUT
 from dflow.plan.nodes import Alignment
 
@@ -21,26 +21,30 @@ class Aligner:
     """Serves the fetches of one list of outputs, one at a time."""
 
     def __init__(
-        self, lane: Lane, outputs: tuple[int, ...], settings: Alignment, clock: Callable[[], float]
+        self,
+        feeder: Feed,
+        outputs: tuple[int, ...],
+        settings: Alignment,
+        clock: Callable[[], float],
     ) -> None:
         self.outputs = outputs
         self.caught: deque[int] = deque(maxlen=1024)  # ids whose groups are to vanish
-        self._lane, self._settings, self._clock = lane, settings, clock
+        self._feeder, self._settings, self._clock = feeder, settings, clock
         self._lock = threading.Lock()
         # Oldest first. An id may repeat, so each output has a queue.
         self._groups: OrderedDict[Key, tuple[float, dict[int, list[FlowMsg]]]] = OrderedDict()
         self._keys: list[Key] = []  # a heap, which may hold keys that have gone
 
     def fetch(self, timeout: int, as_tensors: bool, as_messages: bool) -> Fetched:
-        deadline = math.inf if timeout < 0 else time.monotonic() + timeout / 1000
+        deadline = Deadline.in_milliseconds(timeout)
         expired: Fetched = [], None, TIMEOUT if timeout else QUEUE_EMPTY
         if not self._lock.acquire(timeout=timeout / 1000 if timeout >= 0 else -1):
             return expired
         try:
             while True:
-                wait = max(0.0, min(deadline - time.monotonic(), self._until_stale()))
+                wait = max(0.0, min(deadline.left(), self._until_stale()))
                 milliseconds = -1 if wait == math.inf else math.ceil(wait * 1000)
-                output, msg, code = self._lane.take(self.outputs, milliseconds)
+                output, msg, code = self._feeder.take(self.outputs, milliseconds)
                 while self.caught:
                     self._drop(self.caught.popleft())
                 if output is not None and msg is not None:
@@ -52,7 +56,7 @@ class Aligner:
                     return [], None, code
                 elif self._until_stale() <= 0:
                     evicted = next(iter(self._groups))
-                elif time.monotonic() >= deadline:
+                elif not deadline.left():
                     return expired
                 else:
                     continue

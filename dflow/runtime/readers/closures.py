@@ -1,11 +1,11 @@
 """A graph as a UDF's closure."""
 
 import threading
-import time
 from collections.abc import Callable
 
-from dflow._core.message import FlowMsg
-from dflow._core.values import copy_message
+from dflow._core.data import FlowMsg
+from dflow._core.runners import copy_message
+from dflow._core.system import Deadline
 from dflow.errors import FLOW_FUNC_FAILED, TIMEOUT, DfException
 from dflow.plan.nodes import Plan
 from dflow.plan.steps import Layout
@@ -28,15 +28,15 @@ class Closure:
         """Raises DfException, which says why, if the closure gives no outputs."""
         if len(inputs) != self._inputs:
             raise DfException(f"it takes {self._inputs} input(s), not {len(inputs)}")
-        deadline = time.monotonic() + timeout_ms / 1000
+        deadline = Deadline.in_milliseconds(timeout_ms)
 
         def left() -> int:
-            return -1 if timeout_ms < 0 else max(0, round((deadline - time.monotonic()) * 1000))
+            return -1 if timeout_ms < 0 else round(deadline.left() * 1000)
 
         with self._lock:
-            lane = self._feeding.lane
+            feeder = self._feeding.feeder
             messages = {port: _renumbered(msg, 0) for port, msg in enumerate(inputs)}
-            code = lane.feed(messages, None, left(), False, False, False)
+            code = feeder.feed(messages, None, left(), False, False, False)
             outputs = []
             for port in range(0 if code else self._outputs):
                 msg, code = self._take(port, left)
@@ -56,7 +56,7 @@ class Closure:
             wait = left()
             is_last = is_over or 0 <= wait <= LOOK_MS or self._exclusive
             wait = 0 if is_over else wait if is_last else LOOK_MS
-            _, msg, code = self._feeding.lane.take((port,), wait)
+            _, msg, code = self._feeding.feeder.take((port,), wait)
             if is_last or code != TIMEOUT:
                 return msg, code
             is_over = self._is_idle()

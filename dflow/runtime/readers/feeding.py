@@ -7,10 +7,9 @@ from collections.abc import Callable, Hashable, Sequence
 from numbers import Integral
 from typing import Any
 
-from dflow._core.entrance import Entrance
-from dflow._core.lane import ALERTED, Lane, refuse
-from dflow._core.message import FlowInfo
-from dflow._core.scheduler import Scheduler
+from dflow._core.data import FlowInfo
+from dflow._core.engine import Scheduler
+from dflow._core.readers import ALERTED, Entrance, Feed, refuse
 from dflow.errors import FAILED, PARAM_INVALID, REDEPLOYING, USER_EXCEPTION
 from dflow.plan.nodes import Plan
 from dflow.runtime.readers.alignment import Aligner
@@ -26,7 +25,7 @@ class Feeding:
     def __init__(
         self, plan: Plan, scheduler: Scheduler, entrance: Entrance, keys: tuple[Hashable, ...]
     ) -> None:
-        self.lane = Lane(entrance, keys, tuple(each.schema for each in plan.inputs))
+        self.feeder = Feed(entrance, keys, tuple(each.schema for each in plan.inputs))
         self.clock: Callable[[], float] = time.monotonic
         self._scheduler, self._alignment = scheduler, plan.alignment
         self._all = tuple(range(len(plan.outputs)))
@@ -53,16 +52,16 @@ class Feeding:
             if self._alignment is not None:
                 result = self._fetch_aligned(outputs, timeout, as_tensors, as_messages)
             elif as_messages:
-                result = self.lane.fetch_messages(outputs, timeout)
+                result = self.feeder.fetch_messages(outputs, timeout)
             else:
-                result = self.lane.fetch(outputs, timeout, as_tensors)
+                result = self.feeder.fetch(outputs, timeout, as_tensors)
             if result[-1] != ALERTED:
                 return result
             with self._lock:
                 if not self._alerts:
                     continue  # another fetch has reported it
                 _, _, code, info = heapq.heappop(self._alerts)
-            self.lane.alert(-1)
+            self.feeder.alert(-1)
             return failed_fetch(code, as_tensors, info)
 
     def _outputs(self, indexes: Sequence[int] | None) -> tuple[int, ...]:
@@ -88,7 +87,7 @@ class Feeding:
             with self._lock:
                 others = {self._aligners[i].outputs for i in outputs if i in self._aligners}
                 if not others:
-                    aligner = Aligner(self.lane, outputs, self._alignment, lambda: self.clock())
+                    aligner = Aligner(self.feeder, outputs, self._alignment, lambda: self.clock())
                     self._aligners.update(dict.fromkeys(outputs, aligner))
                 aligner = self._aligners.get(outputs[0])
             if aligner is None or others - {outputs}:
@@ -105,7 +104,7 @@ class Feeding:
             if forgotten:
                 heapq.heappop(self._alerts)
         if not forgotten:
-            self.lane.alert(1)
+            self.feeder.alert(1)
 
     def catch(self, info: FlowInfo) -> bool:
         """Remove a transaction, and have a fetch report its exception. False if not the first."""
@@ -118,14 +117,14 @@ class Feeding:
 
     def recover(self) -> None:
         """An instance is lost: drop what is in flight, and have a fetch say so."""
-        self.lane.restart()
+        self.feeder.restart()
         self._alert(-1, REDEPLOYING, None)
 
     def forget(self) -> None:
         """Drop all that is in flight, unfetched or unreported."""
-        self.lane.restart()
+        self.feeder.restart()
         with self._lock:
             alerts, self._alerts = len(self._alerts), []
-        self.lane.alert(-alerts)
-        while self.lane.take(self._all, 0)[1] is not None:
+        self.feeder.alert(-alerts)
+        while self.feeder.take(self._all, 0)[1] is not None:
             pass

@@ -1,16 +1,15 @@
 """`submit` and `acall`: one transaction whose result is awaited elsewhere."""
 
 import contextlib
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, Protocol
 
-from dflow._core.calls import Ticket
-from dflow._core.entrance import Entrance
-from dflow._core.outcomes import Failure, logger
-from dflow.errors import GraphClosed, NodeError
+from dflow._core.engine.outcomes import Failure
+from dflow._core.readers import Entrance, Ticket
+from dflow._core.system import Deadline
+from dflow.errors import GraphClosed, NodeError, logger
 from dflow.runtime.readers.deadlines import Deadlines
 from dflow.runtime.services.threads import Callbacks
 
@@ -64,9 +63,10 @@ class GraphFuture(Future[Any]):
         ticket = self._ticket
         if ticket is None:
             return timeout
-        began = time.monotonic()
-        ticket.make_way(timeout and max(0.0, timeout))
-        return timeout and timeout - (time.monotonic() - began)
+        timeout = timeout and max(0.0, timeout)
+        deadline = Deadline(timeout)
+        ticket.make_way(timeout)
+        return timeout and deadline.left()
 
     def _collect(self) -> None:
         if self._failure is not None and self.done():
@@ -112,12 +112,12 @@ def _call_back(callback: Callable[[Future[Any]], object], future: Future[Any]) -
 def submit(
     graph: RunningGraph, owner: object, inputs: tuple[object, ...], timeout: float | None
 ) -> Future[Any]:
-    began = time.monotonic()
+    deadline = Deadline(timeout)
     future = GraphFuture(graph, owner)
     assert future._ticket is not None
     future._ticket.start(inputs, future._end, timeout, True)
     if timeout is not None and not future.done():
-        future._deadline = graph.deadlines.add(began + timeout, lambda: future._expire(timeout))
+        future._deadline = graph.deadlines.add(deadline.moment, lambda: future._expire(timeout))
         if future.done():
             graph.deadlines.remove(future._deadline)
     return future

@@ -3,8 +3,7 @@
 from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
 from typing import Any, Protocol
 
-from dflow._core.entrance import Entrance
-from dflow._core.mapping import MapIterator
+from dflow._core.readers import Entrance, MapIterator
 from dflow._extras import require
 from dflow._suggestions import suggestion
 from dflow.errors import GraphError

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dflow._core.tensor import Tensor
+from dflow._core.data import Tensor
 from dflow.dtypes import DT_STRING, DType, TensorDesc
 from dflow.errors import DATATYPE_INVALID, SHAPE_INVALID, DfException
 from dflow.plan.nodes import Input

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dflow._core.scheduler import Scheduler
+from dflow._core.engine import Scheduler
 from dflow.plan.nodes import WindowBody
 from dflow.plan.stats import GraphStats, NodeStats
 from dflow.plan.steps import Layout, Step

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from dflow._core.stage import Stage
+from dflow._core.engine import Stage
 from dflow.plan.nodes import Plan
 from dflow.plan.outlines import outline, traits
 from dflow.plan.steps import Step

@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 
-from dflow._core.outcomes import InstanceLost, summary
+from dflow._core.engine.outcomes import InstanceLost, summary
 from dflow.errors import FAILED, NodeError
 from dflow.plan.nodes import Node
 

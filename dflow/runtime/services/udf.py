@@ -4,11 +4,11 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from dflow._core.function import send_message
-from dflow._core.message import FlowInfo, FlowMsg
-from dflow._core.outcomes import InstanceLost, logger
-from dflow._core.runner import current_info, current_is_fed
-from dflow.errors import USER_EXCEPTION, DfException
+from dflow._core.data import FlowInfo, FlowMsg
+from dflow._core.engine import current_info, current_is_fed
+from dflow._core.engine.outcomes import InstanceLost
+from dflow._core.runners import send_message
+from dflow.errors import USER_EXCEPTION, DfException, logger
 from dflow.plan.nodes import Function, Node
 from dflow.runtime.services.losses import Losses
 

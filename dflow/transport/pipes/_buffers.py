@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dflow._core.tensor import Tensor
+from dflow._core.data import Tensor
 
 
 def to_send(buffer: Any, what: str) -> tuple[NDArray[Any], memoryview]:

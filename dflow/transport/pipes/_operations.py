@@ -11,6 +11,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
+from dflow._core.system import Deadline
+
 _LINGER_SECONDS = 0.5
 _LONGEST_POLL_SECONDS = 3600.0
 _thread_state = threading.local()
@@ -22,12 +24,10 @@ class Operation:
     def __init__(
         self, what: str, work: Callable[["Operation"], Any], timeout: float | None
     ) -> None:
-        if timeout is not None and not timeout >= 0:
-            raise ValueError(f"timeout is in seconds, 0 or more, or None; got {timeout!r}")
         self.what = what
         self.work = work
         self.timeout = timeout
-        self.deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self.deadline = Deadline(timeout).moment
         self.future: Future[Any] = Future()
         self.begun = False
 

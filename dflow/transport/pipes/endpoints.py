@@ -10,6 +10,7 @@ import stat
 import struct
 from concurrent.futures import Future
 
+from dflow._core.system import Origin
 from dflow.errors import TransportError
 from dflow.transport.pipes._frame import MAX_MESSAGE_BYTES
 from dflow.transport.pipes._operations import Declined, Operation, OperationQueue
@@ -81,7 +82,7 @@ class Listener:
         server.setblocking(False)
         self._server = server
         self._max_bytes = max_message_bytes
-        self._pid = os.getpid()
+        self._origin = Origin()
         self._operations = OperationQueue("dflow-listener", self._fail, self._release)
         self._accepted: socket.socket | None = None  # outlives a call cancelled at the last moment
         self._file: tuple[str, os.stat_result] | None = None
@@ -97,13 +98,13 @@ class Listener:
 
     def accept(self, *, timeout: float | None = None) -> Future[Pipe]:
         """The next pipe. Over unix:, other users' connections are closed and passed over."""
-        if self._pid != os.getpid():
+        if self._origin.is_forked:
             raise TransportError("this listener was made before the fork; listen in the child")
         return self._operations.submit(Operation("accept", self._accept, timeout))
 
     def close(self) -> None:
         """Fail pending `accept` calls and free the address. Accepted pipes stay open."""
-        if self._pid == os.getpid():
+        if not self._origin.is_forked:
             self._fail(TransportError("the listener is closed"))
             self._operations.join()
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dflow._core.system import Origin
 from dflow.errors import DfException, LayoutError, TransportError
 from dflow.transport.pipes import _buffers, _frame, devices
 from dflow.transport.pipes._directions import RingDirection, SocketDirection
@@ -54,7 +55,7 @@ class Pipe:
         self._reads = OperationQueue("dflow-pipe-read", self._fail, lambda: self._ended(self._in))
         self._lock = threading.RLock()
         self._open_directions = 2
-        self._user: int | None = None  # the process that first called
+        self._user: Origin | None = None  # the process that first called
         self._error: BaseException | None = None
         self._prefix = bytearray(_frame.PREFIX_BYTES)
         self._prefix_filled = 0
@@ -115,7 +116,7 @@ class Pipe:
 
     def close(self) -> None:
         """Fail what is pending, and release everything. Safe to repeat, from any thread."""
-        if self._user in (None, os.getpid()):
+        if self._user is None or not self._user.is_forked:
             self._fail(TransportError("the pipe is closed"))
             self._writes.join()
             self._reads.join()
@@ -133,10 +134,10 @@ class Pipe:
 
     def _claim(self) -> None:
         if self._user is None:
-            self._user = os.getpid()
+            self._user = Origin()
             with _used_pipes_lock:
                 _used_pipes.add(self)
-        elif self._user != os.getpid():
+        elif self._user.is_forked:
             raise TransportError(
                 "this pipe was in use before the fork; give the child an unused end of pair()"
             )

@@ -3,7 +3,7 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from dflow._core.park cimport df_mutex
+from dflow._core.system cimport df_mutex
 
 # arena.pxi: regions of one shared file, as one process sees them. None of it needs the GIL.
 
@@ -40,7 +40,7 @@ cdef struct Arena:
     uint64_t file_end
 
     df_mutex lock  # guards the rest, and the regions; never held over a system call
-    int pid
+    unsigned long fork_depth  # of the process that opened it
     bint borrows  # true in a worker, whose regions are the parent's
     bint closed
     size_t users  # regions in use, and one for the opener

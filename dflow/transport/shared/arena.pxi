@@ -24,9 +24,9 @@ from posix.mman cimport (
     munmap,
 )
 from posix.types cimport off_t
-from posix.unistd cimport _SC_PAGESIZE, close, getpid, sysconf
+from posix.unistd cimport _SC_PAGESIZE, close, sysconf
 
-from dflow._core.park cimport df_mutex_lock, df_mutex_unlock
+from dflow._core.system cimport df_mutex_lock, df_mutex_unlock, fork_depth
 
 
 cdef extern from "<fcntl.h>" nogil:
@@ -50,7 +50,6 @@ cdef enum:
     POPULATE_WRITE = 23  # MADV_POPULATE_WRITE, which older headers lack and older kernels refuse
 
 cdef uint64_t page_size = sysconf(_SC_PAGESIZE)
-cdef int this_pid = getpid()
 
 
 cdef void count_fork() noexcept nogil:
@@ -58,24 +57,19 @@ cdef void count_fork() noexcept nogil:
     forks += 1
 
 
-cdef void note_new_pid() noexcept nogil:
-    global this_pid
-    this_pid = getpid()
-
-
-pthread_atfork(count_fork, NULL, note_new_pid)
+pthread_atfork(count_fork, NULL, NULL)
 
 
 cdef Arena* arena_open(int fd, uint64_t limit, bint borrows) noexcept nogil:
     cdef Arena* arena = <Arena*>calloc(1, sizeof(Arena))
     if arena:
         arena.fd, arena.limit, arena.borrows = fd, limit, borrows
-        arena.pid, arena.users = this_pid, 1
+        arena.fork_depth, arena.users = fork_depth, 1
     return arena
 
 
 cdef bint arena_is_ours(Arena* arena) noexcept nogil:
-    return arena.pid == this_pid
+    return arena.fork_depth == fork_depth
 
 
 cdef void arena_close(Arena* arena) noexcept nogil:

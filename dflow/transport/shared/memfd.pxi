@@ -2,7 +2,7 @@
 
 from cpython.exc cimport PyErr_SetFromErrno
 
-from dflow._core.park cimport df_memfd_create
+from dflow._core.system cimport df_memfd_create
 
 import os
 

@@ -3,7 +3,7 @@ from typing import Any, final
 
 from typing_extensions import disjoint_base
 
-from dflow._core.message import FlowInfo
+from dflow._core.data import FlowInfo
 from dflow.transport.shared._memory import Lease, Pool
 from dflow.transport.workers._pickling import Pickler
 

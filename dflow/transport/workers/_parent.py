@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from dflow._core.system import Origin
 from dflow.errors import TransportError
 from dflow.transport.shared._memory import committed_file
 from dflow.transport.workers import _shared_pool, startup
@@ -107,7 +108,7 @@ class _Process:
     """What a worker takes from the system. Holds no descriptor of its own."""
 
     def __init__(self, start: dict[str, Any], env: Mapping[str, str]) -> None:
-        self._parent = os.getpid()
+        self._origin = Origin()
         self._lock = threading.Lock()
         self.ended = False
         self.shared = _shared_pool.acquire()
@@ -123,7 +124,7 @@ class _Process:
             on_failure.pop_all()
 
     def is_ours(self) -> bool:
-        return self._parent == os.getpid()
+        return not self._origin.is_forked
 
     def end(self, patience: float) -> None:
         if not self.is_ours():

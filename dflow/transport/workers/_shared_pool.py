@@ -5,7 +5,7 @@ import re
 import select
 import threading
 
-from dflow._core.buffer import set_allocator
+from dflow._core.data import set_allocator
 from dflow.errors import TransportError
 from dflow.transport.shared._memory import Pool, committed_file
 from dflow.transport.workers._link import hold_lifeline

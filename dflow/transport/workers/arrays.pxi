@@ -5,17 +5,10 @@ from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 
-from dflow._core.arrays cimport (
-    DF_MAX_RANK,
-    DF_TYPE_STRING,
-    allocate,
-    df_tensor,
-    df_tensor_count,
-    df_tensor_release,
-    df_type_size,
+from dflow._core.data cimport (
+    DF_MAX_RANK, DF_TYPE_STRING, Tensor, adopt_tensor, allocate, block_wrap, borrow_tensor,
+    copy_memory, df_tensor, df_tensor_count, df_tensor_release, df_type_size,
 )
-from dflow._core.buffer cimport block_wrap, copy_memory
-from dflow._core.tensor cimport Tensor, adopt_tensor, borrow_tensor
 from dflow.transport.shared._memory cimport Region, region_release, region_retain
 
 cnp.import_array()

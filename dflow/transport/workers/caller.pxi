@@ -5,9 +5,10 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int64_t, uint64_t
 from posix.unistd cimport usleep
 
-from dflow._core.buffer cimport copy_memory
-from dflow._core.message cimport FlowInfo, df_header
-from dflow._core.park cimport df_mutex, df_mutex_trylock, df_mutex_unlock, df_now_ns
+from dflow._core.data cimport FlowInfo, copy_memory, df_header
+from dflow._core.system cimport (
+    NEVER, deadline_after, df_mutex, df_mutex_trylock, df_mutex_unlock, df_now_ns,
+)
 from dflow.transport.shared._memory cimport (
     Lease,
     Pool,
@@ -73,9 +74,7 @@ cdef class Caller(Link):
 
         After a TimeoutError (`timeout` is in seconds) the worker goes on starting.
         """
-        cdef int64_t deadline = -1
-        if timeout is not None:
-            deadline = df_now_ns() + <int64_t>(min(max(timeout, 0), 1e9) * 1e9)
+        cdef int64_t deadline = deadline_after(timeout and max(timeout, 0))
         if self.ready and not self.gone:
             return
         self.take_turn(deadline)
@@ -90,10 +89,10 @@ cdef class Caller(Link):
         cdef Unpacker reply
         cdef Region* spare
         cdef size_t index
-        self.take_turn(-1)
+        self.take_turn(NEVER)
         try:
             self.this_call = self.calls_sent + 1
-            self.catch_up(-1)
+            self.catch_up(NEVER)
             packer = new_packer(self, CALL, op)
             put_header(packer, header)
             self.put(packer, args)
@@ -104,7 +103,7 @@ cdef class Caller(Link):
             self.post(packer)
             self.calls_sent += 1
             self.owes_reply = True
-            reply = self.await_reply(-1, False)
+            reply = self.await_reply(NEVER, False)
             if reply.head.kind == RESULT:
                 return get_value(reply)
             raise _failures.unpack(get_value(reply))
@@ -118,7 +117,7 @@ cdef class Caller(Link):
         while not df_mutex_trylock(&self.turn):
             if self.turn_holder == me:
                 raise TransportError(f"worker {self.name!r} was called from inside its own call")
-            if 0 <= deadline < df_now_ns():
+            if deadline < df_now_ns():
                 raise TimeoutError(f"worker {self.name!r} is still starting")
             with nogil:
                 usleep(TURN_RETRY_US)

@@ -10,7 +10,7 @@ from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, mun
 from posix.signal cimport siginfo_t
 from posix.wait cimport P_PID, WEXITED, WNOHANG, WNOWAIT, waitid
 
-from dflow._core.park cimport df_now_ns
+from dflow._core.system cimport NEVER, df_now_ns
 
 import os
 
@@ -26,16 +26,16 @@ cdef extern from "df_mailbox.h" nogil:
         df_mailbox to_worker
         df_mailbox to_parent
 
-    ctypedef struct df_mailbox_reader:
+    ctypedef struct df_mailbox_receiver:
         bint may_spin, may_move
 
     void df_mailbox_post(df_mailbox* box)
     void df_mailbox_stop(df_mailbox* box)
     bint df_mailbox_stopped(df_mailbox* box)
-    bint df_mailbox_take(df_mailbox* box, df_mailbox_reader* receiver)
-    bint df_mailbox_spin(df_mailbox* box, df_mailbox_reader* receiver)
+    bint df_mailbox_take(df_mailbox* box, df_mailbox_receiver* receiver)
+    bint df_mailbox_spin(df_mailbox* box, df_mailbox_receiver* receiver)
     bint df_mailbox_sleep(
-        df_mailbox* box, df_mailbox_reader* receiver, int64_t timeout_ns, bint heed_stop
+        df_mailbox* box, df_mailbox_receiver* receiver, int64_t timeout_ns, bint heed_stop
     )
     void df_mailboxes_begin_call(df_mailboxes* boxes)
     uint64_t df_mailboxes_calls_begun(df_mailboxes* boxes)
@@ -71,7 +71,7 @@ cdef class Channel:
     cdef df_mailboxes* boxes
     cdef df_mailbox* inbox
     cdef df_mailbox* outbox
-    cdef df_mailbox_reader receiver
+    cdef df_mailbox_receiver receiver
     cdef int worker_pid  # 0 in the worker itself
     cdef int64_t nap  # ns
     cdef char* assembled  # owned: the last message, if it came in several parts
@@ -118,7 +118,7 @@ cdef class Channel:
         return ARRIVED
 
     cdef int receive(self, int64_t deadline, bint heed_stop) except -1:
-        """Gives ARRIVED, GONE or LATE (`deadline` is of df_now_ns, or negative for none).
+        """Gives ARRIVED, GONE or LATE (`deadline` is of df_now_ns, or NEVER).
 
         After LATE or a signal handler's exception the message is still to come. One that does not
         fit in memory is passed over, and arrives with `data` NULL.
@@ -163,12 +163,12 @@ cdef class Channel:
                 slept and self.worker_pid and process_has_ended(self.worker_pid)
             ):
                 return ARRIVED if df_mailbox_take(self.inbox, &self.receiver) else GONE
-            if slept and 0 <= deadline <= df_now_ns():
+            if slept and deadline <= df_now_ns():
                 return LATE
             if woken or (slept and self.nap == LONGEST_NAP_NS):
                 return SIGNALLED
             span = self.nap if self.worker_pid else -1
-            if deadline >= 0:
+            if deadline != NEVER:
                 span = max(min(deadline - df_now_ns(), self.nap), 0)
             woken = df_mailbox_sleep(self.inbox, &self.receiver, span, heed_stop)
             slept = True

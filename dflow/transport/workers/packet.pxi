@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
-from dflow._core.buffer cimport copy_memory
+from dflow._core.data cimport copy_memory
 from dflow.transport.shared._memory cimport Lease, Place, Pool, Region, arena_find, region_release
 
 from dflow.errors import TransportError

@@ -4,7 +4,7 @@ cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport uint64_t
 
-from dflow._core.park cimport df_mutex, df_mutex_lock, df_mutex_trylock, df_mutex_unlock
+from dflow._core.system cimport NEVER, df_mutex, df_mutex_lock, df_mutex_trylock, df_mutex_unlock
 from dflow.transport.shared._memory cimport (
     Lease,
     Pool,
@@ -18,7 +18,7 @@ from dflow.transport.shared._memory cimport (
     region_retain,
 )
 
-from dflow._core.buffer import set_allocator
+from dflow._core.data import set_allocator
 from dflow.errors import TransportError
 from dflow.transport.workers import _failures
 
@@ -59,7 +59,7 @@ cdef class Server(Link):
                 self.spares.clear()
                 self.idle = True
                 self.post(reply, True)
-                if self.channel.receive(-1, True) == GONE:
+                if self.channel.receive(NEVER, True) == GONE:
                     return
                 self.idle = False
                 df_mailboxes_begin_call(self.channel.boxes)
@@ -178,7 +178,7 @@ cdef class Server(Link):
         interruption = None
         while True:
             try:
-                self.channel.receive(-1, False)
+                self.channel.receive(NEVER, False)
                 break
             except BaseException as error:
                 interruption = error

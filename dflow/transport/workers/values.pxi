@@ -12,9 +12,7 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_GetLength
 from libc.stdint cimport int64_t
 
-from dflow._core.buffer cimport copy_memory
-from dflow._core.message cimport FlowInfo, FlowMsg, df_header, make_info
-from dflow._core.tensor cimport Tensor
+from dflow._core.data cimport FlowInfo, FlowMsg, Tensor, copy_memory, df_header, make_info
 from dflow.transport.shared._memory cimport Lease, private_lease
 
 from pickle import loads

@@ -105,7 +105,7 @@ public:
 
     static int32_t Process(dflow_context *context, void *state) {
         Function &function = static_cast<Instance *>(state)->functions_[context->function];
-        const Call::Scope scope(*function.call, context, false);
+        const Invocation::Scope scope(*function.call, context, false);
         const int32_t code = Guarded(context, [&] { return Run(function, context); });
         function.arguments.msgs.clear();
         function.call->SendHeld(context, true);
@@ -125,7 +125,7 @@ public:
 private:
     struct Function {
         Registration registration;
-        std::shared_ptr<Call> call;
+        std::shared_ptr<Invocation> call;
         Arguments arguments;
         std::shared_ptr<void> object;
     };
@@ -149,7 +149,7 @@ private:
         Function &function = functions_[index];
         const Registration &registration = function.registration;
         DFLOW_TRY(Find(node, node->function_names[index], function.registration));
-        function.call = std::make_shared<Call>();
+        function.call = std::make_shared<Invocation>();
         const auto context = std::make_shared<MetaContext>(node, function.call);
         function.arguments.context = context;
         for (uint32_t i = 0; registration.shares_object && i < index; ++i) {
@@ -158,7 +158,7 @@ private:
                 return DFLOW_OK;
             }
         }
-        const Call::Scope scope(*function.call, node, true);
+        const Invocation::Scope scope(*function.call, node, true);
         function.object = registration.create();
         const int32_t code = registration.init(function.object.get(), context);
         if (code == DFLOW_OK) return DFLOW_OK;

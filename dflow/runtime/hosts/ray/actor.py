@@ -3,7 +3,7 @@
 import gc
 from typing import Any
 
-from dflow._core.message import FlowMsg
+from dflow._core.data import FlowMsg
 from dflow.runtime.hosts.ray.parcels import (
     CALL_BYTES,
     Packed,

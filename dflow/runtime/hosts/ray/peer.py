@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dflow._core.message import FlowInfo
+from dflow._core.data import FlowInfo
 from dflow.errors import GraphError
 from dflow.plan.nodes import Node
 from dflow.runtime.hosts.ray import progress

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from dflow._core.remote import BundleRunner
-from dflow._core.runner import Runner
-from dflow._core.stage import Crew, Stage
-from dflow._core.stages.dynamic_batch import BatchStage
+from dflow._core.engine import Crew, Runner, Stage
+from dflow._core.runners import BundleRunner
+from dflow._core.stages import BundleStage
 from dflow.plan.nodes import ModelBody
 from dflow.plan.steps import Step
 from dflow.runtime.instances.base import Seat
@@ -41,18 +40,5 @@ def bundle_stage(
         )
         for seat, instance in loaded
     )
-    stage = BatchStage(
-        node.name,
-        step.outputs,
-        crew,
-        runners,
-        depth=step.depth,
-        on_full="block",
-        size=1,
-        window=0,
-        seconds=0,
-        padded=False,
-        converts=False,
-        bundles=True,
-    )
+    stage = BundleStage(node.name, step.outputs, crew, runners, depth=step.depth)
     return stage, runners

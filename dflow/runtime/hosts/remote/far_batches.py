@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dflow._core.batching import Batcher
-from dflow._core.tensor import Tensor
+from dflow._core.data import Tensor
+from dflow._core.runners import Batcher
 from dflow.plan.batches import DynamicBatch
 from dflow.plan.nodes import ModelBody, Node
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import cloudpickle
 
-from dflow._core.runner import call_as
+from dflow._core.engine import call_as
 from dflow.plan.nodes import ClassBody, FunctionBody, Node, UdfBody, Wire
 from dflow.runtime.instances.base import Seat
 from dflow.transport.workers import captures

@@ -6,9 +6,9 @@ from collections.abc import Generator
 from functools import partial
 from typing import Any
 
-from dflow._core.message import FlowInfo, FlowMsg
-from dflow._core.outcomes import InstanceLost
-from dflow._core.runner import current_info
+from dflow._core.data import FlowInfo, FlowMsg
+from dflow._core.engine import current_info
+from dflow._core.engine.outcomes import InstanceLost
 from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException, GraphClosed
 from dflow.plan.nodes import UdfBody
 from dflow.runtime.hosts.context import HostContext

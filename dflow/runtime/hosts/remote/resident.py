@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dflow._core.message import FlowInfo, FlowMsg
-from dflow._core.remote import set_current_info
-from dflow._core.runner import call_as
-from dflow._core.tensor import Tensor, readonly_view
+from dflow._core.data import FlowInfo, FlowMsg, Tensor, readonly_view
+from dflow._core.engine import call_as
+from dflow._core.runners import set_current_info
 from dflow.plan.nodes import Node, UdfBody
 from dflow.profiler.remote import call_traced
 from dflow.runtime.hosts.local import load_here

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn, Protocol
 
-from dflow._core.message import FlowInfo
-from dflow._core.outcomes import InstanceLost, logger, summary
-from dflow._core.remote import retire_instance
-from dflow.errors import GraphClosed, TransportError
+from dflow._core.data import FlowInfo
+from dflow._core.engine.outcomes import InstanceLost, summary
+from dflow._core.runners import retire_instance
+from dflow.errors import GraphClosed, TransportError, logger
 from dflow.plan.nodes import ModelBody
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.remote.traced import watched

@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from dflow._core.message import FlowInfo
-from dflow._core.trace import add_copy
+from dflow._core.data import FlowInfo
+from dflow._core.tracing import add_copy
 from dflow.profiler import hooks, remote
 from dflow.runtime.hosts.remote.protocol import TRACED
 

@@ -1,2 +1,0 @@
-# Only C functions: see arrays.pxd.
-__all__: list[str] = []

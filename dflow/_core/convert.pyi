@@ -1,2 +1,0 @@
-# Only C functions: see convert.pxd.
-__all__: list[str] = []

@@ -1,2 +1,0 @@
-# Only C functions: see dlpack.pxd.
-__all__: list[str] = []

@@ -1,0 +1,1 @@
+cdef void verify_core(Core* core) noexcept nogil

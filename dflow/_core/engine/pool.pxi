@@ -1,0 +1,91 @@
+# Wakes and starts the threads of the pool, as seldom as will do.
+
+from dflow._core.system cimport NEVER
+
+
+cdef void rouse(Core* core, bint summoned) noexcept nogil:
+    """Wake an idle worker, to run something or only to look at its timers."""
+    cdef Pool* pool = &core.pool
+    cdef Sleeper* worker = pool.idle.first
+    if not summoned and pool.keeper != NULL:
+        worker = pool.keeper
+    if worker == NULL:
+        return  # each looks around when it is next free
+    if worker == pool.keeper:
+        pool.keeper = NULL
+        pool.keeper_until = NEVER
+    worker.summoned = summoned
+    pool.summoned += 1
+    wake(&pool.idle, worker)
+
+
+cdef bint wake_owner(Core* core) noexcept nogil:
+    """Wake a caller that would run the first ready job itself."""
+    cdef Sleeper* caller = core.callers.first
+    cdef Stream* owner = (<Stage>first_offered(core)).owner
+    while caller != NULL:
+        if core.pool.cap == 0 or (caller.helps and caller.stream == owner):
+            wake(&core.callers, caller)
+            return True
+        caller = caller.next
+    return False
+
+
+cdef void dispatch(Core* core, bint eager) noexcept nogil:
+    """See to it that every ready job gets run, and every timer fired. Keeps the lock."""
+    cdef Pool* pool = &core.pool
+    cdef int wanted = core.agenda.urgent
+    expect_locked(core)
+    if pool.cap == 0:
+        if core.agenda.offered.count:
+            wake_owner(core)
+        return
+    if core.agenda.offered.count:
+        if wanted == 0:
+            wanted = eager or (<Stage>first_offered(core)).eager
+        if wanted == 0:
+            # The first job after a quiet spell must wake a worker anyway. Later ones need not.
+            wanted = not wake_owner(core) if core.callers.count else not pool.watching
+            if not pool.watching:  # a keeper sleeps until some timer, which may be far off
+                pool.keeper, pool.keeper_until = NULL, NEVER
+            pool.watching = pool.watch_renewed = True
+        if pool.summoned < wanted and pool.working + pool.summoned < pool.cap:
+            rouse(core, True)
+    # A worker that is on its way does this itself before it runs or sleeps.
+    if pool.summoned == 0:
+        if pool.keeper == NULL and pool.watching:
+            rouse(core, False)
+        elif core.timers.earliest < pool.keeper_until and core.timers.manual_clock < 0:
+            rouse(core, False)
+
+
+cdef bint needs_spare(Core* core) noexcept nogil:
+    """Count a new pool thread, if nobody would be left to take the next job."""
+    cdef Pool* pool = &core.pool
+    if pool.idle.count or pool.starting or pool.summoned or pool.threads >= pool.cap:
+        return False
+    pool.threads += 1
+    pool.starting += 1
+    return True
+
+
+cdef void start_spare(Core* core) noexcept:
+    """Called without the lock."""
+    try:
+        (<object>core.pool.spawn)()
+    except (RuntimeError, MemoryError):  # no thread is to be had: carry on with those there are
+        lock(core)
+        core.pool.threads -= 1
+        core.pool.starting -= 1
+        unlock(core)
+
+
+cdef void lend_place(Core* core, int change) noexcept:
+    """A pool thread that waits for a graph lets another take its place. Called without a lock."""
+    lock(core)
+    core.pool.cap += change
+    cdef bint spare = change > 0 and not core.status.stopping and needs_spare(core)
+    dispatch(core, True)
+    unlock(core)
+    if spare:
+        start_spare(core)

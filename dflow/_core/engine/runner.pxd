@@ -1,0 +1,39 @@
+# A runner is one instance's side of a job: it reads the inputs, calls user code and records what
+# comes of it. All of this happens without Core.lock, and but for `run_native` with the GIL.
+
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint64_t
+
+from dflow._core.system cimport df_now_ns
+
+
+cdef class Runner:
+    cdef readonly str name
+    cdef object identity
+    cdef Runner follower  # the next stage's, if a job of this one may run on into it
+    cdef void* follower_stage
+    cdef int64_t relayed_at  # when a timed job last went on into the follower
+    cdef uint64_t native_ports  # as its stage's
+    cdef bint is_native  # it has `run_native` in place of `run`
+
+    cdef int run(self, Job* job) except -1
+    cdef void run_native(self, Job* job) noexcept nogil
+    cdef object fail(self, Job* job, object error, bint in_caller)
+    cdef bint can_relay_to(self, Runner follower) noexcept
+
+
+cdef inline void* relay(Job* job, void* runner) noexcept nogil:
+    """Move the job on from the runner that it is in to the next, and give that."""
+    if job.is_timed:
+        (<Runner>runner).relayed_at = df_now_ns()
+    job.runner = runner = <void*>(<Runner>runner).follower
+    job.identity = <PyObject*>(<Runner>runner).identity
+    job.relayed += 1
+    return runner
+
+
+cdef inline Token* coded_input(Token* inputs) noexcept nogil:
+    """The first message of a set that carries a return code, or NULL."""
+    while inputs != NULL and inputs.header.ret_code == 0:
+        inputs = inputs.partner
+    return inputs

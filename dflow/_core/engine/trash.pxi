@@ -1,0 +1,73 @@
+# Empties the trash: takes a handful of values out under the lock, and releases them outside it.
+
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_XDECREF
+
+from dflow._core.data cimport Msg, drop_deferred, release_msg
+from dflow._core.system cimport give_spare, list_remove
+
+
+cdef struct Scrap:
+    PyObject* object
+    Msg* native
+    bint is_listener
+
+
+cdef inline int take_scraps(Core* core, Payloads* heap, Scrap* scraps, int count) noexcept nogil:
+    """Add to the `count` scraps until there are SWEEP_SIZE. Returns how many there are."""
+    cdef Payload* payload
+    expect_locked(core)
+    while heap.first != NULL and count < SWEEP_SIZE:
+        payload = heap.first
+        list_remove(heap, payload)
+        scraps[count] = Scrap(payload.object, <Msg*>payload.native, payload.is_listener)
+        core.trash.listeners -= payload.is_listener
+        give_spare(&core.ledger.spare_payloads, payload)
+        count += 1
+    return count
+
+
+cdef void sweep(Core* core) noexcept:
+    """Drop the references in the trash, and call its listeners."""
+    cdef Scrap scraps[SWEEP_SIZE]
+    cdef int count, i
+    cdef bint more = True
+    while more:
+        count = take_scraps(core, &core.trash.natives, scraps, 0)
+        count = take_scraps(core, &core.trash.objects, scraps, count)
+        more = trash_count(core) > 0
+        unlock(core)
+        for i in range(count):
+            if scraps[i].is_listener:
+                call_listener(<object>scraps[i].object)
+            Py_XDECREF(scraps[i].object)
+            release_msg(scraps[i].native)
+        if more:
+            lock(core)
+    if core.graph.has_native:
+        drop_deferred()
+
+
+cdef void sweep_native(Core* core) noexcept nogil:
+    """Release those in the trash that need no GIL."""
+    cdef Scrap scraps[SWEEP_SIZE]
+    cdef int count, i
+    while core.trash.natives.count:
+        count = take_scraps(core, &core.trash.natives, scraps, 0)
+        unlock(core)
+        for i in range(count):
+            release_msg(scraps[i].native)
+        lock(core)
+
+
+cdef void call_listener(object listener) noexcept:
+    try:
+        listener()
+    except KeyboardInterrupt:
+        # It came between the listener's steps: finish them, and raise it again afterwards.
+        from _thread import interrupt_main
+        listener()
+        interrupt_main()
+    except BaseException:  # from another signal's handler; as in a finaliser, it is only printed
+        listener()
+        raise

@@ -1,1 +1,0 @@
-"""The runtime's side of dflow.h."""

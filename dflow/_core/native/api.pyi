@@ -1,3 +1,0 @@
-__all__ = ["table"]
-
-table: object

@@ -1,0 +1,136 @@
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, Final, Protocol, final, type_check_only
+
+from typing_extensions import disjoint_base
+
+from dflow._core.data import FlowInfo, FlowMsg, Tensor
+from dflow._core.engine import Scheduler, Stage
+from dflow.dtypes import TensorDesc
+from dflow.errors import NodeError
+
+__all__ = [
+    "ALERTED",
+    "Doors",
+    "Entrance",
+    "Feed",
+    "MapIterator",
+    "Ticket",
+    "call",
+    "call_in_turn",
+    "code_of",
+    "present",
+    "refuse",
+]
+
+@type_check_only
+class _Host(Protocol):
+    def explain(self) -> str: ...
+    def loss(self) -> NodeError: ...
+
+@final
+class Entrance:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        source: Stage,
+        sink: Stage,
+        *,
+        input_names: tuple[str, ...],
+        checks: tuple[Callable[[object], object] | None, ...] | None,
+        host: _Host,
+        exclusive: bool,
+    ) -> None: ...
+
+def call(entrance: Entrance, values: tuple[object, ...], timeout: float | None) -> Any: ...
+def call_in_turn(entrance: Entrance, values: tuple[object, ...]) -> Any: ...
+
+@final
+class Ticket:
+    def __init__(self, entrance: Entrance) -> None: ...
+    def start(
+        self,
+        values: tuple[object, ...],
+        listener: Callable[[], object],
+        timeout: float | None,
+        blocks: bool,
+    ) -> None: ...
+    def make_way(self, timeout: float | None) -> None: ...
+    def cancel(self) -> None: ...
+    def outcome(self) -> tuple[Any, BaseException | None]: ...
+
+@final
+class MapIterator:
+    def __init__(
+        self,
+        entrance: Entrance,
+        inputs: Iterator[object],
+        *,
+        on_error: str,
+        read_ahead: int,
+        owner: object,
+    ) -> None: ...
+    def __iter__(self) -> MapIterator: ...
+    def __next__(self) -> Any: ...
+    @property
+    def finished(self) -> int: ...
+    def close(self) -> None: ...
+
+ALERTED: Final[int]
+
+def refuse(code: int, reason: object) -> int: ...
+def code_of(ret_code: int) -> int: ...
+def present(values: list[Any], code: int, as_tensors: bool) -> tuple[list[Any], int]: ...
+
+@final
+class Feed:
+    def __init__(
+        self,
+        entrance: Entrance,
+        inputs: tuple[Hashable, ...],
+        schemas: tuple[TensorDesc | None, ...],
+    ) -> None: ...
+    def feed(
+        self,
+        feed_dict: Mapping[Any, object],
+        info: FlowInfo | None,
+        timeout: int,
+        partial: bool,
+        copy: bool,
+        as_tensors: bool,
+    ) -> int: ...
+    def fetch(self, outputs: tuple[int, ...], timeout: int, as_tensors: bool) -> Any: ...
+    def fetch_messages(
+        self, outputs: tuple[int, ...], timeout: int
+    ) -> tuple[list[FlowMsg], int]: ...
+    def take(
+        self, outputs: tuple[int, ...], timeout: int
+    ) -> tuple[int | None, FlowMsg | None, int]: ...
+    def alert(self, change: int) -> None: ...
+    def restart(self) -> None: ...
+
+@disjoint_base
+class Doors:
+    def __call__(self, *inputs: object, timeout: float | None = None) -> Any: ...
+    def feed(
+        self,
+        feed_dict: Mapping[Any, object],
+        timeout: int = -1,
+        partial_inputs: bool = False,
+        *,
+        copy: bool = True,
+    ) -> int: ...
+    def feed_data(
+        self,
+        feed_dict: Mapping[Any, object],
+        flow_info: FlowInfo | None = None,
+        timeout: int = -1,
+        partial_inputs: bool = False,
+        *,
+        copy: bool = True,
+    ) -> int: ...
+    def fetch(
+        self, indexes: Sequence[int] | None = None, timeout: int = -1
+    ) -> tuple[list[Any], int]: ...
+    def fetch_data(
+        self, indexes: Sequence[int] | None = None, timeout: int = -1
+    ) -> tuple[list[Tensor], FlowInfo, int]: ...

@@ -1,0 +1,1 @@
+cpdef object call(Entrance entrance, tuple values, object timeout)

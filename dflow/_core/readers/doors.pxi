@@ -1,0 +1,72 @@
+# The calls of FlowGraph that are made once for every message, and so are compiled.
+
+cimport cython
+
+
+cdef class Doors:
+    """A base of FlowGraph, which supplies `_open_for_calls`, `_open_for_feeding` and `_fetch`."""
+
+    cdef Entrance entrance
+    cdef Feed feeder
+    cdef tuple outputs  # all of them, if a fetch can take them as they come
+
+    def __call__(self, *inputs, timeout=None):
+        """Run one transaction and return its result: a tuple, if there are several outputs.
+
+        Raises NodeError if a node failed, NoResult if it was skipped or dropped, and TimeoutError
+        after `timeout` seconds. Without a timeout, short nodes run on the calling thread.
+        """
+        if self.entrance is None:
+            entrance, timeout = self._open_for_calls(timeout)
+            with cython.critical_section(self):
+                self.entrance = entrance
+        return call(self.entrance, inputs, timeout)
+
+    cdef object open_feed(self):
+        """None once the feed is open, or else the code for a feed to give."""
+        opened = self._open_for_feeding()
+        if type(opened) is not tuple:
+            return opened
+        with cython.critical_section(self):
+            if self.feeder is None:
+                self.feeder, self.outputs = opened
+
+    def feed(self, feed_dict, timeout=-1, partial_inputs=False, *, copy=True):
+        """Send one value to each input, waiting up to `timeout` ms for room. Gives a return code.
+
+        A plain array is copied, unless `copy` is false.
+        """
+        code = self.open_feed() if self.feeder is None else None
+        if code is not None:
+            return code
+        return self.feeder.feed(feed_dict, None, timeout, partial_inputs, copy, False)
+
+    def feed_data(self, feed_dict, flow_info=None, timeout=-1, partial_inputs=False, *, copy=True):
+        """As `feed`, with each value made a Tensor, under the header `flow_info`.
+
+        An empty dict with the EOS flag sends an empty message to every input.
+        """
+        code = self.open_feed() if self.feeder is None else None
+        if code is not None:
+            return code
+        return self.feeder.feed(feed_dict, flow_info, timeout, partial_inputs, copy, True)
+
+    def fetch(self, indexes=None, timeout=-1):
+        """One fed result from each of `indexes` (default: all outputs), and a return code.
+
+        Waits up to `timeout` ms, and takes all of them or none.
+        """
+        return self.take(indexes, timeout, False)
+
+    def fetch_data(self, indexes=None, timeout=-1):
+        """As `fetch`, giving Tensors and the first message's header. Empty messages add no item."""
+        return self.take(indexes, timeout, True)
+
+    cdef object take(self, indexes, long long timeout, bint as_tensors):
+        cdef tuple result
+        cdef bint is_open = self.outputs is not None and self.feeder is not None
+        if is_open and indexes is None and timeout >= -1:
+            result = self.feeder.fetch(self.outputs, timeout, as_tensors)
+            if result[len(result) - 1] is not ALERTED:
+                return result
+        return self._fetch(indexes, timeout, as_tensors)

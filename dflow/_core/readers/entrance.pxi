@@ -1,0 +1,262 @@
+# What every way of calling a graph shares: values become tokens, and tokens become a result.
+
+cimport cython
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
+from libc.stdint cimport int64_t
+
+from dflow._core.data cimport (
+    FlowMsg, Msg, copy_array, new_msg, release_msg, stands_for, try_native, value_from_native,
+)
+from dflow._core.engine cimport (
+    DROPPED, ERROR, MAP, VALUE, Item, Scheduler, Stage, Stream, Token, discard, discard_all, leave,
+    lock, new_payload, new_token, output_bit, pop, remove_item, settle,
+)
+from dflow._core.runners cimport is_plain, is_sole_native, read_value, snapshot, unwrap
+from dflow._core.stages cimport BROKEN, SECOND_STREAM, Admission, Request, Sink, Source
+from dflow._core.system cimport clear_record, list_append, list_clear
+
+from dflow._core.engine import outcomes
+from dflow.errors import FAILED, GraphClosed, GraphError, NodeError, NoResult
+
+cdef object SKIP = outcomes.SKIP
+cdef object Failure = outcomes.Failure
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(8)
+cdef class NativeInput:
+    """Carries a value and its native form to `add_input`, which takes the latter over."""
+
+    cdef Msg* msg
+    cdef object value
+
+    def __dealloc__(self):
+        release_msg(self.msg)
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Entrance:
+    """The way into a scheduler's graph, and out of it.
+
+    `checks` is None, or has for each input None or a function that vets a value and returns it.
+    `host` gives `explain()`, and `loss`: the error that cost a node its last instance.
+    An `exclusive` graph keeps data between transactions, and so serves one stream at a time.
+    """
+
+    def __init__(
+        self, Scheduler scheduler not None, Source source not None, Sink sink not None, *,
+        tuple input_names not None, tuple checks, host, bint exclusive,
+    ):
+        self.scheduler, self.source, self.sink = scheduler, source, sink
+        self.core = &scheduler.core
+        self.input_names, self.checks, self.host = input_names, checks, host
+        self.exclusive = exclusive
+        self.is_direct = checks is None and not self.core.graph.by_value and not source.native_ports
+
+    cdef tuple prepare(self, tuple values):
+        """Do what needs Python before the lock is taken. A value that is refused fails alone."""
+        if len(values) != self.source.width:
+            raise GraphError(
+                f"the graph takes {self.source.width} input(s), {', '.join(self.input_names)}, "
+                f"but got {len(values)}; give one for each FlowData, in the order they were made"
+            )
+        for value in values:
+            if not self.takes_as_is(value):
+                break
+        else:
+            return values
+        cdef int port
+        if len(values) == 1:
+            return (self.make_native(0, prepare_one(self, 0, values[0])),)
+        return tuple([
+            self.make_native(port, prepare_one(self, port, values[port]))
+            for port in range(len(values))
+        ])
+
+    cdef object make_native(self, int port, object value):
+        """A prepared value, made native if a native node reads the input."""
+        cdef NativeInput native
+        if not self.source.native_ports & output_bit(port):
+            return value
+        payload = (<FlowMsg>value).payload if type(value) is FlowMsg else value
+        cdef Msg* msg = try_native(payload)
+        if msg == NULL:
+            return value
+        native = NativeInput.__new__(NativeInput)
+        native.msg, native.value = msg, payload
+        if payload is value:
+            return native
+        (<FlowMsg>value).payload = native
+        return value
+
+    cdef object native_copy(self, object array):
+        """What `make_native` makes of Tensor(array), for an ndarray of numbers, less the Tensor."""
+        cdef NativeInput native = NativeInput.__new__(NativeInput)
+        native.msg = new_msg(NULL)
+        native.msg.as_tensor = True
+        copy_array(array, &native.msg.tensor)
+        return native
+
+    cdef void add_input(self, Request* request, int port, object value) noexcept:
+        """With the lock. A FlowMsg here is private, and its payload is what `unwrap` gave."""
+        cdef Token* token = new_token(self.core)
+        cdef PyObject* payload = <PyObject*>value
+        cdef Msg* msg
+        token.port = port
+        token.kind = VALUE
+        if type(value) is FlowMsg:
+            token.header = (<FlowMsg>value).header
+            payload = <PyObject*>(<FlowMsg>value).payload
+        else:
+            clear_record(&token.header, sizeof(token.header))
+            if type(value) is Failure:
+                token.kind = ERROR
+        token.payload = new_payload(self.core, NULL)
+        list_append(&request.tokens, token)
+        if type(<object>payload) is NativeInput:
+            msg, (<NativeInput>payload).msg = (<NativeInput>payload).msg, NULL
+            token.payload.native = msg
+            payload = <PyObject*>(<NativeInput>payload).value
+            if msg != NULL and stands_for(msg, <object>payload):
+                return
+        Py_INCREF(<object>payload)
+        token.payload.object = payload
+        token.payload.wrapped = type(<object>payload) is FlowMsg
+
+    cdef void offer(self, Request* request, Stream* stream, tuple values) noexcept:
+        """With the lock. `values` are prepared; with None the request has its tokens already."""
+        cdef int port
+        request.stream = stream
+        if values is not None:
+            list_clear(&request.tokens)
+            for port in range(len(values)):
+                self.add_input(request, port, values[port])
+        if self.exclusive and stream.reader != MAP and self.core.ledger.solo != NULL:
+            while request.tokens.first != NULL:
+                discard(self.core, pop(&request.tokens))
+            request.state = SECOND_STREAM
+            return
+        self.source.offer(request)
+        settle(self.core)
+
+    cdef object refusal(self, Admission state):
+        if state == BROKEN:
+            return self.host.loss()
+        if state == SECOND_STREAM:
+            return GraphError(
+                "this graph keeps data between messages (in a window, CountBatch, TimeBatch or "
+                "stream input), so it serves one stream at a time, and another is open; finish or "
+                "close that map, end fed data with an EOS message, or build a second graph"
+            )
+        return GraphClosed("the graph is closed; build a new FlowGraph to run it again")
+
+    cdef object timeout_error(self, object seconds):
+        return TimeoutError(f"no result within {seconds} s. {self.host.explain()}")
+
+    cdef object error_of(self, Token* token):
+        """The NodeError for an error marker, or for a value that carries a return code."""
+        cdef int code = token.header.ret_code
+        if token.kind == ERROR and token.payload != NULL:
+            return (<object>token.payload.object).collect()
+        if token.kind == ERROR and code < 0:
+            return self.host.loss()
+        node = (<Stage>self.core.graph.stages[token.origin]).name or self.input_names[0]
+        identifier = token.header.transaction_id
+        return NodeError(
+            f"node {node!r} marked transaction {identifier} with return code {code}",
+            node,
+            identifier,
+            code if 0 < code <= 9999999 else FAILED,
+        )
+
+    cdef object collect(self, Item* item, bint* is_error):
+        """Take a finished item's results. Called with the lock, which it releases.
+
+        Gives a value, or a tuple for several outputs; or, with `is_error`, the exception to raise.
+        """
+        cdef Token* results = item.results.first
+        cdef Msg* msg
+        cdef object result
+        list_clear(&item.results)
+        is_error[0] = False
+        cdef bint is_one_value = self.core.graph.outputs == 1 and results != NULL and (
+            results.next == NULL and results.kind == VALUE and results.header.ret_code == 0
+        )
+        if is_one_value and is_plain(results):
+            result = <object>results.payload.object
+            Py_DECREF(result)  # it was not shared, so the payload's reference becomes ours
+            results.payload.object = NULL
+            discard(self.core, results)
+            remove_item(self.core, item)
+            leave(self.core, False)
+            return result
+        if is_one_value and is_sole_native(results):
+            msg, results.payload.native = <Msg*>results.payload.native, NULL
+            discard(self.core, results)
+            remove_item(self.core, item)
+            leave(self.core, False)
+            try:
+                return value_from_native(msg)
+            finally:
+                release_msg(msg)
+        remove_item(self.core, item)
+        leave(self.core, False)
+        try:
+            return read_results(self, results, is_error)
+        finally:
+            lock(self.core)
+            discard_all(self.core, results)
+            leave(self.core, False)
+
+
+cdef object prepare_one(Entrance entrance, int port, object value):
+    cdef int64_t copied = 0
+    cdef bint by_value = entrance.core.graph.by_value
+    cdef FlowMsg private
+    check = None if entrance.checks is None else entrance.checks[port]
+    try:
+        if type(value) is not FlowMsg:
+            value = value if check is None else check(value)
+            return snapshot(value, &copied) if by_value else value
+        if check is not None and value.value is not None:
+            check(value.value)
+        private = FlowMsg.__new__(FlowMsg)
+        private.header = (<FlowMsg>value).header
+        private.payload = unwrap(<FlowMsg>value, by_value, &copied)
+        return private
+    except Exception as error:
+        return Failure.of_input(entrance.input_names[port], error)
+
+
+cdef object read_results(Entrance entrance, Token* results, bint* is_error):
+    cdef Token* token = results
+    cdef Token* error = NULL
+    cdef Token* absence = NULL
+    cdef bint has_value = False
+    cdef int64_t copied = 0
+    while token != NULL:
+        if token.kind == ERROR or (token.kind == VALUE and token.header.ret_code):
+            if error == NULL or token.port <= error.port:
+                error = token
+        elif token.kind == VALUE:
+            has_value = True
+        elif absence == NULL or token.kind >= absence.kind:
+            absence = token
+        token = token.next
+    is_error[0] = error != NULL or not has_value
+    if error != NULL:
+        return entrance.error_of(error)
+    if absence == NULL and not has_value:
+        return NoResult("", "skipped")
+    if not has_value:
+        node = (<Stage>entrance.core.graph.stages[absence.origin]).name
+        return NoResult(node, "dropped" if absence.kind == DROPPED else "skipped")
+    values = [SKIP] * entrance.core.graph.outputs
+    token = results
+    while token != NULL:
+        if token.kind == VALUE:
+            values[token.port] = read_value(entrance.core, token, &copied)
+        token = token.next
+    return values[0] if entrance.core.graph.outputs == 1 else tuple(values)

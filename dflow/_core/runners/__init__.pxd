@@ -1,0 +1,5 @@
+# What other extensions may use, from the bottom up.
+
+include "values.pxd"
+include "base.pxd"
+include "stacking.pxd"

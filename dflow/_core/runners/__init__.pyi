@@ -1,0 +1,127 @@
+from collections.abc import Callable
+from typing import Any, final
+
+from typing_extensions import disjoint_base
+
+from dflow._core.data import FlowInfo, FlowMsg
+from dflow._core.engine import Runner
+from dflow._core.native import NativeFunction
+
+__all__ = [
+    "BatchRunner",
+    "Batcher",
+    "BundleRunner",
+    "CountBatcher",
+    "FunctionRunner",
+    "MessageRunner",
+    "NativeRunner",
+    "NodeRunner",
+    "TimeBatcher",
+    "UdfRunner",
+    "Windower",
+    "copy_message",
+    "retire_instance",
+    "send_message",
+    "set_current_info",
+]
+
+@disjoint_base
+class NodeRunner(Runner):
+    def __init__(
+        self,
+        name: str,
+        outputs: int,
+        identity: tuple[int, int, int] | None = None,
+        choice: Callable[[Any], object] | None = None,
+    ) -> None: ...
+
+def copy_message(msg: FlowMsg) -> FlowMsg: ...
+
+@final
+class FunctionRunner(NodeRunner):
+    def __init__(
+        self,
+        name: str,
+        outputs: int,
+        identity: tuple[int, int, int],
+        function: Callable[..., Any],
+        *,
+        yields: bool = False,
+        choice: Callable[[Any], object] | None = None,
+        passes_eos: bool = False,
+    ) -> None: ...
+
+@final
+class MessageRunner(NodeRunner):
+    def __init__(
+        self,
+        name: str,
+        outputs: int,
+        identity: tuple[int, int, int],
+        function: Callable[[list[FlowMsg]], object],
+    ) -> None: ...
+
+def send_message(port: int, msg: FlowMsg) -> None: ...
+def retire_instance() -> None: ...
+def set_current_info(info: FlowInfo | None) -> None: ...
+
+@final
+class BundleRunner(NodeRunner):
+    def __init__(
+        self,
+        name: str,
+        outputs: int,
+        identity: tuple[int, int, int],
+        function: Callable[[list[Any]], list[tuple[BaseException | None, Any]]],
+        *,
+        passes_eos: bool,
+    ) -> None: ...
+
+@final
+class BatchRunner(NodeRunner):
+    def __init__(
+        self,
+        name: str,
+        outputs: int,
+        identity: tuple[int, int, int],
+        function: Callable[..., Any],
+        *,
+        isolate_errors: bool,
+    ) -> None: ...
+
+@final
+class Batcher:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        outputs: int,
+        batch: object,
+        converters: tuple[Callable[[Any], Any], ...] | None,
+    ) -> None: ...
+    def __call__(self, items: list[tuple[Any, ...]]) -> list[Any]: ...
+
+@final
+class Windower(NodeRunner):
+    def __init__(self, name: str, *, size: int, hop: int, tail: str) -> None: ...
+
+@final
+class CountBatcher(NodeRunner):
+    def __init__(
+        self, name: str, *, size: int, stride: int, timeout: int, padding: bool
+    ) -> None: ...
+
+@final
+class TimeBatcher(NodeRunner):
+    def __init__(self, name: str, *, window: int, axis: int, drop_remainder: bool) -> None: ...
+
+@disjoint_base
+class NativeRunner(NodeRunner):
+    def __init__(
+        self, name: str, outputs: int, identity: tuple[int, int, int], function: NativeFunction
+    ) -> None: ...
+
+@final
+class UdfRunner(NativeRunner):
+    def __init__(
+        self, name: str, outputs: int, identity: tuple[int, int, int], udf: object
+    ) -> None: ...

@@ -1,0 +1,22 @@
+"""Runners: each calls one kind of user code, outside the lock, and records what comes of it."""
+
+cimport numpy as cnp
+
+__all__ = [
+    "BatchRunner", "Batcher", "BundleRunner", "CountBatcher", "FunctionRunner", "MessageRunner",
+    "NativeRunner", "NodeRunner", "TimeBatcher", "UdfRunner", "Windower", "copy_message",
+    "retire_instance", "send_message", "set_current_info",
+]
+
+cnp.import_array()
+
+include "values.pxi"
+include "base.pxi"
+include "function.pxi"
+include "remote.pxi"
+include "stacking.pxi"
+include "batching.pxi"
+include "window.pxi"
+include "count_batch.pxi"
+include "time_batch.pxi"
+include "native.pxi"

@@ -1,0 +1,29 @@
+from cpython.object cimport PyObject
+
+from dflow._core.data cimport FlowMsg, df_header
+from dflow._core.engine cimport VALUE, Emission, Job, Runner, Token, emit
+
+
+cdef class NodeRunner(Runner):
+    cdef int outputs
+    cdef object function
+    cdef object choice  # says of each value whether to send it, or None
+
+    cdef int emit_result(self, Job* job, object result, int row) except -1
+    cdef int emit_failure(self, Job* job, object failure, int row) except -1
+    cdef int forward(self, Job* job, Token* token, int row) noexcept nogil
+    cdef int reject(self, Job* job, Token* token, str reason) except -1
+    cdef object failure(self, Job* job, object error, Token* token)
+
+
+cdef int emit_value(Job* job, int port, object value, int row) except -1
+cdef int emit_message(Job* job, int port, FlowMsg msg, int row) except -1
+cdef tuple arguments(Job* job, Token* inputs, bint as_messages)
+
+
+cdef inline Emission* emit_under(Job* job, object value, const df_header* header) noexcept:
+    """Emit on the first port, with a header of its own."""
+    cdef Emission* emission = emit(job, 0, VALUE, <PyObject*>value, 0)
+    emission.has_header = True
+    emission.header = header[0]
+    return emission

@@ -1,0 +1,173 @@
+# DynamicBatch's runner: stacks a batch's inputs, calls the function once, splits the result.
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from dflow._core.data cimport DF_FLAG_EOS, Tensor
+from dflow._core.engine cimport Job, Token, coded_input
+
+from dflow._core.engine.outcomes import InstanceLost
+from dflow.errors import DfAbortException, GraphClosed
+
+
+@cython.final
+cdef class BatchRunner(NodeRunner):
+    """`function` is a Batcher, or stands for one in another process."""
+
+    cdef bint isolate_errors
+
+    def __init__(self, name, outputs, identity, function, *, isolate_errors):
+        super().__init__(name, outputs, identity)
+        self.function, self.isolate_errors = function, isolate_errors
+
+    cdef int run(self, Job* job) except -1:
+        cdef Token* token = coded_input(job.inputs)
+        cdef list items = [], results
+        cdef int row
+        if token != NULL:
+            return self.forward(job, token, 0)
+        token = job.inputs
+        while token != NULL:
+            items.append(arguments(job, token, False))
+            token = token.next
+        if job.header.flow_flags & DF_FLAG_EOS and items[0][0] is None:
+            return self.forward(job, job.inputs, 0)
+        try:
+            results = self.call(job, items)
+        except Exception as error:
+            if not (self.isolate_errors and job.rows > 1 and is_about_the_data(error)):
+                raise
+        else:
+            for row in range(job.rows):
+                self.emit_result(job, results[row], row)
+            return 0
+        return self.run_singly(job, items)
+
+    cdef int run_singly(self, Job* job, list items) except -1:
+        cdef Token* token = job.inputs
+        cdef int row
+        for row in range(job.rows):
+            job.header = &token.header
+            try:
+                self.emit_result(job, self.call(job, [items[row]])[0], row)
+            except Exception as error:
+                if not is_about_the_data(error):
+                    raise
+                self.emit_failure(job, self.failure(job, error, token), row)
+            token = token.next
+        return 0
+
+    cdef list call(self, Job* job, list items):
+        if type(self.function) is Batcher:
+            return (<Batcher>self.function).call(items, &job.copied)
+        return self.function(items)
+
+
+@cython.final
+cdef class Batcher:
+    """Takes a list of tuples of arguments, calls `function` once, and gives a result for each.
+
+    `batch` is a DynamicBatch. `converters`, one for each input, make arrays of other values.
+    """
+
+    cdef object function, pad, trim
+    cdef tuple converters
+    cdef Py_ssize_t rows  # what to fill a batch up to
+    cdef int outputs
+
+    def __init__(self, function, outputs, batch, converters):
+        self.function, self.outputs, self.converters = function, outputs, converters
+        self.pad, self.trim = batch.pad, batch.trim
+        self.rows = batch.max_size if batch.fill else 0
+
+    def __call__(self, list items not None):
+        cdef int64_t copied = 0
+        return self.call(items, &copied)
+
+    cdef list call(self, list items, int64_t* copied):
+        cdef Py_ssize_t count = len(items), rows = max(count, self.rows)
+        cdef list inputs = [], lengths = [], column
+        cdef int port
+        for port in range(len(<tuple>items[0])):
+            column = [(<tuple>item)[port] for item in items]
+            if self.converters is not None and not is_tensor(column[0]):
+                column = [self.converters[port](value) for value in column]
+            if not is_tensor(column[0]):
+                inputs.append(column + column[-1:] * (rows - count))
+                continue
+            inputs.append(stack(column, rows, self.pad))
+            copied[0] += inputs[port].nbytes
+            if self.trim and len(column[0].shape):
+                lengths.append([value.shape[0] for value in column])
+        result = self.function(*inputs)
+        if result is SKIP:
+            return [SKIP] * count
+        if self.outputs == 1:
+            return self.split(result, 0, rows, count, lengths)
+        if not isinstance(result, tuple) or len(result) != self.outputs:
+            return [result] * count  # emit_result says what is wrong with it
+        return list(zip(*[
+            self.split(result[port], port, rows, count, lengths) for port in range(self.outputs)
+        ]))
+
+    cdef list split(self, object result, int port, Py_ssize_t rows, Py_ssize_t count, list lengths):
+        cdef Py_ssize_t row
+        if result is SKIP:
+            return [SKIP] * count
+        if isinstance(result, dict):
+            parts = {k: self.split(v, port, rows, count, lengths) for k, v in result.items()}
+            return [{key: part[row] for key, part in parts.items()} for row in range(count)]
+        like = result
+        if type(result) is Tensor:
+            result = array_of(result)
+        check_length(result, port, rows)
+        own = self.trimmed_lengths(result, port, lengths)
+        if own is not None:
+            values = [result[row][:own[row]] for row in range(count)]
+        else:
+            values = [result[row] for row in range(count)]
+        return values if like is result else [in_kind(value, like, -1) for value in values]
+
+    cdef list trimmed_lengths(self, object result, int port, list lengths):
+        """The items' lengths in the first input that was padded to the length of this result."""
+        cdef bint named = self.trim is not True
+        if not self.trim or (named and port not in self.trim) or result[0] is SKIP:
+            return None
+        length = len(result[0]) if has_rows(result[0]) else None
+        for own in lengths:
+            if max(own) == length:
+                return own
+        if named:
+            raise ValueError(
+                f"trim names output {port}, but its items have length {length}, and the padded "
+                f"inputs {[max(own) for own in lengths]}; leave it out of trim"
+            )
+        return None
+
+
+cdef inline bint is_tensor(object value) noexcept:
+    return cnp.PyArray_Check(value) or type(value) is Tensor
+
+
+cdef bint has_rows(object value) except -1:
+    if isinstance(value, (list, tuple)):
+        return True
+    return len(getattr(value, "shape", ())) > 0 and hasattr(value, "__getitem__")
+
+
+cdef bint is_about_the_data(object error) except -1:
+    return not isinstance(error, (InstanceLost, DfAbortException, GraphClosed))
+
+
+cdef int check_length(object result, int port, Py_ssize_t rows) except -1:
+    if not has_rows(result):
+        found = "a scalar" if hasattr(result, "shape") else type(result).__name__
+    elif len(result) != rows:
+        found = f"length {len(result)}"
+    else:
+        return 0
+    raise ValueError(
+        f"output {port} has {found} for a batch of {rows}; a batched node must give an array, "
+        "a list or a dict of those, with one entry along axis 0 for each item"
+    )

@@ -1,0 +1,170 @@
+# Runners for Python code: functions and generators of values, and UDFs of messages.
+
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport Py_TYPE, PyObject
+from cpython.ref cimport Py_INCREF
+
+from dflow._core.data cimport DF_FLAG_EOS, FlowMsg
+from dflow._core.engine cimport (
+    ABORT, INPUT, NOTICE, VALUE, Core, Job, Runner, Token, coded_input, emit, lock, new_payload,
+    publish, relay, release_payload, this_thread, trash_count, unlock,
+)
+
+from dflow._core.engine import outcomes
+from dflow.errors import GraphError
+
+
+cdef extern from *:
+    """
+    /* PyObject_CallOneArg, less the checks that a Python function has no need of. */
+    static inline PyObject *df_call_one(PyObject *function, PyObject *argument) {
+        if (!PyFunction_Check(function)) return PyObject_CallOneArg(function, argument);
+        return ((PyFunctionObject *)function)->vectorcall(function, &argument, 1, NULL);
+    }
+    #define df_has_weakrefs(array) (((PyArrayObject_fields *)(array))->weakreflist != NULL)
+    """
+    object call_one "df_call_one"(object function, object argument)
+    bint has_weakrefs "df_has_weakrefs"(object array) noexcept
+
+cdef enum:
+    MAX_SPENT = 32  # values that a relay has done with, and that wait to be dropped
+
+cdef object EXHAUSTED = object()
+cdef object InnerError = outcomes.InnerError
+cdef object Marker = outcomes.Marker
+
+
+cdef inline bint is_plain_result(object result) noexcept:
+    return type(result) is not FlowMsg and <PyObject*>Py_TYPE(result) != <PyObject*>Marker
+
+
+cdef inline bint is_inert(object value) noexcept:
+    """Whether dropping the value is known to run no finaliser."""
+    if type(value) is int or type(value) is float or type(value) is str or type(value) is bytes:
+        return True
+    if cnp.PyArray_CheckExact(value):
+        if cnp.PyArray_BASE(value) != NULL or has_weakrefs(value):
+            return False
+        return cnp.PyArray_ISNUMBER(value)
+    return value is None or type(value) is bool
+
+
+cdef bint put_in_trash(Core* core, object value) noexcept:
+    """A finaliser may call the graph, so it must wait for the job's end. False if many wait."""
+    Py_INCREF(value)
+    lock(core)
+    release_payload(core, new_payload(core, <PyObject*>value))
+    cdef bint has_room = trash_count(core) < MAX_SPENT
+    unlock(core)
+    return has_room
+
+
+@cython.final
+cdef class FunctionRunner(NodeRunner):
+    """Calls `function` with values. With `yields`, each item of its result is a result.
+
+    With `passes_eos`, an empty end-of-stream message goes past it.
+    """
+
+    cdef object steps
+    cdef bint yields, passes_eos
+    cdef bint is_simple  # it has one output, and sends every result
+
+    def __init__(
+        self, name, outputs, identity, function, *, yields=False, choice=None, passes_eos=False
+    ):
+        super().__init__(name, outputs, identity, choice)
+        self.function = function
+        self.yields = yields
+        self.is_simple = outputs == 1 and choice is None
+        self.passes_eos = passes_eos
+
+    cdef bint can_relay_to(self, Runner follower) noexcept:
+        return type(follower) is FunctionRunner and not (<FunctionRunner>follower).passes_eos
+
+    cdef int run(self, Job* job) except -1:
+        cdef Token* token = job.inputs
+        cdef Token* coded
+        cdef void* runner = <void*>self
+        if job.reason != INPUT:
+            return self.step(job)
+        coded = coded_input(token)
+        if coded != NULL:
+            return self.forward(job, coded, 0)
+        if self.passes_eos and token.header.flow_flags & DF_FLAG_EOS:
+            if read_value(job.core, token, &job.copied) is None:
+                return self.forward(job, token, 0)
+        if token.partner == NULL:
+            result = call_one(self.function, read_value(job.core, token, &job.copied))
+        else:
+            result = self.function(*arguments(job, token, False))
+        if self.yields:
+            self.steps = iter(result)
+            return self.step(job)
+        while job.relayed < job.relay and is_plain_result(result) and not token.stream.cancelled:
+            runner = relay(job, runner)
+            spent = result
+            result = call_one((<NodeRunner>runner).function, spent)
+            if not (spent is result or is_inert(spent) or put_in_trash(job.core, spent)):
+                break
+            spent = None
+        cdef bint is_simple = (<FunctionRunner>runner).is_simple and not job.core.graph.by_value
+        if is_simple and is_plain_result(result):
+            emit(job, 0, VALUE, <PyObject*>result, 0)
+            return 0
+        return (<NodeRunner>runner).emit_result(job, result, 0)
+
+    cdef int step(self, Job* job) except -1:
+        steps, self.steps = self.steps, None
+        if job.reason == ABORT:
+            if hasattr(steps, "close"):
+                steps.close()
+            return 0
+        result = next(steps, EXHAUSTED)
+        if result is EXHAUSTED:
+            return 0
+        if type(result) is InnerError:
+            self.emit_failure(job, self.failure(job, result, job.inputs), 0)
+        else:
+            self.emit_result(job, result, 0)
+        self.steps = steps
+        job.more = True
+        return 0
+
+
+@cython.final
+cdef class MessageRunner(NodeRunner):
+    """Calls `function` with a list of messages, which is empty for a notice of an exception.
+
+    The function sends its results through `send_message`.
+    """
+
+    def __init__(self, name, outputs, identity, function):
+        super().__init__(name, outputs, identity)
+        self.function = function
+
+    cdef int run(self, Job* job) except -1:
+        if job.reason == NOTICE:
+            messages = []
+        elif job.inputs.partner == NULL:
+            messages = [read_message(job.core, job.inputs, &job.copied)]
+        else:
+            messages = list(arguments(job, job.inputs, True))
+        call_one(self.function, messages)
+        return 0
+
+
+def send_message(int port, FlowMsg msg not None):
+    """Send on a port of the UDF whose call this thread is in. Never blocks."""
+    cdef Job* job = this_thread().job
+    if job == NULL or job.runner == NULL or not (
+        type(<object>job.runner) is MessageRunner or (<Runner>job.runner).is_native
+    ):
+        raise GraphError("set_output works only during a call, on the thread that runs it")
+    if not 0 <= port < (<NodeRunner>job.runner).outputs:
+        raise IndexError(f"the function has no output {port}")
+    emit_message(job, port, msg, 0)
+    # A long call's results go at once. Not to a map, which lines up the ports of a whole call.
+    if job.is_long and job.is_fed:
+        publish(job)

@@ -1,0 +1,152 @@
+# Cuts a stream of chunks into windows along axis 0, whatever the sizes of the chunks.
+
+cimport cython
+cimport numpy as cnp
+from libc.string cimport memcpy, memset
+
+from dflow._core.data cimport DF_FLAG_EOS, DF_FLAG_SEG, df_header
+from dflow._core.engine cimport FLUSH, INPUT, RESUME, Job, Token
+
+import numpy as np
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewLikeArray(cnp.ndarray like, cnp.NPY_ORDER order, void* dtype, int subclass)
+
+cdef enum:
+    BOUNDARY = DF_FLAG_EOS | DF_FLAG_SEG
+    WINDOWS_PER_STEP = 8  # a long chunk pauses after so many, as a generator would
+
+
+@cython.final
+cdef class Windower(NodeRunner):
+    """`tail` is "drop", "pad" or "keep"."""
+
+    cdef Py_ssize_t size, hop
+    cdef str tail
+
+    cdef object like  # an empty chunk of this segment's kind, or None between segments
+    cdef cnp.ndarray window  # being filled
+    cdef Py_ssize_t filled  # negative while samples between windows are to be passed over
+    cdef Py_ssize_t repeated  # how many of those filled were in the last window too
+    cdef Py_ssize_t sample_bytes
+
+    cdef cnp.ndarray chunk
+    cdef Py_ssize_t used
+    cdef df_header header  # of the last message received, less EOS and SEG
+
+    def __init__(self, name, *, size, hop, tail):
+        super().__init__(name, 1)
+        self.size, self.hop, self.tail = size, hop, tail
+
+    cdef void reset(self) noexcept:
+        self.like = self.window = self.chunk = None
+        self.filled = self.repeated = 0
+
+    cdef int run(self, Job* job) except -1:
+        if job.fresh and job.reason != RESUME:
+            self.reset()
+        if job.reason == INPUT:
+            self.receive(job, job.inputs)
+        elif job.reason == RESUME:
+            self.cut(job)
+        elif job.reason == FLUSH:
+            self.end_segment(job, job.inputs.header.flow_flags & BOUNDARY)
+        else:
+            self.reset()
+        job.holds = self.like is not None
+        return 0
+
+    cdef int receive(self, Job* job, Token* token) except -1:
+        cdef unsigned int flags = token.header.flow_flags & BOUNDARY
+        value = None if token.header.ret_code else read_value(job.core, token, &job.copied)
+        if value is None and flags == DF_FLAG_SEG and not token.header.ret_code:
+            return self.end_segment(job, flags)
+        cdef cnp.ndarray chunk = array_of(value)
+        problem = self.problem_with(value, chunk)
+        if problem is not None:
+            if flags:
+                self.end_segment(job, 0)
+            if token.header.ret_code or (value is None and flags):
+                return self.forward(job, token, 0)
+            return self.reject(job, token, problem)
+        if self.like is None:
+            self.start_segment(value, chunk)
+        self.header = token.header
+        self.header.flow_flags &= ~BOUNDARY
+        self.chunk = cnp.PyArray_GETCONTIGUOUS(chunk)
+        self.used = 0
+        return self.cut(job)
+
+    cdef str problem_with(self, object value, cnp.ndarray chunk):
+        if chunk is None or cnp.PyArray_NDIM(chunk) == 0:
+            kind = type(value).__name__ if chunk is None else "a scalar"
+            return f"a window is cut from arrays, but this is {kind}"
+        if self.like is not None:
+            return mismatch(value, self.like, 0)
+        if chunk.dtype.hasobject or chunk.dtype.kind in "UST":
+            return f"a window is cut from numbers, not {chunk.dtype}"
+        return None
+
+    cdef int start_segment(self, object value, cnp.ndarray chunk) except -1:
+        window = np.empty((self.size, *np.shape(chunk)[1:]), chunk.dtype)
+        self.like = in_kind(window[:0].copy(), value, 0)
+        self.window = window
+        self.sample_bytes = window.nbytes // self.size
+        return 0
+
+    cdef int cut(self, Job* job) except -1:
+        """Copy the chunk's samples into windows, and emit those that fill."""
+        cdef Py_ssize_t length = cnp.PyArray_DIM(self.chunk, 0), count
+        cdef unsigned int flags = job.inputs.header.flow_flags & BOUNDARY
+        while self.used < length:
+            if job.count == WINDOWS_PER_STEP and length - self.used >= self.size - self.filled:
+                job.more = True
+                return 0
+            count = min(length - self.used, (self.size if self.filled >= 0 else 0) - self.filled)
+            if self.filled >= 0:
+                memcpy(
+                    cnp.PyArray_BYTES(self.window) + self.filled * self.sample_bytes,
+                    cnp.PyArray_BYTES(self.chunk) + self.used * self.sample_bytes,
+                    count * self.sample_bytes,
+                )
+            self.used += count
+            self.filled += count
+            if self.filled == self.size:
+                self.send_full(job)
+        self.chunk = None
+        return self.end_segment(job, flags) if flags else 0
+
+    cdef int send_full(self, Job* job) except -1:
+        cdef cnp.ndarray full = self.window
+        self.window = PyArray_NewLikeArray(full, cnp.NPY_CORDER, NULL, 0)
+        self.filled = self.size - self.hop
+        self.repeated = max(0, self.filled)
+        if self.repeated:
+            memcpy(
+                cnp.PyArray_BYTES(self.window),
+                cnp.PyArray_BYTES(full) + self.hop * self.sample_bytes,
+                self.repeated * self.sample_bytes,
+            )
+        return self.send(job, full)
+
+    cdef int end_segment(self, Job* job, unsigned int flags) except -1:
+        """Send the tail if it has a sample that no window had, and flag the job's last window."""
+        if self.filled > self.repeated and self.tail == "keep":
+            self.send(job, self.window[:self.filled])
+        elif self.filled > self.repeated and self.tail == "pad":
+            memset(
+                cnp.PyArray_BYTES(self.window) + self.filled * self.sample_bytes,
+                0,
+                (self.size - self.filled) * self.sample_bytes,
+            )
+            self.send(job, self.window)
+        if job.count:
+            job.emitted[job.count - 1].header.flow_flags |= flags
+        self.reset()
+        return 0
+
+    cdef int send(self, Job* job, cnp.ndarray window) except -1:
+        job.copied += cnp.PyArray_NBYTES(window)
+        emit_under(job, in_kind(window, self.like, 0), &self.header)
+        return 0

@@ -1,0 +1,5 @@
+# What other extensions may use, from the bottom up.
+
+include "node.pxd"
+include "source.pxd"
+include "sink.pxd"

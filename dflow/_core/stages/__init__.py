@@ -1,1 +1,0 @@
-"""The stages that a plan is built from, one to a file. Their interface is `stage.pxd`."""

@@ -1,2 +1,0 @@
-# Only C functions: see strings.pxd.
-__all__: list[str] = []

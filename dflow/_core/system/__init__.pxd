@@ -1,0 +1,9 @@
+# What other extensions may use, from the bottom up.
+
+include "park.pxd"
+include "atomics.pxd"
+include "checks.pxd"
+include "lists.pxd"
+include "spares.pxd"
+include "deadlines.pxd"
+include "forks.pxd"
