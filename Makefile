@@ -3,34 +3,46 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRAS := onnx,pictures,progress,testing
+INSTALL := $(BIN)/pip install --quiet --no-compile
+PYTEST := -m pytest -q -n auto --maxprocesses 8
+, := ,
 FIRST :=  # pins to install before anything can ask for another version
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: build demo test test-all test-c test-on test-install sanitize soak fuzz lint bench clean
+.PHONY: build demo test test-all test-extras test-c test-on test-install sanitize test-races soak \
+	fuzz lint bench release-check clean
+
+# Shows what a step of the set-up printed only if it fails.
+hush = @echo "$(1)" && { $(2); } >$(VENV)/log 2>&1 || { cat $(VENV)/log; exit 1; }
 
 $(VENV)/ready: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --upgrade "pip>=25.1"
-	$(if $(FIRST),$(BIN)/pip install --quiet $(FIRST))
-	$(BIN)/pip install --quiet --group build --group camera --group test
-	$(BIN)/pip install --quiet --no-deps silero-vad  # for its model file, which needs no PyTorch
-	$(BIN)/python setup.py --quiet build_ext --inplace
-	$(BIN)/pip install --quiet --no-build-isolation --editable ".[$(EXTRAS)]"
-	touch $@
-
-# One stamp for each dependency group of pyproject.toml.
-$(VENV)/has-%: $(VENV)/ready
-	$(BIN)/pip install --quiet --group $*
-	touch $@
+	@$(PYTHON) -m venv $(VENV)
+	$(call hush,Setting up $(VENV),$(INSTALL) --upgrade "pip>=25.1" && $(INSTALL) --group build $(FIRST))
+	@touch $@
 
 build: $(VENV)/ready
-	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(call hush,Building the extensions,$(BIN)/python setup.py build_ext --inplace)
 
-demo: build
-	$(BIN)/python docs/examples/semantic_search.py
+$(VENV)/for-demo: $(VENV)/ready
+	$(call hush,Installing what the demo needs,$(INSTALL) --no-build-isolation --group demo -e ".[onnx$(,)progress]")
+	@touch $@
 
-test: build
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+# silero-vad is for its model file, which needs no PyTorch.
+$(VENV)/for-tests: $(VENV)/ready
+	$(call hush,Installing what the tests need,$(INSTALL) --no-deps silero-vad && \
+		$(INSTALL) --no-build-isolation --group camera --group test -e ".[$(EXTRAS)]")
+	@touch $@
+
+# One stamp for each further dependency group of pyproject.toml.
+$(VENV)/has-%: $(VENV)/for-tests
+	$(call hush,Installing what $* needs,$(INSTALL) --group $*)
+	@touch $@
+
+demo: build $(VENV)/for-demo
+	@$(BIN)/python docs/examples/semantic_search.py
+
+test: build $(VENV)/for-tests
+	$(BIN)/python $(PYTEST)
 
 # Ray and others look for outside hosts. Downloads come first, and OFFLINE then runs a command
 # where the only network is loopback.
@@ -38,36 +50,45 @@ OFFLINE ?= $(PYTHON) tests/support/offline.py
 DOWNLOAD := import runpy; s = runpy.run_path("docs/examples/semantic_search.py"); s["model_files"](s["MODEL"])
 QUIETLY := HF_HUB_OFFLINE=1 RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
 
-# Every test, those that need PyTorch, Ray, TensorFlow and MindSpore too, in its own environment.
+# The tests that need PyTorch, Ray, TensorFlow and MindSpore have an environment of their own.
 ALL_VENV ?= .venv-all
 TORCH ?= torch==2.13.0
 
-test-all:
-	$(MAKE) build VENV=$(ALL_VENV) FIRST="$(TORCH)" EXTRAS=$(EXTRAS),mindspore,ray,tensorflow,torch
+test-extras: build
+	$(MAKE) $(ALL_VENV)/ready VENV=$(ALL_VENV) FIRST="$(TORCH)"
+	@# The build is current. It must not look older than that environment's Cython and NumPy.
+	@find build/cython -type f -exec touch {} + && find build/lib -type f -exec touch {} +
+	$(MAKE) $(ALL_VENV)/for-tests VENV=$(ALL_VENV) EXTRAS=$(EXTRAS),mindspore,ray,tensorflow,torch
 	$(ALL_VENV)/bin/python -c '$(DOWNLOAD)'
-	$(QUIETLY) $(OFFLINE) $(ALL_VENV)/bin/python -m pytest -q -n 2 -m "not extras"
 	$(QUIETLY) $(OFFLINE) $(ALL_VENV)/bin/python -m pytest -q -m extras
+
+test-all: test-extras
+	$(QUIETLY) $(OFFLINE) $(ALL_VENV)/bin/python -m pytest -q -n 2 -m "not extras"
 
 test-c:
 	$(MAKE) -C tests/c
 
 # For example: make test-on PYTHON=python3.10 PINS='numpy==1.26.*'
-test-on:
+test-on: build
 	tests/builds/other-python $(PYTHON) $(foreach pin,$(PINS),'$(pin)')
 
+FROM ?= wheel
 test-install:
-	tests/builds/installed $(PYTHON)
+	tests/builds/installed $(PYTHON) $(FROM)
 
-sanitize: $(VENV)/ready
-	tests/builds/sanitized $(BIN)/python
+sanitize: build $(VENV)/for-tests
+	tests/builds/sanitized memory $(BIN)/python $(PYTEST)
 
 # A failure says which ARGS repeat it.
 SOAK_SECONDS ?= 600
-soak: build
-	PYTHONPATH=tests $(BIN)/python -m soak --seconds $(SOAK_SECONDS) $(ARGS)
+soak: build $(VENV)/for-tests
+	tests/builds/checked checked $(BIN)/python -m soak --seconds $(SOAK_SECONDS) $(ARGS)
+
+test-races: build $(VENV)/for-tests
+	tests/builds/sanitized threads $(BIN)/python -m soak --seconds $(SOAK_SECONDS) $(ARGS)
 
 FUZZ_SECONDS ?= 60
-fuzz: $(VENV)/has-fuzz
+fuzz: build $(VENV)/has-fuzz
 	tests/fuzz/run $(BIN)/python -max_total_time=$(FUZZ_SECONDS)
 
 lint: build $(VENV)/has-lint
@@ -83,6 +104,9 @@ lint: build $(VENV)/has-lint
 bench: build $(VENV)/has-bench
 	-$(BIN)/python -c '$(DOWNLOAD)'
 	$(QUIETLY) $(OFFLINE) $(BIN)/python -m bench $(ARGS)
+
+release-check:
+	.ci/run release
 
 clean:
 	rm -rf build dist *.egg-info

@@ -1,12 +1,13 @@
 import gc
 import os
 import signal
+import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.graphs import PATIENCE
+from support.leaks import in_use
 from support.offline import is_offline
-
-from dflow._core.data import live_blocks
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -38,12 +39,17 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(autouse=True)
-def no_leaked_blocks(request):
-    """Every block of memory that a test makes is released by its end."""
-    before = live_blocks()
+def nothing_leaked(request, caplog):
+    """Every block of memory, and every record of the engine, that a test makes is released."""
+    before, threads = in_use(), set(threading.enumerate())
     yield
     # The traceback of a failed test holds its variables.
-    if live_blocks() > before and getattr(request.node, "passed", False):
+    if in_use() - before and getattr(request.node, "passed", False):
         request.node.funcargs.clear()  # pytest keeps the values of fixtures until later
+        caplog.get_records("call").clear()  # and what was logged, with its tracebacks
         gc.collect()
-        assert live_blocks() <= before, "blocks are still in use after the test"
+        if in_use() - before:  # a dropped graph's threads hold it until they have left
+            for thread in set(threading.enumerate()) - threads:
+                thread.join(PATIENCE)
+            gc.collect()
+        assert not in_use() - before, "still in use after the test"

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from dflow._core.data import FlowInfo
 from dflow._core.engine import Scheduler, serve_instance, serve_pool, staff_for_native
 from dflow._core.engine.outcomes import in_signal_handler
 from dflow._core.readers import Entrance
+from dflow._core.stages import Puller, PullStage
 from dflow._core.system import Origin
 from dflow.errors import GraphClosed, GraphError, NodeError, logger
 from dflow.plan.nodes import Function, Node, Plan, UdfBody
@@ -162,7 +163,7 @@ class Runtime:
             thread.then(serve and partial(self._callbacks.serve_for, serve))
         if assembly.has_native:
             staff_for_native(scheduler, (os.cpu_count() or 1) + 1)
-        self._start_stream_inputs(assembly)
+        self._start_stream_inputs(scheduler, assembly)
         self.started = True
 
     def _pool_size(self) -> int:
@@ -180,17 +181,17 @@ class Runtime:
         assert self._scheduler is not None
         self.threads.start("pool", partial(serve_pool, self._scheduler))
 
-    def _start_stream_inputs(self, assembly: Assembly) -> None:
+    def _start_stream_inputs(self, scheduler: Scheduler, assembly: Assembly) -> None:
         for step, stage in assembly.stages.items():
-            if step.kind != "stream_input" or step.node is None or step.function is None:
+            if not isinstance(stage, PullStage) or step.node is None or step.function is None:
                 continue
             from dflow.runtime.instances.stream_inputs import serve_stream_input
 
             position = step.node.functions.index(step.function)
             for seat, instance in self._loader.loaded[step.name]:
                 function = instance.functions[position]
-                serve: Callable[[], None]
-                serve = partial(serve_stream_input, stage, step, seat, function, self.losses)  # type: ignore[arg-type]
+                puller = Puller(scheduler, stage, seat.identity[1])
+                serve = partial(serve_stream_input, puller, step, seat, function, self.losses)
                 self.threads.start(f"{step.name} stream", partial(self._callbacks.serve_for, serve))
 
     def _nest(self, node: str, plan: Plan) -> "Runtime":

@@ -18,7 +18,7 @@ import time
 from collections import Counter
 
 from soak.rounds import PATIENCE, Lasting, play
-from support.gauges import Handles, Memory, wait_for_handles
+from support.gauges import Handles, Memory, wait_for_handles, wait_for_no_records
 
 # Caches and spare records still fill a little after the first third of a run.
 ALLOWED = Memory(objects=2000, heap=1 << 20, resident=16 << 20)
@@ -88,6 +88,8 @@ def soak(settings):
     print(f"{elapsed:.0f} s:", ", ".join(f"{count} {name}" for name, count in totals.items()))
     print(f"After a third: {memory}\nAt the end:    {(final := Memory.now())}")
     final.check_growth(memory, ALLOWED)
+    del lasting
+    wait_for_no_records(PATIENCE)
 
 
 def watch(settings):

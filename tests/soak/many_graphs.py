@@ -6,7 +6,7 @@ import logging
 import sys
 
 import numpy as np
-from support.gauges import Handles, Memory, wait_for_handles
+from support.gauges import Handles, Memory, wait_for_handles, wait_for_no_records
 from support.graphs import PATIENCE, same
 
 import dflow as df
@@ -80,3 +80,4 @@ def check(count):
     gc.freeze()
     before = memory_after(WARM_UP * len(KINDS))
     memory_after(count).check_growth(before, ALLOWED)
+    wait_for_no_records(PATIENCE)

@@ -1,6 +1,8 @@
 """Functions that read their inputs from queues."""
 
+import gc
 import queue
+import threading
 import time
 
 import pytest
@@ -8,6 +10,7 @@ from support.cann import workspace
 from support.feeds import WAIT_MS, Fetched, feed, fetch, node_of, until
 
 import dflow as df
+from dflow._core.engine import Scheduler
 from dflow.errors import FAILED
 
 streaming = df.pyflow(stream_input="Queue")
@@ -187,3 +190,27 @@ def test_a_udf_class_gets_messages_and_a_forwarded_one_keeps_its_header(tmp_path
         feed(graph, port, 1, (1, 2))
         feed(graph, port, 2, (3, 4))
         assert [fetch(graph), fetch(graph)] == [Fetched(3, 1), Fetched(2, 2, (3, 4))]
+
+
+def test_its_queue_keeps_the_scheduler_of_a_dropped_graph_from_being_freed():
+    def schedulers():
+        gc.collect()
+        return sum(isinstance(each, Scheduler) for each in gc.get_objects())
+
+    kept = queue.Queue()
+
+    @streaming
+    def keeps(numbers):
+        kept.put((numbers, threading.current_thread()))
+        return numbers.get()
+
+    before = schedulers()
+    graph = df.FlowGraph([keeps.fnode()(df.FlowData())])
+    graph.start()
+    numbers, thread = kept.get(timeout=WAIT_MS / 1000)
+    del graph
+    gc.collect()
+    thread.join(WAIT_MS / 1000)
+    assert (thread.is_alive(), schedulers()) == (False, before + 1)
+    with pytest.raises(df.DfAbortException):
+        numbers.qsize()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dflow._core.data import live_blocks, trim_pool
+from dflow._core.engine import live_records
 
 _libc = ctypes.CDLL(None)
 
@@ -43,6 +44,15 @@ def wait_for_handles(baseline, patience, other_threads=lambda: 0):
         assert time.monotonic() < deadline, f"{now} is left, where there was {baseline}"
         time.sleep(pause)
         pause = min(2 * pause, 0.1)
+        gc.collect()
+
+
+def wait_for_no_records(patience):
+    """With no graph left, a checked build must have none of the engine's records in use."""
+    deadline = time.monotonic() + patience
+    gc.unfreeze()
+    while any((live_records() or {}).values()):
+        assert time.monotonic() < deadline, f"{live_records()} are left"
         gc.collect()
 
 

@@ -3,7 +3,7 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
-from dflow._core.system cimport CHECKED, Spares, df_mutex, expect
+from dflow._core.system cimport CHECKED, Spares, df_mutex, expect, peek
 
 
 # What is fixed before the first message.
@@ -102,7 +102,7 @@ cdef struct Status:
 
 # Only a checked build uses this.
 cdef struct Checks:
-    unsigned long holder  # the thread that has the lock, or 0
+    int64_t holder  # the thread that has the lock, or 0
     int64_t walk_in  # how many more releases of the lock until all records are walked
 
 
@@ -122,21 +122,18 @@ cdef struct Core:
     Checks checks
 
 
-cdef extern from * nogil:
-    """
-    #include <pthread.h>
-    #define df_this_thread_id() ((unsigned long)pthread_self())
-    #define df_holder(checks) __atomic_load_n(&(checks)->holder, __ATOMIC_RELAXED)
-    #define df_set_holder(checks, id) __atomic_store_n(&(checks)->holder, id, __ATOMIC_RELAXED)
-    """
-    unsigned long this_thread_id "df_this_thread_id"()
-    unsigned long holder "df_holder"(Checks* checks)
-    void set_holder "df_set_holder"(Checks* checks, unsigned long thread)
+cdef extern from "<pthread.h>" nogil:
+    unsigned long pthread_self()
+
+
+cdef inline bint holds_lock(Core* core) noexcept nogil:
+    """Only a checked build knows."""
+    return peek(&core.checks.holder) == <int64_t>pthread_self()
 
 
 cdef inline void expect_locked(Core* core) noexcept nogil:
     if CHECKED:
-        expect(holder(&core.checks) == this_thread_id(), b"the lock is needed, and is not held")
+        expect(holds_lock(core), b"the lock is needed, and is not held")
 
 
 cdef inline bint is_idle(Core* core) noexcept nogil:

@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 from dflow._core.system cimport (
     CHECKED, clear_record, expect, free_spares, give_spare, list_append, list_prepend, list_remove,
-    take_spare,
+    poke, take_spare,
 )
 
 
@@ -70,7 +70,7 @@ cdef void tell_listener(Core* core, Stream* stream) noexcept nogil:
 cdef void cancel_stream(Core* core, Stream* stream) noexcept nogil:
     """Doom its tokens and wake its reader. The caller then purges the stages."""
     expect_locked(core)
-    stream.cancelled = True
+    poke(&stream.cancelled, True)  # a relay may be looking
     wake_callers(core, stream, ON_RESULT | ON_ADMISSION)
     if stream.listener != NULL:
         tell_listener(core, stream)

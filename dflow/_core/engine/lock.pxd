@@ -1,19 +1,19 @@
 # The graph's one lock. Its holder never waits for the GIL, and never drops a Python reference.
 
-from dflow._core.system cimport CHECKED, df_mutex_lock, df_mutex_unlock, expect
+from dflow._core.system cimport CHECKED, df_mutex_lock, df_mutex_unlock, expect, poke
 
 
 cdef inline void lock(Core* core) noexcept nogil:
     if CHECKED:
-        expect(holder(&core.checks) != this_thread_id(), b"a thread takes the lock that it holds")
+        expect(not holds_lock(core), b"a thread takes the lock that it holds")
     df_mutex_lock(&core.lock)
     if CHECKED:
-        set_holder(&core.checks, this_thread_id())
+        poke(&core.checks.holder, pthread_self())
 
 
 cdef inline void unlock(Core* core) noexcept nogil:
     if CHECKED:
         expect_locked(core)
         verify_core(core)
-        set_holder(&core.checks, 0)
+        poke(&core.checks.holder, 0)
     df_mutex_unlock(&core.lock)

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
-from dflow._core.system cimport df_now_ns
+from dflow._core.system cimport add_to, df_now_ns, peek
 from dflow._core.tracing cimport (
     CALLED, COPIED, FAILED, QUEUED, WAITED, WORKED, EventKind, df_trace_began, df_trace_mine,
     df_trace_ring, is_tracing, record, tracer, unwatch, watch,
@@ -13,8 +13,6 @@ cdef extern from * nogil:
     """
     #include <fcntl.h>
     #include <sys/resource.h>
-    #define df_peek(field) __atomic_load_n(field, __ATOMIC_RELAXED)
-    #define df_add_to(field, amount) ((void)__atomic_fetch_add(field, amount, __ATOMIC_RELAXED))
 
     static inline int64_t df_thread_cpu_ns(void) {
         struct timespec used;
@@ -40,8 +38,6 @@ cdef extern from * nogil:
         return known ? delay : -1;
     }
     """
-    int64_t peek "df_peek"(int64_t* field)
-    void add_to "df_add_to"(int64_t* field, int64_t amount)
     int64_t thread_cpu_ns "df_thread_cpu_ns"()
     int64_t thread_sleeps "df_thread_sleeps"()
     int64_t thread_delay_ns "df_thread_delay_ns"()

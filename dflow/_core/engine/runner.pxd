@@ -4,7 +4,7 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
-from dflow._core.system cimport df_now_ns
+from dflow._core.system cimport df_now_ns, peek, poke
 
 
 cdef class Runner:
@@ -22,13 +22,17 @@ cdef class Runner:
     cdef bint can_relay_to(self, Runner follower) noexcept
 
 
+cdef inline bint may_relay(Job* job) noexcept nogil:
+    return job.relayed < job.relay and not peek(&job.inputs.stream.cancelled)
+
+
 cdef inline void* relay(Job* job, void* runner) noexcept nogil:
     """Move the job on from the runner that it is in to the next, and give that."""
     if job.is_timed:
         (<Runner>runner).relayed_at = df_now_ns()
     job.runner = runner = <void*>(<Runner>runner).follower
     job.identity = <PyObject*>(<Runner>runner).identity
-    job.relayed += 1
+    poke(&job.relayed, job.relayed + 1)  # an explanation may be looking
     return runner
 
 

@@ -19,11 +19,17 @@ static __attribute__((noinline, cold, noreturn, unused)) void df_check_failed(co
 #define df_expect(condition, otherwise) \
     ((void)(DF_CHECKED && !(condition) ? df_check_failed(otherwise), 0 : 0))
 
-/* AddressSanitizer cannot see the misuse of memory that is kept for reuse, so under it none is. */
+/* AddressSanitizer cannot see the misuse of memory that is kept for reuse. So under it records are
+ * not kept, and the parts of pooled blocks that have no user are marked as forbidden. */
 #ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
 #define DF_RECYCLES 0
+#define df_forbid(data, size) __asan_poison_memory_region(data, size)
+#define df_permit(data, size) __asan_unpoison_memory_region(data, size)
 #else
 #define DF_RECYCLES 1
+#define df_forbid(data, size) ((void)0)
+#define df_permit(data, size) ((void)0)
 #endif
 
 #endif

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #include "df_block.h"
+#include "df_check.h"
 #include "df_park.h"
 
 #define DF_POOL_ALIGN 64
@@ -61,6 +62,7 @@ static inline void df_pool_release(df_block *block) {
     df_pool *pool = block->context;
     df_pooled *pooled = (df_pooled *)block;
     df_block *evicted = NULL;
+    df_forbid(block->data, block->size);
     df_mutex_lock(&pool->lock);
     pool->live--;
     if (pooled->size_class >= 0) {
@@ -107,12 +109,14 @@ static inline df_block *df_pool_alloc(df_pool *pool, size_t size, size_t align) 
             return NULL;
         }
         pooled = fresh;
+        df_forbid((char *)fresh + DF_POOL_ALIGN, room);
         pooled->footprint = DF_POOL_ALIGN + room;
         pooled->size_class = size_class;
     }
     char *first = (char *)pooled + DF_POOL_ALIGN;
     df_block_init(&pooled->block, first + (-(uintptr_t)first & (align - 1)), size,
                   df_pool_release, pool);
+    df_permit(pooled->block.data, size);
     return &pooled->block;
 }
 

@@ -7,8 +7,8 @@ from cpython.ref cimport Py_INCREF
 
 from dflow._core.data cimport DF_FLAG_EOS, FlowMsg
 from dflow._core.engine cimport (
-    ABORT, INPUT, NOTICE, VALUE, Core, Job, Runner, Token, coded_input, emit, lock, new_payload,
-    publish, relay, release_payload, this_thread, trash_count, unlock,
+    ABORT, INPUT, NOTICE, VALUE, Core, Job, Runner, Token, coded_input, emit, lock, may_relay,
+    new_payload, publish, relay, release_payload, this_thread, trash_count, unlock,
 )
 
 from dflow._core.engine import outcomes
@@ -102,7 +102,7 @@ cdef class FunctionRunner(NodeRunner):
         if self.yields:
             self.steps = iter(result)
             return self.step(job)
-        while job.relayed < job.relay and is_plain_result(result) and not token.stream.cancelled:
+        while may_relay(job) and is_plain_result(result):
             runner = relay(job, runner)
             spent = result
             result = call_one((<NodeRunner>runner).function, spent)

@@ -9,8 +9,8 @@ from dflow._core.data cimport (
     share_msg,
 )
 from dflow._core.engine cimport (
-    NOTICE, SKIPPED, VALUE, Emission, Job, Payload, Runner, Token, coded_input, emit_blank, publish,
-    relay, this_thread,
+    NOTICE, SKIPPED, VALUE, Emission, Job, Payload, Runner, Token, coded_input, emit_blank,
+    may_relay, publish, relay, this_thread,
 )
 from dflow._core.native cimport (
     Context, NativeFunction, drop_sent, error_of, no_memory, prefetch_call, run_call, sort_sent,
@@ -66,10 +66,10 @@ cdef class NativeRunner(NodeRunner):
                 following = call.following
                 prefetch_call(following)
             code = run_call(call, count)
-            if job.relayed == job.relay or code != DFLOW_OK or call.count != 1:
+            if not may_relay(job) or code != DFLOW_OK or call.count != 1:
                 break
             msg = call.sent[0].msg
-            if msg.header.ret_code or msg.header.transaction_id == 0 or token.stream.cancelled:
+            if msg.header.ret_code or msg.header.transaction_id == 0:
                 break
             runner = relay(job, runner)
             call.count = 0

@@ -4,7 +4,7 @@ from typing import final
 from typing_extensions import disjoint_base
 
 from dflow._core.data import FlowMsg
-from dflow._core.engine import Crew, Runner, Stage
+from dflow._core.engine import Crew, Runner, Scheduler, Stage
 from dflow._core.engine.outcomes import Failure
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "OneToOneStage",
     "OrderedStage",
     "PullStage",
+    "Puller",
     "QueueStage",
     "RowsStage",
     "Sink",
@@ -118,13 +119,15 @@ class PullStage(QueueStage):
     def __init__(
         self, name: str, inputs: int, outputs: int, *, instances: int, depth: int, on_full: str
     ) -> None: ...
-    def serve(
-        self, instance: int, identity: tuple[int, int, int], function: Callable[[], object]
-    ) -> None: ...
-    def take(self, instance: int, port: int, timeout: float | None) -> FlowMsg | None: ...
-    def size(self, instance: int, port: int) -> int: ...
-    def put(self, instance: int, port: int, msg: FlowMsg) -> None: ...
-    def fail(self, instance: int, failure: Failure, code: int, fatal: bool) -> None: ...
+
+@final
+class Puller:
+    def __new__(cls, scheduler: Scheduler, stage: PullStage, instance: int) -> Puller: ...
+    def serve(self, identity: tuple[int, int, int], function: Callable[[], object]) -> None: ...
+    def take(self, port: int, timeout: float | None) -> FlowMsg | None: ...
+    def size(self, port: int) -> int: ...
+    def put(self, port: int, msg: FlowMsg) -> None: ...
+    def fail(self, failure: Failure, code: int, fatal: bool) -> None: ...
 
 @final
 class Join(Stage):

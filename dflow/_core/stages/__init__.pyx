@@ -4,8 +4,8 @@ cimport numpy as cnp
 
 __all__ = [
     "BatchStage", "BundleStage", "ExpandingStage", "Gather", "HoldingStage", "Join", "LooseStage",
-    "Merge", "NodeStage", "OneToOneStage", "OrderedStage", "PullStage", "QueueStage", "RowsStage",
-    "Sink", "Source",
+    "Merge", "NodeStage", "OneToOneStage", "OrderedStage", "PullStage", "Puller", "QueueStage",
+    "RowsStage", "Sink", "Source",
 ]
 
 cnp.import_array()
@@ -20,6 +20,7 @@ include "rows.pxi"
 include "dynamic_batch.pxi"
 include "bundles.pxi"
 include "pull.pxi"
+include "puller.pxi"
 include "groups.pxi"
 include "join.pxi"
 include "merge.pxi"

@@ -11,7 +11,7 @@ from dflow._core.engine cimport (
     INPUT, NO_LOSS, TIMING_STRIDE, TOP_SCORE, VALUE, Crew, Emission, Job, Runner, Token, Tokens,
     discard, set_ready, set_unready, strip, touch,
 )
-from dflow._core.system cimport list_append, list_remove
+from dflow._core.system cimport list_append, list_remove, peek
 from dflow._core.tracing cimport is_tracing
 
 
@@ -159,5 +159,6 @@ cdef class OneToOneStage(OrderedStage):
 
     cdef int64_t running_jobs(self) noexcept nogil:
         if self.relayed_job != NULL:
-            return self.relayed_job.relayed == self.relay_distance
-        return 0 if self.outstanding.count and self.outstanding.first.relayed else self.running
+            return peek(&self.relayed_job.relayed) == self.relay_distance
+        cdef Job* job = self.outstanding.first
+        return 0 if job != NULL and peek(&job.relayed) else self.running

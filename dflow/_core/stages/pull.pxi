@@ -6,34 +6,25 @@
 # outlasts a few such polls, or one timed wait.
 
 cimport cython
-from cpython.ref cimport Py_INCREF, PyObject
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
 
-from dflow._core.data cimport FlowMsg
 from dflow._core.engine cimport (
     ERROR, ON_IDLE, Crew, Item, Job, Sleeper, Sleepers, Token, Tokens, blank_token, can_send,
-    derive, discard, dispatch, enlist, is_doomed, is_idle, leave, lock, made_room, may_grow,
-    new_payload, note, note_call, note_taken, number, open_item, pop, release_item, send,
-    send_everywhere, settle, strip, this_thread, touch, trash_count, unlock, wait_for_reader,
-    wake_callers, wake_first,
+    derive, discard, dispatch, enlist, is_idle, leave, lock, made_room, may_grow, new_payload, note,
+    note_call, open_item, pop, release_item, send_everywhere, settle, strip, touch, trash_count,
+    unlock, wait_for_reader, wake_callers, wake_first,
 )
-from dflow._core.runners cimport read_message, unwrap
-from dflow._core.system cimport (
-    NEVER, deadline_after, df_futex_wait, df_now_ns, expect, list_remove, zeroed,
-)
-from dflow._core.tracing cimport (
-    COPIED, FAILED, asking_for_gil, enter_hook, got_gil, is_tracing, leave_hook,
-)
-
-from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException
+from dflow._core.system cimport NEVER, df_futex_wait, df_now_ns, expect, list_remove, zeroed
+from dflow._core.tracing cimport FAILED, asking_for_gil, got_gil, is_tracing
 
 
 cdef enum:
     POLLS = 8  # for each input
 
 
-cdef struct Puller:
+cdef struct PullState:
     Job job  # only so that the thread knows which node it is in
     Token* current
     int grace  # how many more times it may find nothing and still keep `current`
@@ -45,22 +36,22 @@ cdef struct Puller:
 
 @cython.final
 cdef class PullStage(QueueStage):
-    """The methods that take `instance` are for that instance's thread, inside `serve`."""
+    """Each instance's thread works it through a Puller."""
 
     cdef Tokens* queues
-    cdef Puller* pullers
+    cdef PullState* states
     cdef uint64_t* last_ids
 
     def __init__(self, name, inputs, outputs, *, int instances, depth, on_full):
         super().__init__(name, inputs, outputs, depth, on_full)
         self.crew = Crew(instances, 0, True)
         self.queues = <Tokens*>zeroed(self.inputs * sizeof(Tokens))
-        self.pullers = <Puller*>zeroed(instances * sizeof(Puller))
+        self.states = <PullState*>zeroed(instances * sizeof(PullState))
         self.last_ids = <uint64_t*>zeroed(self.outputs * sizeof(uint64_t))
 
     def __dealloc__(self):
         free(self.queues)
-        free(self.pullers)
+        free(self.states)
         free(self.last_ids)
 
     # The scheduler's side
@@ -83,7 +74,7 @@ cdef class PullStage(QueueStage):
     cdef void advance(self) noexcept nogil:
         cdef int i
         for i in range(self.crew.size):
-            if self.pullers[i].blocked and self.crew.alive:
+            if self.states[i].blocked and self.crew.alive:
                 self.rouse(i)
         for i in range(0 if self.crew.alive else self.inputs):
             while self.queues[i].first != NULL:
@@ -113,8 +104,8 @@ cdef class PullStage(QueueStage):
     cdef int blocked_port(self) noexcept nogil:
         cdef int i
         for i in range(self.crew.size):
-            if self.pullers[i].blocked:
-                return self.pullers[i].blocked - 1
+            if self.states[i].blocked:
+                return self.states[i].blocked - 1
         return -1
 
     cdef inline int instance_for(self, Token* token) noexcept nogil:
@@ -122,9 +113,9 @@ cdef class PullStage(QueueStage):
 
     cdef void rouse(self, int instance) noexcept nogil:
         """It counts as running from now, so that the graph never looks idle before it has run."""
-        if not self.pullers[instance].active:
-            self.pullers[instance].active = True
-            self.pullers[instance].since = df_now_ns()
+        if not self.states[instance].active:
+            self.states[instance].active = True
+            self.states[instance].since = df_now_ns()
             self.core.agenda.running += 1
             self.running += 1
         wake_first(&self.crew.instances[instance].idle)
@@ -143,10 +134,10 @@ cdef class PullStage(QueueStage):
     # The threads' side
 
     cdef void rest(self, int instance) noexcept nogil:
-        cdef Puller* puller = &self.pullers[instance]
-        if puller.active:
-            puller.active = False
-            self.busy_ns += df_now_ns() - puller.since
+        cdef PullState* state = &self.states[instance]
+        if state.active:
+            state.active = False
+            self.busy_ns += df_now_ns() - state.since
             self.core.agenda.running -= 1
             self.running -= 1
         settle(self.core)
@@ -161,7 +152,7 @@ cdef class PullStage(QueueStage):
             leave(self.core, True)
             lock(self.core)
             return
-        self.end_traced(&self.pullers[instance])
+        self.end_traced(&self.states[instance])
         enlist(idle, &me)
         self.core.timers.timed_waits += deadline != NEVER
         self.rest(instance)
@@ -172,8 +163,8 @@ cdef class PullStage(QueueStage):
             df_futex_wait(&me.woken, 0, limit, False)
             asked = asking_for_gil()
         got_gil(asked)
-        if asked and self.pullers[instance].current != NULL:
-            self.pullers[instance].traced_since = df_now_ns()
+        if asked and self.states[instance].current != NULL:
+            self.states[instance].traced_since = df_now_ns()
         lock(self.core)
         if not me.woken:
             list_remove(idle, &me)
@@ -183,25 +174,25 @@ cdef class PullStage(QueueStage):
     cdef inline bint is_closed(self) noexcept nogil:
         return self.core.feed.stream.cancelled or self.core.status.stopping or self.crew.alive == 0
 
-    cdef void end_traced(self, Puller* puller) noexcept nogil:
+    cdef void end_traced(self, PullState* state) noexcept nogil:
         """To the profiler, a call is the work on one message, without the waits for room."""
-        if puller.traced_since and is_tracing():
-            note_call(self, puller - self.pullers, puller.current, puller.traced_since)
-        puller.traced_since = 0
+        if state.traced_since and is_tracing():
+            note_call(self, state - self.states, state.current, state.traced_since)
+        state.traced_since = 0
 
-    cdef void let_go(self, Puller* puller) noexcept nogil:
-        self.end_traced(puller)
-        discard(self.core, puller.current)
-        puller.current = NULL
-        puller.job.header = NULL
-        puller.grace = 0
+    cdef void let_go(self, PullState* state) noexcept nogil:
+        self.end_traced(state)
+        discard(self.core, state.current)
+        state.current = NULL
+        state.job.header = NULL
+        state.grace = 0
         settle(self.core)
 
-    cdef void found_nothing(self, Puller* puller) noexcept nogil:
-        if puller.grace:
-            puller.grace -= 1
+    cdef void found_nothing(self, PullState* state) noexcept nogil:
+        if state.grace:
+            state.grace -= 1
         else:
-            self.let_go(puller)
+            self.let_go(state)
 
     cdef int64_t count_for(self, int instance, int port) noexcept nogil:
         cdef Token* token = self.queues[port].first
@@ -222,116 +213,22 @@ cdef class PullStage(QueueStage):
         list_remove(&self.queues[port], token)
         return token
 
-    def serve(self, int instance, tuple identity, function):
-        """Call `function` over and over, until the graph closes or the node is lost."""
-        cdef Puller* puller = &self.pullers[range(self.crew.size)[instance]]
-        puller.job.core = self.core
-        puller.job.stage = <void*>self
-        puller.job.identity = <PyObject*>identity
-        this_thread().job = &puller.job
-        try:
-            while self.next_call(instance):
-                hook = enter_hook()
-                try:
-                    function()
-                finally:
-                    leave_hook(hook)
-        finally:
-            this_thread().job = NULL
-            lock(self.core)
-            self.let_go(puller)
-            self.rest(instance)
-            leave(self.core, True)
-
     cdef bint next_call(self, int instance) noexcept:
         lock(self.core)
-        self.let_go(&self.pullers[instance])
+        self.let_go(&self.states[instance])
         self.rouse(instance)
         cdef bint is_open = not self.is_closed()
         self.calls += is_open
         leave(self.core, True)
         return is_open
 
-    def take(self, int instance, int port, timeout):
-        """The next message of an input, or None after `timeout` seconds."""
-        cdef Puller* puller = &self.pullers[instance]
-        cdef int64_t deadline = deadline_after(timeout), copied = 0
-        lock(self.core)
-        cdef Token* token = self.pop_for(instance, port)
-        if token == NULL and deadline != NEVER:
-            self.found_nothing(puller)
-        elif token == NULL:
-            self.let_go(puller)
-        while token == NULL and not self.is_closed() and df_now_ns() < deadline:
-            puller.grace = 0
-            self.sleep(instance, deadline)
-            token = self.pop_for(instance, port)
-        if token != NULL:
-            self.let_go(puller)
-            puller.current, puller.grace = token, POLLS * self.inputs
-            if is_tracing():
-                puller.traced_since = df_now_ns()
-                note_taken(self, instance, token, puller.traced_since)
-        cdef bint is_closed = self.is_closed()
-        leave(self.core, True)
-        if is_closed:
-            raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
-        if token == NULL:
-            return None
-        puller.job.header = &puller.current.header
-        return read_message(self.core, puller.current, &copied)
-
-    def size(self, int instance, int port):
-        """How many messages wait."""
-        lock(self.core)
-        cdef int64_t count = self.count_for(instance, port)
-        cdef bint is_closed = self.is_closed()
-        if self.queued == 0:
-            self.found_nothing(&self.pullers[instance])
-        leave(self.core, True)
-        if is_closed:
-            raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
-        return count
-
-    def put(self, int instance, int port, FlowMsg msg not None):
-        """Send on an output. Blocks while its consumers, or the graph's reader, have no room."""
-        cdef Puller* puller = &self.pullers[instance]
-        cdef int64_t copied = 0
-        value = unwrap(msg, self.core.graph.by_value, &copied)
-        port = range(self.outputs)[port]
-        lock(self.core)
-        cdef Token* token = self.place_for(puller)
-        while not (self.is_closed() or is_doomed(self.core, token) or self.can_put(port, token)):
-            puller.blocked = port + 1
-            self.sleep(instance, NEVER)
-        puller.blocked = puller.grace = 0
-        cdef bint is_closed = self.is_closed()
-        Py_INCREF(value)
-        token.payload = new_payload(self.core, <PyObject*>value)
-        token.payload.wrapped = type(value) is FlowMsg
-        token.header = msg.header
-        if token.header.transaction_id == 0:
-            self.last_ids[port] += 1
-            token.header.transaction_id = self.last_ids[port]
-        self.copied += copied
-        if copied and is_tracing():
-            note(self, COPIED, token, copied)
-        if is_closed:
-            discard(self.core, token)
-        else:
-            number(&self.outlets[port], token)
-            send(self.core, &self.outlets[port], token)
-        leave(self.core, True)
-        if is_closed:
-            raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
-
-    cdef Token* place_for(self, Puller* puller) noexcept nogil:
+    cdef Token* place_for(self, PullState* state) noexcept nogil:
         cdef Token* token
         cdef Item* parent
-        if puller.current == NULL:
+        if state.current == NULL:
             token = blank_token(self.core)
         else:
-            token = derive(self.core, puller.current)
+            token = derive(self.core, state.current)
             parent = token.item
             if parent != NULL:
                 token.item = open_item(self.core, parent)
@@ -345,22 +242,3 @@ cdef class PullStage(QueueStage):
             wait_for_reader(self, token.stream)
             return False
         return can_send(&self.outlets[port])
-
-    def fail(self, int instance, failure, int code, bint fatal):
-        """Fail the message in hand. With `fatal`, or if there is none, the node is lost."""
-        cdef Puller* puller = &self.pullers[instance]
-        lock(self.core)
-        cdef Token* token = puller.current
-        puller.current = NULL
-        puller.job.header = NULL
-        fatal = fatal or token == NULL
-        if token != NULL:
-            Py_INCREF(failure)
-            self.fail_token(token, <PyObject*>failure, -1 if fatal else code)
-        if fatal:
-            self.crew.alive = 0
-            self.core.status.broken |= self.reaches != 0
-            self.purge()
-            touch(self)
-        leave(self.core, True)
-        return fatal

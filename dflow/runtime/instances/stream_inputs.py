@@ -7,7 +7,7 @@ from typing import Any
 from dflow._core.data import FlowMsg
 from dflow._core.engine import current_info
 from dflow._core.engine.outcomes import SKIP, Failure, InstanceLost
-from dflow._core.stages import PullStage
+from dflow._core.stages import Puller
 from dflow.errors import FLOW_FUNC_FAILED, DfAbortException, DfException
 from dflow.flow_func import FlowMsgQueue
 from dflow.plan.nodes import Function, UdfBody
@@ -17,17 +17,17 @@ from dflow.runtime.services.losses import Losses
 
 
 def serve_stream_input(
-    stage: PullStage, step: Step, seat: Seat, function: Callable[..., Any], losses: Losses
+    puller: Puller, step: Step, seat: Seat, function: Callable[..., Any], losses: Losses
 ) -> None:
     """The whole life of one instance's thread."""
     assert step.function is not None
-    declared, index = step.function, seat.identity[1]
+    declared = step.function
     is_udf = isinstance(seat.node.body, UdfBody)
-    send = partial(stage.put, index)
+    send = puller.put
     queues = [
         FlowMsgQueue(
-            partial(stage.take, index, port),
-            partial(stage.size, index, port),
+            partial(puller.take, port),
+            partial(puller.size, port),
             step.depth,
             gives_values=not is_udf,
         )
@@ -59,9 +59,9 @@ def serve_stream_input(
             code, identifier = marked or FLOW_FUNC_FAILED, info.transaction_id if info else 0
             failure = Failure.of_node(seat.node.name, identifier, cause, code)
             failure.log()
-            stage.fail(index, failure, code, fatal)
+            puller.fail(failure, code, fatal)
 
-    stage.serve(index, seat.identity, call)
+    puller.serve(seat.identity, call)
 
 
 def _send_result(result: Any, function: Function, send: Callable[[int, FlowMsg], None]) -> None:

@@ -1,0 +1,153 @@
+# What the thread of a stream-input node's instance calls to take and send messages.
+
+cimport cython
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport int64_t
+
+from dflow._core.data cimport FlowMsg
+from dflow._core.engine cimport (
+    Scheduler, Token, discard, is_doomed, leave, lock, new_payload, note, note_taken, number, send,
+    this_thread, touch,
+)
+from dflow._core.runners cimport read_message, unwrap
+from dflow._core.system cimport NEVER, deadline_after, df_now_ns
+from dflow._core.tracing cimport COPIED, enter_hook, is_tracing, leave_hook
+
+from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Puller:
+    """One instance's side of a PullStage. Its other methods are for the thread that is in `serve`.
+
+    It keeps the scheduler alive, since that thread, or user code, may outlast the graph.
+    """
+
+    cdef Scheduler scheduler
+    cdef PullStage stage
+    cdef int instance
+
+    def __cinit__(self, Scheduler scheduler not None, PullStage stage not None, int instance):
+        self.scheduler, self.stage = scheduler, stage
+        self.instance = range(stage.crew.size)[instance]
+
+    def serve(self, tuple identity, function):
+        """Call `function` over and over, until the graph closes or the node is lost."""
+        cdef PullStage stage = self.stage
+        cdef PullState* state = &stage.states[self.instance]
+        state.job.core = stage.core
+        state.job.stage = <void*>stage
+        state.job.identity = <PyObject*>identity
+        this_thread().job = &state.job
+        try:
+            while stage.next_call(self.instance):
+                hook = enter_hook()
+                try:
+                    function()
+                finally:
+                    leave_hook(hook)
+        finally:
+            this_thread().job = NULL
+            lock(stage.core)
+            stage.let_go(state)
+            stage.rest(self.instance)
+            leave(stage.core, True)
+
+    def take(self, int port, timeout):
+        """The next message of an input, or None after `timeout` seconds."""
+        cdef PullStage stage = self.stage
+        cdef PullState* state = &stage.states[self.instance]
+        cdef int64_t deadline = deadline_after(timeout), copied = 0
+        lock(stage.core)
+        cdef Token* token = stage.pop_for(self.instance, port)
+        if token == NULL and deadline != NEVER:
+            stage.found_nothing(state)
+        elif token == NULL:
+            stage.let_go(state)
+        while token == NULL and not stage.is_closed() and df_now_ns() < deadline:
+            state.grace = 0
+            stage.sleep(self.instance, deadline)
+            token = stage.pop_for(self.instance, port)
+        if token != NULL:
+            stage.let_go(state)
+            state.current, state.grace = token, POLLS * stage.inputs
+            if is_tracing():
+                state.traced_since = df_now_ns()
+                note_taken(stage, self.instance, token, state.traced_since)
+        cdef bint is_closed = stage.is_closed()
+        leave(stage.core, True)
+        if is_closed:
+            raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
+        if token == NULL:
+            return None
+        state.job.header = &state.current.header
+        return read_message(stage.core, state.current, &copied)
+
+    def size(self, int port):
+        """How many messages wait."""
+        cdef PullStage stage = self.stage
+        cdef PullState* state = &stage.states[self.instance]
+        lock(stage.core)
+        cdef int64_t count = stage.count_for(self.instance, port)
+        cdef bint is_closed = stage.is_closed()
+        if stage.queued == 0:
+            stage.found_nothing(state)
+        leave(stage.core, True)
+        if is_closed:
+            raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
+        return count
+
+    def put(self, int port, FlowMsg msg not None):
+        """Send on an output. Blocks while its consumers, or the graph's reader, have no room."""
+        cdef PullStage stage = self.stage
+        cdef PullState* state = &stage.states[self.instance]
+        cdef int64_t copied = 0
+        value = unwrap(msg, stage.core.graph.by_value, &copied)
+        port = range(stage.outputs)[port]
+        lock(stage.core)
+        cdef Token* token = stage.place_for(state)
+        while not (stage.is_closed() or is_doomed(stage.core, token) or stage.can_put(port, token)):
+            state.blocked = port + 1
+            stage.sleep(self.instance, NEVER)
+        state.blocked = state.grace = 0
+        cdef bint is_closed = stage.is_closed()
+        Py_INCREF(value)
+        token.payload = new_payload(stage.core, <PyObject*>value)
+        token.payload.wrapped = type(value) is FlowMsg
+        token.header = msg.header
+        if token.header.transaction_id == 0:
+            stage.last_ids[port] += 1
+            token.header.transaction_id = stage.last_ids[port]
+        stage.copied += copied
+        if copied and is_tracing():
+            note(stage, COPIED, token, copied)
+        if is_closed:
+            discard(stage.core, token)
+        else:
+            number(&stage.outlets[port], token)
+            send(stage.core, &stage.outlets[port], token)
+        leave(stage.core, True)
+        if is_closed:
+            raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
+
+    def fail(self, failure, int code, bint fatal):
+        """Fail the message in hand. With `fatal`, or if there is none, the node is lost."""
+        cdef PullStage stage = self.stage
+        cdef PullState* state = &stage.states[self.instance]
+        lock(stage.core)
+        cdef Token* token = state.current
+        state.current = NULL
+        state.job.header = NULL
+        fatal = fatal or token == NULL
+        if token != NULL:
+            Py_INCREF(failure)
+            stage.fail_token(token, <PyObject*>failure, -1 if fatal else code)
+        if fatal:
+            stage.crew.alive = 0
+            stage.core.status.broken |= stage.reaches != 0
+            stage.purge()
+            touch(stage)
+        leave(stage.core, True)
+        return fatal

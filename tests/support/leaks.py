@@ -1,0 +1,11 @@
+from collections import Counter
+
+from dflow._core.data import live_blocks
+from dflow._core.engine import live_records
+
+CHECKED = live_records() is not None
+
+
+def in_use():
+    """Blocks of memory, and in a checked build the engine's tokens, payloads, items and streams."""
+    return Counter(blocks=live_blocks(), **live_records() or {})
