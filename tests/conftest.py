@@ -25,7 +25,9 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("extras") and not is_offline():
-        pytest.fail("this test must have no network but loopback; use make test-all", pytrace=False)
+        pytest.fail(
+            "this test must have no network but loopback; use make test-extras", pytrace=False
+        )
 
 
 @pytest.hookimpl(wrapper=True)

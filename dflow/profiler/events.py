@@ -14,7 +14,7 @@ from dflow.profiler.outline import TracedGraph
 
 
 class Kind(enum.IntEnum):
-    """_core/trace.pxd says what each kind keeps in an event's fields."""
+    """_core/tracing/trace.pxd says what each kind keeps in an event's fields."""
 
     CALLED = 0
     WAITED = 1

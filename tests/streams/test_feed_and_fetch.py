@@ -11,7 +11,7 @@ from dflow import errors
 from dflow.errors import FAILED, PARAM_INVALID
 
 
-def lanes(count=1, schema=None, function=identity, **options):
+def side_by_side(count=1, schema=None, function=identity, **options):
     """A graph that passes each input to an output of its own, and those inputs."""
     ports = [df.FlowData(schema=schema) for _ in range(count)]
     return df.FlowGraph([df.pyflow(function, **options)(port) for port in ports]), *ports
@@ -46,7 +46,7 @@ def test_every_stage_carries_the_whole_header(through):
 
 
 def test_each_input_counts_its_own_ids_and_a_given_one_needs_n_mapping():
-    graph, a, b = lanes(2)
+    graph, a, b = side_by_side(2)
     with graph:
         graph.feed_data({a: 1}, df.FlowInfo(transaction_id=50), partial_inputs=True)
         graph.feed_data({a: 2, b: 3})
@@ -58,7 +58,7 @@ def test_each_input_counts_its_own_ids_and_a_given_one_needs_n_mapping():
 
 
 def test_a_given_id_may_repeat_but_not_fall_and_counting_resumes_from_it():
-    graph, port = lanes()
+    graph, port = side_by_side()
     graph.set_contains_n_mapping_node(True)
     with graph:
         given = (10, 10, 9, 2**64 - 1, 0)
@@ -78,7 +78,7 @@ def test_partial_feeds_pair_by_arrival():
 
 
 def test_an_empty_eos_goes_to_every_input_and_stops_nothing():
-    graph, a, b = lanes(2)
+    graph, a, b = side_by_side(2)
     with graph:
         for _ in range(2):
             feed(graph, a, None, flags=EOS)
@@ -89,7 +89,7 @@ def test_an_empty_eos_goes_to_every_input_and_stops_nothing():
 
 
 def test_a_wrong_feed_gives_a_code_and_sends_nothing(caplog):
-    graph, a, b = lanes(2)
+    graph, a, b = side_by_side(2)
     with graph:
         assert graph.feed_data({a: 1}) == graph.feed({b: 1}) == PARAM_INVALID
         assert f"no value for input {b.name!r}" in caplog.text
@@ -105,19 +105,19 @@ def test_a_wrong_feed_gives_a_code_and_sends_nothing(caplog):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_feed_data_converts_to_the_schema_and_feed_only_checks_tensors():
-    graph, port = lanes(schema=df.TensorDesc(df.DT_FLOAT, [2]))
+    graph, port = side_by_side(schema=df.TensorDesc(df.DT_FLOAT, [2]))
     with graph:
         assert graph.feed_data({port: [1, 2, 3]}) == errors.SHAPE_INVALID
         assert graph.feed({port: df.Tensor([1, 2])}) == PARAM_INVALID
         assert graph.feed_data({port: [1, 2]}) == graph.feed({port: "anything"}) == 0
         assert graph.fetch_data()[0][0].dtype == np.float32
-    graph, port = lanes(schema=df.TensorDesc(df.DT_INT64, [-1]))
+    graph, port = side_by_side(schema=df.TensorDesc(df.DT_INT64, [-1]))
     with graph:
         assert graph.feed_data({port: [1, 2]}) == errors.SHAPE_INVALID
 
 
 def test_a_wrong_fetch_gives_a_code_and_takes_nothing():
-    graph, a, b = lanes(2)
+    graph, a, b = side_by_side(2)
     with graph:
         assert graph.fetch() == ([], FAILED)
         graph.feed_data({a: 1}, partial_inputs=True)
@@ -168,7 +168,7 @@ def test_a_code_on_a_message_reaches_udfs_and_both_fetches_and_passes_functions(
 
 
 def test_an_exception_fails_one_message_in_its_turn_and_is_logged(caplog):
-    graph, port = lanes(function=lambda n: 1 / n)
+    graph, port = side_by_side(function=lambda n: 1 / n)
     with graph:
         for number in (1, 0, 2):
             graph.feed({port: number})
@@ -177,7 +177,7 @@ def test_an_exception_fails_one_message_in_its_turn_and_is_logged(caplog):
 
 
 def test_a_plain_array_is_copied_unless_told_otherwise():
-    graph, port = lanes()
+    graph, port = side_by_side()
     array = np.zeros(2)
     with graph:
         for call in (graph.feed, graph.feed_data):

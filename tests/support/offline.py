@@ -50,6 +50,6 @@ if __name__ == "__main__":
     except OSError as error:
         sys.exit(
             f"Cannot make a network namespace ({error.strerror}), so nothing was run. It takes "
-            "root or user namespaces; or name another wrapper: make test-all OFFLINE=COMMAND"
+            "root or user namespaces; or name another wrapper: make test-extras OFFLINE=COMMAND"
         )
     os.execvp(sys.argv[1], sys.argv[1:])

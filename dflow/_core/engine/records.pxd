@@ -41,7 +41,7 @@ cdef enum:
 # Why a job runs.
 cdef enum Reason:
     INPUT
-    RESUME  # a generator's next step
+    RESUME  # a generator that has paused
     ABORT  # a paused generator whose stream was cancelled
     TIMER
     FLUSH  # the stream has ended

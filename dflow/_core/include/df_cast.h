@@ -7,7 +7,7 @@
 #define DF_CAST_H
 
 #include "df_loops.h"
-#include "df_reader.h"
+#include "df_scan.h"
 
 /* Loops of a fixed length, which compilers vectorise even at -O2. */
 #define DF_CAST_LOOP(From, To, expression)                                     \

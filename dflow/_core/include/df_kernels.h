@@ -11,7 +11,7 @@
 
 #include "df_cast.h"
 #include "df_loops.h"
-#include "df_reader.h"
+#include "df_scan.h"
 
 #if defined(__x86_64__)
 #include "df_loops_avx2.h"
@@ -142,10 +142,10 @@ static inline size_t df_cursor_next(df_cursor *c, size_t left, bool in_place) {
  * as 0. `type` is an integer type of 8, 16 or 32 bits. */
 static inline df_kernel_status df_quantize(const df_loops *loops, const df_kernel_array *in,
                                            const df_kernel_encoding *encoding, void *out, int type) {
-    df_reader reader;
+    df_scan scan;
     df_cursor cursor;
-    df_kernel_status status = df_reader_open(&reader, in);
-    if (status || (status = df_cursor_open(&cursor, encoding, in, reader.count, type)))
+    df_kernel_status status = df_scan_open(&scan, in);
+    if (status || (status = df_cursor_open(&cursor, encoding, in, scan.count, type)))
         return status;
     void (*loop)(const float *, void *, size_t, df_grid) =
         cursor.grid.itemsize == 4 ? loops->quantize32
@@ -153,10 +153,10 @@ static inline df_kernel_status df_quantize(const df_loops *loops, const df_kerne
                                   : df_portable_quantize;
     uint64_t scratch[DF_STRETCH];
     float floats[DF_STRETCH];
-    const bool in_place = df_reader_is_flat(&reader) && in->type == DF_KERNEL_FLOAT32;
-    for (size_t done = 0, n; done < reader.count; done += n) {
-        n = df_cursor_next(&cursor, reader.count - done, in_place);
-        const void *values = df_reader_next(&reader, n, scratch);
+    const bool in_place = df_scan_is_flat(&scan) && in->type == DF_KERNEL_FLOAT32;
+    for (size_t done = 0, n; done < scan.count; done += n) {
+        n = df_cursor_next(&cursor, scan.count - done, in_place);
+        const void *values = df_scan_next(&scan, n, scratch);
         if (in->type != DF_KERNEL_FLOAT32) {
             df_cast_to_float32(loops, values, in->type, floats, n);
             values = floats;
@@ -169,19 +169,19 @@ static inline df_kernel_status df_quantize(const df_loops *loops, const df_kerne
 /* x = float32(q + offset) * scale */
 static inline df_kernel_status df_dequantize(const df_loops *loops, const df_kernel_array *in,
                                              const df_kernel_encoding *encoding, float *out) {
-    df_reader reader;
+    df_scan scan;
     df_cursor cursor;
-    df_kernel_status status = df_reader_open(&reader, in);
-    if (status || (status = df_cursor_open(&cursor, encoding, in, reader.count, in->type)))
+    df_kernel_status status = df_scan_open(&scan, in);
+    if (status || (status = df_cursor_open(&cursor, encoding, in, scan.count, in->type)))
         return status;
     void (*loop)(const void *, float *, size_t, df_grid) =
         cursor.grid.itemsize == 4 ? loops->dequantize32
         : cursor.small_offsets    ? loops->dequantize
                                   : df_portable_dequantize;
     uint32_t scratch[DF_STRETCH];
-    for (size_t done = 0, n; done < reader.count; done += n) {
-        n = df_cursor_next(&cursor, reader.count - done, df_reader_is_flat(&reader));
-        loop(df_reader_next(&reader, n, scratch), out + done, n, cursor.grid);
+    for (size_t done = 0, n; done < scan.count; done += n) {
+        n = df_cursor_next(&cursor, scan.count - done, df_scan_is_flat(&scan));
+        loop(df_scan_next(&scan, n, scratch), out + done, n, cursor.grid);
     }
     return DF_KERNEL_OK;
 }
@@ -191,8 +191,8 @@ static inline df_kernel_status df_dequantize(const df_loops *loops, const df_ker
 static inline df_kernel_status df_normalize_image(const df_loops *loops, const df_kernel_array *in,
                                                   const float *mean, const float *std,
                                                   size_t channels, float *out) {
-    df_reader reader;
-    df_kernel_status status = df_reader_open(&reader, in);
+    df_scan scan;
+    df_kernel_status status = df_scan_open(&scan, in);
     if (status) return status;
     if (in->type != DF_KERNEL_UINT8) return DF_KERNEL_BAD_TYPE;
     if (in->ndim < 3 || in->shape[in->ndim - 1] > DF_MAX_IMAGE_CHANNELS) return DF_KERNEL_BAD_SHAPE;
@@ -201,10 +201,10 @@ static inline df_kernel_status df_normalize_image(const df_loops *loops, const d
         if (!df_is_scale(std[c])) return DF_KERNEL_BAD_SCALE;
     const size_t plane = (size_t)(in->shape[in->ndim - 3] * in->shape[in->ndim - 2]);
     uint8_t scratch[16 * DF_MAX_IMAGE_CHANNELS]; /* 16 pixels fill a cache line of each plane */
-    for (size_t image = 0; image < reader.count; image += plane * channels) {
+    for (size_t image = 0; image < scan.count; image += plane * channels) {
         for (size_t done = 0, n; done < plane; done += n) {
             n = df_min_size(plane - done, sizeof scratch / channels / 16 * 16);
-            const uint8_t *pixels = df_reader_next(&reader, n * channels, scratch);
+            const uint8_t *pixels = df_scan_next(&scan, n * channels, scratch);
             loops->normalize(pixels, out + image + done, n, channels, plane, mean, std);
         }
     }
@@ -214,15 +214,15 @@ static inline df_kernel_status df_normalize_image(const df_loops *loops, const d
 /* Converts to `type`, by the rules in df_cast.h. */
 static inline df_kernel_status df_cast(const df_loops *loops, const df_kernel_array *in, void *out,
                                        int type) {
-    df_reader reader;
-    df_kernel_status status = df_reader_open(&reader, in);
+    df_scan scan;
+    df_kernel_status status = df_scan_open(&scan, in);
     if (status) return status;
     const size_t itemsize = df_kernel_itemsize(type);
     if (!itemsize) return DF_KERNEL_BAD_TYPE;
     uint64_t scratch[DF_STRETCH];
-    for (size_t done = 0, n; done < reader.count; done += n) {
-        n = df_min_size(reader.count - done, DF_STRETCH);
-        const void *values = df_reader_next(&reader, n, scratch);
+    for (size_t done = 0, n; done < scan.count; done += n) {
+        n = df_min_size(scan.count - done, DF_STRETCH);
+        const void *values = df_scan_next(&scan, n, scratch);
         df_cast_stretch(loops, values, in->type, (char *)out + done * itemsize, type, n);
     }
     return DF_KERNEL_OK;

@@ -1,4 +1,4 @@
-# The slots of dflow.h's table that hold, read and change one message.
+# The functions of dflow.h's table that hold, read and change one message.
 
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset

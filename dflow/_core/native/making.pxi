@@ -1,4 +1,4 @@
-# The slots of dflow.h's table that make messages.
+# The functions of dflow.h's table that make messages.
 
 from libc.stdint cimport int32_t, int64_t, uintptr_t
 

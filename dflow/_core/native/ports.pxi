@@ -1,4 +1,4 @@
-# The slots of dflow.h's table that serve a call: its inputs, its outputs and its params.
+# The functions of dflow.h's table that serve a call: its inputs, its outputs and its params.
 
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport strcmp

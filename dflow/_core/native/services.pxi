@@ -1,4 +1,4 @@
-# The slots of dflow.h's table that go through Python: the log, and a UDF's line to its graph.
+# The functions of dflow.h's table that go through Python: the log, and a UDF's line to its graph.
 #
 # Each takes the GIL. An exception on the way fails the call in progress, with its text.
 
@@ -17,7 +17,7 @@ cdef dict hooks = {}
 
 
 def set_log(enabled, write):
-    """Have the log's slots call `enabled(level)` and `write(level, text)`."""
+    """Have the log's functions call `enabled(level)` and `write(level, text)`."""
     hooks.update(enabled=enabled, write=write)
 
 

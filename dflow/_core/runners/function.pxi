@@ -67,7 +67,7 @@ cdef class FunctionRunner(NodeRunner):
     With `passes_eos`, an empty end-of-stream message goes past it.
     """
 
-    cdef object steps
+    cdef object generator
     cdef bint yields, passes_eos
     cdef bint is_simple  # it has one output, and sends every result
 
@@ -88,7 +88,7 @@ cdef class FunctionRunner(NodeRunner):
         cdef Token* coded
         cdef void* runner = <void*>self
         if job.reason != INPUT:
-            return self.step(job)
+            return self.resume(job)
         coded = coded_input(token)
         if coded != NULL:
             return self.forward(job, coded, 0)
@@ -100,8 +100,8 @@ cdef class FunctionRunner(NodeRunner):
         else:
             result = self.function(*arguments(job, token, False))
         if self.yields:
-            self.steps = iter(result)
-            return self.step(job)
+            self.generator = iter(result)
+            return self.resume(job)
         while may_relay(job) and is_plain_result(result):
             runner = relay(job, runner)
             spent = result
@@ -115,20 +115,20 @@ cdef class FunctionRunner(NodeRunner):
             return 0
         return (<NodeRunner>runner).emit_result(job, result, 0)
 
-    cdef int step(self, Job* job) except -1:
-        steps, self.steps = self.steps, None
+    cdef int resume(self, Job* job) except -1:
+        generator, self.generator = self.generator, None
         if job.reason == ABORT:
-            if hasattr(steps, "close"):
-                steps.close()
+            if hasattr(generator, "close"):
+                generator.close()
             return 0
-        result = next(steps, EXHAUSTED)
+        result = next(generator, EXHAUSTED)
         if result is EXHAUSTED:
             return 0
         if type(result) is InnerError:
             self.emit_failure(job, self.failure(job, result, job.inputs), 0)
         else:
             self.emit_result(job, result, 0)
-        self.steps = steps
+        self.generator = generator
         job.more = True
         return 0
 

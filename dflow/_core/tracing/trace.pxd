@@ -30,9 +30,9 @@ cdef extern from "df_trace.h" nogil:
 
 # An event's kind. dflow/profiler/events.py has the same numbers.
 cdef enum EventKind:
-    # `subject` is a stage, and `key` the message's transaction id. For WAITED
-    # and QUEUED it is the graph's own number for the transaction, which never repeats.
-    CALLED  # value: how many messages it took; 0 for a generator's later steps and for timers
+    # `subject` is a stage, and `key` the message's transaction id. For WAITED and QUEUED it is the
+    # graph's own number for the transaction, which never repeats.
+    CALLED  # value: how many messages it took; 0 for a resumed generator and for timers
     WAITED  # a message's time in the queue. value: the depth that it left
     QUEUED  # value: the queue's depth
     DROPPED_ONE

@@ -1,6 +1,6 @@
 /* Reads an array of any strides in C order, as contiguous and aligned stretches. */
-#ifndef DF_READER_H
-#define DF_READER_H
+#ifndef DF_SCAN_H
+#define DF_SCAN_H
 
 #include <stdbool.h>
 #include <string.h>
@@ -18,9 +18,9 @@ typedef struct {
     int ndim; /* after merging; axis 0 is the innermost */
     intptr_t position; /* of the next element, in bytes from `data` */
     intptr_t shape[DF_KERNEL_MAX_DIMS], strides[DF_KERNEL_MAX_DIMS], index[DF_KERNEL_MAX_DIMS];
-} df_reader;
+} df_scan;
 
-static inline df_kernel_status df_reader_open(df_reader *r, const df_kernel_array *array) {
+static inline df_kernel_status df_scan_open(df_scan *r, const df_kernel_array *array) {
     r->itemsize = df_kernel_itemsize(array->type);
     if (!r->itemsize) return DF_KERNEL_BAD_TYPE;
     if (array->ndim < 0 || array->ndim > DF_KERNEL_MAX_DIMS) return DF_KERNEL_BAD_SHAPE;
@@ -54,12 +54,12 @@ static inline df_kernel_status df_reader_open(df_reader *r, const df_kernel_arra
 }
 
 /* Whether the whole array can be read in place, with no scratch buffer. */
-static inline bool df_reader_is_flat(const df_reader *r) {
+static inline bool df_scan_is_flat(const df_scan *r) {
     return r->ndim == 1 && r->aligned && r->strides[0] == (intptr_t)r->itemsize;
 }
 
 /* Move past n elements, which lie within the innermost axis. */
-static inline void df_reader_skip(df_reader *r, size_t n) {
+static inline void df_scan_skip(df_scan *r, size_t n) {
     r->index[0] += (intptr_t)n;
     r->position += (intptr_t)n * r->strides[0];
     for (int axis = 0; axis + 1 < r->ndim && r->index[axis] == r->shape[axis]; axis++) {
@@ -74,14 +74,14 @@ static inline void df_gather(char *to, const char *from, size_t n, intptr_t stri
 }
 
 /* The next n elements: in place if they are laid out so, else copied into `scratch`. */
-static inline const void *df_reader_next(df_reader *r, size_t n, void *scratch) {
+static inline const void *df_scan_next(df_scan *r, size_t n, void *scratch) {
     const intptr_t stride = r->strides[0];
     const bool dense = stride == (intptr_t)r->itemsize;
     for (size_t done = 0; done < n;) {
         const char *from = r->data + r->position;
         char *to = (char *)scratch + done * r->itemsize;
         size_t left = (size_t)(r->shape[0] - r->index[0]), take = left < n - done ? left : n - done;
-        df_reader_skip(r, take);
+        df_scan_skip(r, take);
         if (take == n && dense && r->aligned) return from;
         if (dense) memcpy(to, from, take * r->itemsize);
         else if (r->itemsize == 1) df_gather(to, from, take, stride, 1);
