@@ -11,6 +11,7 @@ from types import ModuleType
 
 # The old module, the new one, and the names that went there. All are within dflow.
 _MOVES = (
+    ("_core.doors", "_core.readers", "Doors"),
     ("_core.message", "_core.data", "FlowFlag FlowInfo FlowMsg _unpickle_info _unpickle_msg"),
     ("_core.outcomes", "_core.engine.outcomes", "Marker"),
     ("_core.ring", "_core.data", "RingQueue"),
@@ -27,6 +28,8 @@ _MOVES = (
     ("plan.bodies", "plan.arguments", "Arguments Slot=Placeholder"),
     ("plan.bodies", "plan.nodes", "ClassBody FunctionBody GatherBody GraphBody ModelBody"),
     ("plan.bodies", "plan.nodes", "NativeBody UdfBody WindowBody"),
+    ("runtime.model_sources", "runtime.instances.model_sources", "ModelSource _OnCpu _OnDevice"),
+    ("transport._caller", "transport.workers._link", "Caller"),
     ("transport._child", "transport.workers._child", "call_parent"),
     ("transport._failures", "transport.workers._failures", "RemoteError RemoteTraceback"),
     ("transport.devices", "transport.pipes.devices", "register_device unregister_device"),

@@ -1,6 +1,7 @@
 """The one ordered queue of a context, and the thread that works through it."""
 
 import logging
+import math
 import queue
 import threading
 import time
@@ -94,7 +95,7 @@ class Timeline:
                 "a callback on the device's own thread cannot wait for the device; "
                 "use read_tensor_async"
             )
-        deadline = Deadline(timeout and max(0, timeout))
+        deadline = Deadline(None if timeout is None or math.isnan(timeout) else max(0, timeout))
         reply = _Reply()
         try:
             self._queue(reply, work, owner, uses)

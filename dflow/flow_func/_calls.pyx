@@ -112,3 +112,6 @@ cdef class UdfFunction:
             raise self.services.lose(DfException(f"{self.name} returned {code}, not 0"))
         if self.services.reported is not None:
             raise self.services.end_call()
+
+
+CallState = ContextBase  # the name under which stored pickles have its methods

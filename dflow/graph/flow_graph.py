@@ -196,5 +196,5 @@ def _start_within(runtime: "Runtime", timeout: float | None) -> float | None:
         runtime.start()
         return timeout  # the call itself refuses a wrong one
     deadline = Deadline(timeout)
-    runtime.start(deadline.left())
+    runtime.start(min(timeout, threading.TIMEOUT_MAX))
     return round(deadline.left(), 4)

@@ -89,8 +89,27 @@ def test_every_moved_name_leads_somewhere():
             assert callable(load_name(f"dflow.{old}:{name.partition('=')[0]}"))
 
 
+def test_a_stored_model_still_runs():
+    stored = (GOLDEN / "pickles" / "models.bin").read_bytes()
+    for model in df.FlowMsg.from_bytes(stored, allow_pickle=True).value:  # on the CPU, and the NPU
+        with df.FlowGraph([model(df.FlowData())]) as graph:
+            assert graph(np.float32([[1, 2]])).tolist() == [[2, 4]]
+
+
 def test_a_stored_port_still_builds_its_graph():
     stored = (GOLDEN / "pickles" / "wired_port.bin").read_bytes()
     (latest,) = df.FlowMsg.from_bytes(stored, allow_pickle=True).value
     with df.FlowGraph([latest.port]) as graph:
         assert np.concatenate(graph(np.arange(8))).tolist() == [0, -1, -2, -3, -4, -5, -6, -7]
+
+
+@pytest.mark.parametrize(
+    ("stored", "public"),
+    [
+        ("dflow._core.doors:Doors", "dflow:FlowGraph"),
+        ("dflow.flow_func._calls:CallState", "dflow.flow_func:MetaRunContext"),
+        ("dflow.transport._caller:Caller", "dflow.transport.worker:Worker"),
+    ],
+)
+def test_the_bases_through_which_inherited_methods_were_pickled_are_found(stored, public):
+    assert issubclass(pkgutil.resolve_name(public), load_name(stored))

@@ -184,7 +184,7 @@ def test_a_timeout_covers_a_slow_constructor():
             return value
 
     with df.FlowGraph([Slow.fnode()(df.FlowData())]) as graph:
-        with pytest.raises(TimeoutError, match="loading"):
+        with pytest.raises(TimeoutError, match=r"within 0\.02 s.*loading"):
             graph(1, timeout=0.02)
         gate.open()
         assert graph(2) == 2

@@ -260,6 +260,18 @@ def test_5000_kept_results_need_no_descriptors_and_never_change():
     """)
 
 
+def test_a_message_in_many_parts_waits_for_a_worker_that_is_slow_to_take_one():
+    run_script("""
+        os.environ['DFLOW_SHARED_MEMORY_LIMIT'] = '1M'
+        sent = np.arange(1 << 20)
+        with start() as worker:
+            echo(worker, 0)
+            os.kill(worker.pid, signal.SIGSTOP)
+            threading.Timer(0.3, os.kill, (worker.pid, signal.SIGCONT)).start()
+            assert (echo(worker, sent) == sent).all()
+    """)
+
+
 @pytest.mark.parametrize(
     "shortage",
     [

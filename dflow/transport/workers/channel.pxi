@@ -179,5 +179,5 @@ cdef class Channel:
         """Signals wait until the message is whole: the peer is only copying."""
         cdef Arrival outcome = ARRIVED if df_mailbox_spin(self.inbox, &self.receiver) else SIGNALLED
         while outcome == SIGNALLED:
-            outcome = self._wait(-1, self.worker_pid != 0)
+            outcome = self._wait(NEVER, self.worker_pid != 0)
         return outcome
