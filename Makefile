@@ -3,11 +3,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRAS := onnx,pictures,progress,testing
+TESTS :=  # which to run, as pytest takes them; all by default
 INSTALL := $(BIN)/pip install --quiet --no-compile
-PYTEST := -m pytest -q -n auto --maxprocesses 8
+PYTEST := -m pytest -q -n auto --maxprocesses 8 $(TESTS)
 , := ,
 FIRST :=  # pins to install before anything can ask for another version
 export ORT_DISABLE_TELEMETRY := 1
+# Modules are compiled when first imported. Without that cache, each process that a test starts
+# would compile NumPy again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build demo test test-all test-extras test-c test-on test-install sanitize test-races soak \
 	fuzz lint bench release-check clean
@@ -60,7 +64,7 @@ test-extras: build
 	@find build/cython -type f -exec touch {} + && find build/lib -type f -exec touch {} +
 	$(MAKE) $(ALL_VENV)/for-tests VENV=$(ALL_VENV) EXTRAS=$(EXTRAS),mindspore,ray,tensorflow,torch
 	$(ALL_VENV)/bin/python -c '$(DOWNLOAD)'
-	$(QUIETLY) $(OFFLINE) $(ALL_VENV)/bin/python -m pytest -q -m extras
+	$(QUIETLY) $(OFFLINE) $(ALL_VENV)/bin/python -m pytest -q -n 2 --dist loadfile -m extras
 
 test-all: test-extras
 	$(QUIETLY) $(OFFLINE) $(ALL_VENV)/bin/python -m pytest -q -n 2 -m "not extras"
@@ -70,7 +74,7 @@ test-c:
 
 # For example: make test-on PYTHON=python3.10 PINS='numpy==1.26.*'
 test-on: build
-	tests/builds/other-python $(PYTHON) $(foreach pin,$(PINS),'$(pin)')
+	TESTS="$(TESTS)" tests/builds/other-python $(PYTHON) $(foreach pin,$(PINS),'$(pin)')
 
 FROM ?= wheel
 test-install:

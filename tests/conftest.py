@@ -55,3 +55,7 @@ def nothing_leaked(request, caplog):
                 thread.join(PATIENCE)
             gc.collect()
         assert not in_use() - before, "still in use after the test"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # tests collect often, and would each time look through every imported library
