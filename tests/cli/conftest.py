@@ -13,6 +13,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "graphs.py").write_text(GRAPHS)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     return tmp_path
 
 
