@@ -10,6 +10,8 @@ from support.leaks import in_use
 from support.offline import is_offline
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Tests start hundreds of processes, and in each the threads of NumPy's BLAS would spin for a while.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:

@@ -252,7 +252,8 @@ def test_no_extension_turns_the_gil_back_on():
             root = pathlib.Path(dflow.__file__).parents[1]
             files = list(root.glob("dflow/**/*.so"))
             for file in files:
-                importlib.import_module(str(file.relative_to(root)).split(".")[0].replace("/", "."))
+                name = str(file.relative_to(root)).split(".")[0].removesuffix("/__init__")
+                importlib.import_module(name.replace("/", "."))
             print(len(files) > 0, sys._is_gil_enabled())
         """)
     )
