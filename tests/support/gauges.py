@@ -83,7 +83,7 @@ class Memory(NamedTuple):
             counts = _libc.mallinfo2().counts
             heap = counts[4] + counts[7]  # hblkhd and uordblks
         pages = int(Path("/proc/self/statm").read_text().split()[1])
-        if hasattr(_libc, "__asan_init"):  # which holds freed memory back on purpose
+        if hasattr(_libc, "__asan_init") or hasattr(_libc, "__tsan_init"):  # both keep a history
             pages = 0
         return cls(sys.getallocatedblocks(), heap, pages * os.sysconf("SC_PAGE_SIZE"))
 
