@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
-from dflow._core.system cimport zeroed
+from dflow._core.system cimport peek, zeroed
 
 
 cdef enum:
@@ -53,8 +53,9 @@ cdef int64_t* copy_stage(Stage stage, int64_t* out) noexcept nogil:
     out[4], out[5], out[6], out[7] = stage.dropped, stage.failed, stage.copied, stage.running_jobs()
     out[8], out[9] = stage.blocked_port(), stage.held
     out[10], out[11] = stage.is_holding(), stage.score >= SHORT_SCORE
-    out[12], out[13], out[14] = stage.examined_ns, stage.cpu_ns, stage.gil_samples
-    out[15], out[16] = stage.gil_holding, stage.gil_excluded
+    out[12], out[13] = peek(&stage.examined_ns), peek(&stage.cpu_ns)  # probes add without the lock
+    out[14], out[15] = peek(&stage.gil_samples), peek(&stage.gil_holding)
+    out[16] = peek(&stage.gil_excluded)
     for port in range(stage.inputs):
         out[STAGE_FIELDS + port] = stage.waiting(port)
     return out + STAGE_FIELDS + stage.inputs
