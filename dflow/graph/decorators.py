@@ -148,7 +148,7 @@ class NestedGraph(FlowFunction):
             raise OptionError(
                 f"node {graph.name!r}: a graph's ports are its own; give only options"
             )
-        if layout.exclusive and self._yields:
+        if layout.keeps_data and self._yields:
             raise GraphError(
                 f"node {graph.name!r} keeps data between transactions, so as a node it must give "
                 "one result for each; end it with df.gather, or wire its nodes into the outer graph"

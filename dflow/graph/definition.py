@@ -27,17 +27,33 @@ class GraphDefinition:
         *,
         workers: int | None = None,
         by_value: bool = False,
+        independent_calls: bool = False,
+        copy_context: bool = False,
     ) -> None:
         self._outputs = _checked_outputs(outputs)
         self._own_options = checked_options(graph_options or {}, "graph_options")
         self._options = init_options() | self._own_options
         if workers is not None:
             check_count("workers", workers, 0)
-        if not isinstance(by_value, bool):
-            raise OptionError(f"by_value must be a bool, not {by_value!r}")
+        flags = {
+            "by_value": by_value,
+            "independent_calls": independent_calls,
+            "copy_context": copy_context,
+        }
+        for option, value in flags.items():
+            if not isinstance(value, bool):
+                raise OptionError(f"{option} must be a bool, not {value!r}")
         self.name = other_names.take(name, "FlowGraph")
         self._settings = Plan(
-            self.name, (), (), (), workers, by_value, loads_in_parallel=bool(graphpp_builder_async)
+            self.name,
+            (),
+            (),
+            (),
+            workers,
+            by_value,
+            loads_in_parallel=bool(graphpp_builder_async),
+            independent_calls=independent_calls,
+            copy_context=copy_context,
         )
         self._is_fixed = False
         self._warned: set[str] = set()

@@ -30,7 +30,9 @@ class FlowGraph(GraphDefinition, Doors):
     """The nodes that `outputs` depend on, ready to run. Any thread may call it.
 
     `workers` caps the pool's threads; with 0 there are none, and each call runs the nodes itself.
-    `by_value` snapshots each mutable value as it is sent. Raises GraphError for a wrong graph.
+    `by_value` snapshots each mutable value as it is sent. `independent_calls` lets calls overtake
+    each other, and a function's generators advance in turn. `copy_context` runs each transaction in
+    a copy of its caller's context variables. Raises GraphError for a wrong graph.
     Calling it, `feed` and `fetch` come from the compiled base class.
     """
 
@@ -121,11 +123,29 @@ class FlowGraph(GraphDefinition, Doors):
         Skipped and dropped inputs give nothing. `on_error="return"` gives the NodeError or
         NoResult in place, and "skip" logs failures and leaves them out. At most `read_ahead`
         inputs are in flight or unread; by default, what fills the queues. Closing or dropping the
-        iterator cancels its work.
+        iterator, from any thread, cancels its work.
         """
         from dflow.runtime.readers.maps import start_map
 
-        return start_map(self._prepared(), self, iterables, on_error, read_ahead, progress)
+        runtime = self._prepared()
+        return start_map(runtime, self, iterables, on_error, read_ahead, progress, ordered=True)
+
+    def map_unordered(
+        self,
+        *iterables: Iterable[object],
+        on_error: Literal["raise", "return", "skip"] = "raise",
+        read_ahead: int | None = None,
+        progress: bool = False,
+    ) -> Iterator[tuple[int, Any]]:
+        """As `map`, but gives `(index, result)` as each is ready, so a slow input delays no other.
+
+        Raises GraphError for a graph that needs the order: one with a window, a count or time
+        batch, a stream input, or a join by arrival or by id.
+        """
+        from dflow.runtime.readers.maps import start_map
+
+        runtime = self._prepared()
+        return start_map(runtime, self, iterables, on_error, read_ahead, progress, ordered=False)
 
     def _open_for_feeding(self) -> "tuple[Feed, tuple[int, ...] | None] | int":
         """Start the graph for CANN's calls, which give a code where the others would raise."""
@@ -178,7 +198,7 @@ class FlowGraph(GraphDefinition, Doors):
             return self._runtime.snapshot().stats()
         from dflow.runtime.report.snapshot import Snapshot
 
-        return Snapshot.of(self._build()[1], None).stats()
+        return Snapshot.before_start(self._build()[1]).stats()
 
     def explain(self) -> str:
         """In words: who waits for whom, which queue is full or unread, and what to change."""

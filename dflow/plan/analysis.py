@@ -17,13 +17,17 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
         _keep_markers_in_order(steps)
         _keep_boundaries(steps)
     _choose_policies(steps)
-    exclusive = any(step.kind in ("absorb", "stream_input") for step in steps)
+    _find_last(steps)
+    _find_entangled(steps)
+    keeps_data = any(step.kind in ("absorb", "stream_input") for step in steps)
     return Layout(
         steps,
         capacity=1 + sum(_capacity(plan, step) for step in steps),
+        slack=sum(step.ahead for step in steps if step.node and step.node.instances > 1),
         several=_why_several(steps),
-        exclusive=exclusive,
-        n_mapping=plan.n_mapping or plan.catches or exclusive,
+        keeps_data=keeps_data,
+        serves_one_map=any(step.kind == "stream_input" for step in steps),
+        n_mapping=plan.n_mapping or plan.catches or keeps_data,
         warnings=warnings,
     )
 
@@ -100,6 +104,25 @@ def _choose_policies(steps: list[Step]) -> None:
             holds_up.add(step)
 
 
+def _find_last(steps: list[Step]) -> None:
+    """A gather puts calls in order again, if a node lies after it."""
+    for step in steps:
+        step.is_last = all(c.kind in ("sink", "gather") for each in step.consumers for c, _ in each)
+
+
+def _find_entangled(steps: list[Step]) -> None:
+    """Two streams could each pause in one of a join's generators, and wait for the other."""
+    upstream: dict[Step, frozenset[Step]] = {}  # the generators, itself included
+    for step in steps:
+        branches = {upstream[producer] for producer in _producers(step)}
+        before = frozenset().union(*branches) if len(branches) != 1 else next(iter(branches))
+        upstream[step] = before | {step} if step.rate == "yields" else before
+        if step.kind == "join" and len(branches) > 1 and before not in branches:
+            step.entangled = True
+            for generator in before if step.by_arrival else ():
+                generator.entangled = True
+
+
 def _capacity(plan: Plan, step: Step) -> int:
     if step.kind == "join":
         held = plan.alignment.cache if plan.alignment else step.depth
@@ -121,4 +144,16 @@ def _why_several(steps: list[Step]) -> str | None:
     for step in steps:
         if step.by_arrival and not step.aside:
             return f"node {step.name!r} pairs its inputs by arrival"
+    return None
+
+
+def why_order_matters(plan: Plan, layout: Layout) -> str | None:
+    """Why the graph's transactions must not overtake each other, if there is a reason."""
+    for step in layout.steps:
+        if step.kind == "absorb":
+            return f"node {step.name!r} makes windows or batches of successive messages"
+        if step.kind == "stream_input":
+            return f"node {step.name!r} reads successive messages from a stream input"
+        if step.kind == "join" and (step.by_arrival or plan.alignment):
+            return f"node {step.name!r} pairs its inputs by arrival or by id"
     return None

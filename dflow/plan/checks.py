@@ -6,11 +6,13 @@ from dflow.plan.nodes import (
     GRAPH_INPUT,
     GatherBody,
     GraphBody,
+    ModelBody,
     Node,
     Plan,
     StartError,
     UdfBody,
     WindowBody,
+    runs_in_c,
 )
 
 MAX_NODES = 10_000
@@ -20,7 +22,11 @@ def check_plan(plan: Plan) -> None:
     if len(plan.nodes) > MAX_NODES:
         raise GraphError(f"the graph has {len(plan.nodes)} nodes; the limit is {MAX_NODES}")
     for node in plan.nodes:
-        for problem in (_option_problem(node), _thread_problem(plan, node)):
+        for problem in (
+            _option_problem(node),
+            _thread_problem(plan, node),
+            _context_problem(plan, node),
+        ):
             if problem:
                 raise GraphError(f"node {node.name!r}: {problem}")
     for node in plan.nodes:
@@ -66,6 +72,22 @@ def _thread_problem(plan: Plan, node: Node) -> str | None:
         return f"run_on={node.options.run_on!r} needs threads, but workers=0; drop one of the two"
     if any(function.stream_input for function in node.functions):
         return "a stream input needs a thread, but workers=0; drop one of the two"
+    return None
+
+
+def _context_problem(plan: Plan, node: Node) -> str | None:
+    if not plan.copy_context or isinstance(node.body, ModelBody) or runs_in_c(node.body):
+        return None
+    if node.options.run_on in ("process", "ray"):
+        return (
+            f"copy_context=True cannot reach run_on={node.options.run_on!r}, since a context "
+            "cannot leave its process; drop one of the two, or pass what it needs as an input"
+        )
+    if any(function.stream_input for function in node.functions):
+        return (
+            "copy_context=True cannot reach a stream input, whose one call serves many "
+            "transactions; drop one of the two"
+        )
     return None
 
 

@@ -19,7 +19,10 @@ from dflow.plan.nodes import (
     WindowBody,
     Wire,
 )
+from dflow.plan.options import DEFAULT_DEPTH
 from dflow.plan.steps import Layout, Outlet, Step
+
+AHEAD_FOR_EACH = 48  # replica
 
 
 def lower(plan: Plan) -> Layout:
@@ -82,6 +85,7 @@ class _Lowering:
             return [self.absorb(node, wires[0], inputs[0], node.body)]
         step = Step("call", inputs, len(function.outputs), node, function)
         step.depth, step.on_full = self.queue(node, wires)
+        step.ahead = _ahead(node, step.depth)
         if function.stream_input:
             step.kind = "stream_input"
             self.add(step)
@@ -145,6 +149,12 @@ class _Lowering:
                 "stall; use DynamicBatch, or a window with tail='drop', before df.gather"
             )
         return lead._replace(step=join, port=0)
+
+
+def _ahead(node: Node, depth: int) -> int:
+    """Unless a depth was chosen, it keeps the replicas busy while one item takes very long."""
+    is_chosen = node.options.depth is not None or depth != DEFAULT_DEPTH
+    return max(depth, node.instances * (2 if is_chosen else AHEAD_FOR_EACH))
 
 
 def _describe_absorber(how: WindowBody | CountBatch | TimeBatch) -> str:

@@ -4,6 +4,8 @@ A body says what its node runs. The runtime loads it once for each instance.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
+from types import FunctionType
 from typing import Any, Final, NamedTuple
 
 from dflow.dtypes import TensorDesc
@@ -189,3 +191,15 @@ class Plan(NamedTuple):
     alignment: Alignment | None = None
     dynamic_schedule: bool = False
     loads_in_parallel: bool = False
+    independent_calls: bool = False
+    copy_context: bool = False
+
+
+def has_plain_function(node: Node) -> bool:
+    """Whether it calls a function that belongs to no object, and so has no state to guard."""
+    if not isinstance(node.body, FunctionBody):
+        return False
+    function = node.body.function
+    while isinstance(function, partial):
+        function = function.func
+    return isinstance(function, FunctionType)

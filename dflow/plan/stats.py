@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class NodeStats:
-    """A batch counts as one call. The busy time of a short node is estimated from samples."""
+    """A batch counts as one call. `queued` is for all streams together, `max_queued` for one."""
 
     calls: int
     busy_seconds: float

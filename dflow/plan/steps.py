@@ -34,6 +34,7 @@ class Step:
     absorber: WindowBody | CountBatch | TimeBatch | None = None
     rate: Literal["same", "loose", "yields", "absorbs"] = "same"
     depth: int = 0
+    ahead: int = 0  # how many results may wait for their turn
     on_full: str | None = None
     latest: dict[int, object] = field(default_factory=dict)  # a join's inputs, with their defaults
     by_arrival: bool = False  # a join of inputs that do not come one for one
@@ -45,6 +46,8 @@ class Step:
     in_order: bool = False  # markers must not overtake values
     keeps_boundaries: bool = False  # nor must those with EOS or SEG, which a window needs
     gathered: bool = False
+    is_last: bool = False  # it feeds only outputs and gathers, so no node needs its calls in order
+    entangled: bool = False  # a join of what different generators give, or such a generator
 
     @property
     def name(self) -> str:
@@ -56,7 +59,9 @@ class Layout(NamedTuple):
 
     steps: list[Step]
     capacity: int  # how many transactions fill all the queues
+    slack: int  # how many more may have finished behind a slow one
     several: str | None  # why a transaction might not have exactly one outcome per output
-    exclusive: bool  # it keeps data between transactions
+    keeps_data: bool  # between transactions
+    serves_one_map: bool  # some node cannot keep streams apart
     n_mapping: bool
     warnings: list[str]

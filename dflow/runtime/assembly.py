@@ -1,6 +1,7 @@
 """Turns a layout's steps into connected stages of the core."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from dflow._core.engine import Crew, Runner, Stage
@@ -11,6 +12,7 @@ from dflow._core.runners import (
     FunctionRunner,
     MessageRunner,
     NativeRunner,
+    PerStream,
     TimeBatcher,
     UdfRunner,
     Windower,
@@ -29,7 +31,16 @@ from dflow._core.stages import (
     Source,
 )
 from dflow.plan.batches import CountBatch, DynamicBatch
-from dflow.plan.nodes import GraphBody, ModelBody, Node, Plan, UdfBody, WindowBody, runs_in_c
+from dflow.plan.nodes import (
+    GraphBody,
+    ModelBody,
+    Node,
+    Plan,
+    UdfBody,
+    WindowBody,
+    has_plain_function,
+    runs_in_c,
+)
 from dflow.plan.steps import Layout, Step
 from dflow.runtime.hosts.table import HOSTS
 from dflow.runtime.instances.base import Instance, Seat
@@ -51,14 +62,20 @@ class Assembly:
         }
         self.counters = 0
         for step, stage in self.stages.items():
-            stage.place(step.reaches, step.in_order)
+            stage.place(
+                step.reaches,
+                in_order=step.in_order,
+                aside=step.aside,
+                is_last=step.is_last,
+                feeds_only_outputs=all(
+                    c.kind == "sink" for each in step.consumers for c, _ in each
+                ),
+            )
             if step.keeps_boundaries and hasattr(stage, "keeps_boundaries"):  # not the source
                 stage.keeps_boundaries = True
             numbers = step.kind in ("source", "merge", "stream_input") or step.rate != "same"
             for port, consumers in enumerate(step.consumers):
-                edges = [
-                    (self.stages[c], inlet, c.aside and not step.aside) for c, inlet in consumers
-                ]
+                edges = [self._edge(step, consumer, inlet) for consumer, inlet in consumers]
                 stage.connect(port, edges, self.counters, step.gathered)
                 self.counters += numbers
                 if any(_is_native(consumer) for consumer, _ in consumers):
@@ -66,6 +83,10 @@ class Assembly:
         self.has_native = any(map(_is_native, layout.steps))
         if not plan.by_value:
             self._offer_relays()
+
+    def _edge(self, step: Step, consumer: Step, inlet: int) -> tuple[Stage, int, bool, bool]:
+        carries_end = not consumer.aside and inlet not in consumer.latest
+        return self.stages[consumer], inlet, consumer.aside and not step.aside, carries_end
 
     def _offer_relays(self) -> None:
         for step, stage in self.stages.items():
@@ -79,11 +100,7 @@ class Assembly:
         return Source(len(self._plan.inputs), self._layout.n_mapping)
 
     def _sink(self, step: Step) -> Stage:
-        keeps = []
-        for port in self._plan.outputs:
-            queues = self._plan.nodes[port.node].queues
-            keeps.append(queues.size if queues.overwrite else 0)
-        return Sink(keeps)
+        return Sink(len(step.inputs))
 
     def _merge(self, step: Step) -> Stage:
         return Merge(step.name, len(step.inputs))
@@ -100,6 +117,7 @@ class Assembly:
             limit=self._layout.capacity if is_lossy else None,
             latest=step.latest,
             same_rate=not step.by_arrival,
+            elastic=step.entangled,
             align=self._plan.alignment,
         )
 
@@ -111,11 +129,12 @@ class Assembly:
 
     def _absorb(self, step: Step) -> Stage:
         how = step.absorber
-        runner: Runner
+        runner: Callable[[], Runner]
         if isinstance(how, WindowBody):
-            runner = Windower(step.name, size=how.size, hop=how.hop, tail=how.tail)
+            runner = partial(Windower, step.name, size=how.size, hop=how.hop, tail=how.tail)
         elif isinstance(how, CountBatch):
-            runner = CountBatcher(
+            runner = partial(
+                CountBatcher,
                 step.name,
                 size=how.batch_size,
                 stride=how.slide_stride,
@@ -124,7 +143,8 @@ class Assembly:
             )
         else:
             assert how is not None
-            runner = TimeBatcher(
+            runner = partial(
+                TimeBatcher,
                 step.name,
                 window=how.time_window,
                 axis=how.batch_dim,
@@ -132,9 +152,8 @@ class Assembly:
             )
         return HoldingStage(
             step.name,
-            runner,
+            PerStream(step.name, runner),
             timed=isinstance(how, CountBatch) and how.timeout > 0,
-            aside=step.aside,
             **_queue(step),
         )
 
@@ -169,10 +188,13 @@ class Assembly:
         routing = "by_id" if node.devices or isinstance(node.body, UdfBody) else "any"
         crew, runners = self._crew(node), self._runners(step, runner)
         options: dict[str, Any] = _queue(step) | {
-            "routing": "sticky" if self._plan.dynamic_schedule else routing
+            "ahead": step.ahead,
+            "routing": "sticky" if self._plan.dynamic_schedule else routing,
         }
         if step.rate == "same":
-            options["takes_turns"] = isinstance(node.body, GraphBody)
+            options["enters_in_order"] = isinstance(node.body, GraphBody)
+        elif step.rate == "yields" and has_plain_function(node):
+            options["shares"] = self._plan.independent_calls or step.entangled
         stage_type: Callable[..., Stage] = _STAGES_BY_RATE[step.rate]
         return stage_type(node.name, step.outputs, crew, runners, **options)
 
@@ -194,6 +216,7 @@ class Assembly:
             step.outputs,
             self._crew(node),
             self._runners(step, runner),
+            ahead=step.ahead,
             size=batch.max_size,
             window=batch.sort_window,
             # Without a pool no other call can add to a batch while this one waits.

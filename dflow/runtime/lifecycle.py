@@ -26,7 +26,7 @@ from dflow.runtime.loading import Loader
 from dflow.runtime.readers.deadlines import Deadlines
 from dflow.runtime.readers.feeding import Feeding
 from dflow.runtime.readers.schemas import schema_checks
-from dflow.runtime.report.explanation import explain, waits
+from dflow.runtime.report.explanation import explain, stuck_calls, waits
 from dflow.runtime.report.snapshot import Snapshot
 from dflow.runtime.services import registry
 from dflow.runtime.services.losses import Losses
@@ -138,20 +138,21 @@ class Runtime:
             outputs=len(plan.outputs),
             counters=assembly.counters,
             cap=self._pool_size(),
-            capacity=layout.capacity - 1 + unfetched,
             by_value=plan.by_value,
+            copy_context=plan.copy_context,
             spawn=self._start_worker,
         )
         self.entrance = Entrance(
             scheduler,
             stages[0],
-            stages[-1],
             input_names=tuple(each.name for each in plan.inputs),
             checks=schema_checks(plan.inputs),
             host=self,
-            exclusive=layout.exclusive,
+            most_unread=layout.capacity - 1 + unfetched,
+            serves_one_map=layout.serves_one_map,
+            independent_calls=plan.independent_calls,
         )
-        self.feeding = Feeding(plan, scheduler, self.entrance, self._keys)
+        self.feeding = Feeding(plan, self.entrance, self._keys)
         for inner in self._nested:
             inner._nest_in([scheduler])
         hooks.add_graph(self)
@@ -198,7 +199,10 @@ class Runtime:
         """Start a graph for one of this one's nodes. It lives and ends with this one."""
         from dflow.plan.lowering import lower
 
-        plan = plan._replace(workers=0) if self.plan.workers == 0 else plan
+        plan = plan._replace(
+            workers=0 if self.plan.workers == 0 else plan.workers,
+            copy_context=plan.copy_context or self.plan.copy_context,
+        )
         inner = Runtime(plan, lower(plan), range(len(plan.inputs)), self)
         inner._node = node
         self._nested.append(inner)
@@ -235,7 +239,10 @@ class Runtime:
 
     def snapshot(self) -> Snapshot:
         self.check_process()
-        snapshot = Snapshot.of(self.layout, self._scheduler if self.started else None)
+        if self.started and self._scheduler is not None:
+            snapshot = Snapshot.of(self.layout, self._scheduler, self.feeding.unread())
+        else:
+            snapshot = Snapshot.before_start(self.layout)
         for node, instance in self.adopted:
             snapshot.add_copied(node, instance.copied_bytes)
         return snapshot
@@ -252,7 +259,8 @@ class Runtime:
         """What the counters do not show: a lost node, and the waits inside nested graphs."""
         causes = [self.loss().message] if self.losses.has_lost_node else []
         for inner in self._nested:
-            lines = [*inner._causes(), *waits(inner.plan, inner.snapshot())]
+            snapshot = inner.snapshot()
+            lines = [*stuck_calls(snapshot), *inner._causes(), *waits(inner.plan, snapshot)]
             causes += [f"In {inner._node!r}: {line}" for line in lines]
         return causes
 

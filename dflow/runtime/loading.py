@@ -3,6 +3,7 @@
 import queue
 import threading
 from collections.abc import Callable
+from contextvars import Context
 from functools import partial
 from typing import Protocol
 
@@ -55,14 +56,18 @@ class Loader:
             if failure is not None and thread is None:
                 continue
             try:
-                host = HOSTS[seat.node.options.run_on]
                 with _Blame(seat.node):
-                    instance = thread.result() if thread else host.load(seat, self._context)
+                    instance = thread.result() if thread else self._load_here(seat)
                 self.loaded.setdefault(seat.node.name, []).append((seat, instance))
             except GraphError as error:
                 failure = failure or error
         if failure is not None:
             raise failure
+
+    def _load_here(self, seat: Seat) -> Instance:
+        """A constructor sees no more of this thread's context variables than its methods will."""
+        load = partial(HOSTS[seat.node.options.run_on].load, seat, self._context)
+        return load() if self._context.plan.workers == 0 else Context().run(load)
 
     def _send_off(self, seat: Seat) -> "LoadingThread | None":
         """Start loading on another thread, if the instance is to load there."""

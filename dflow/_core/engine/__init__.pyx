@@ -1,16 +1,19 @@
-"""The scheduler. It names no kind of stage: docs/architecture.md follows a message through it."""
+"""The scheduler. It names no kind of stage or reader: docs/architecture.md shows how it works."""
 
 __all__ = [
-    "Crew", "Runner", "Scheduler", "Stage", "call_as", "current_identity", "current_info",
+    "Crew", "Reader", "Runner", "Scheduler", "Stage", "call_as", "current_identity", "current_info",
     "current_is_fed", "live_records", "serve_instance", "serve_pool", "staff_for_native",
 ]
 
-include "caught.pxi"
-include "ledger.pxi"
+include "reader.pxi"
 include "stage.pxi"
-include "agenda.pxi"
+include "lanes.pxi"
+include "ledger.pxi"
 include "timers.pxi"
+include "agenda.pxi"
+include "streams.pxi"
 include "sending.pxi"
+include "stalls.pxi"
 include "checks.pxi"
 include "trash.pxi"
 include "pool.pxi"
@@ -19,6 +22,8 @@ include "emissions.pxi"
 include "runner.pxi"
 include "timing.pxi"
 include "probes.pxi"
+include "jobs.pxi"
+include "contexts.pxi"
 include "execution.pxi"
 include "waiting.pxi"
 include "snapshot.pxi"

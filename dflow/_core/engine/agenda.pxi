@@ -1,22 +1,24 @@
-# Keeps the lists of stages that have a job to offer, or wait for a reader.
+# Advances the lanes that were touched, and keeps the lists of stages that need a thread.
 
-from dflow._core.system cimport list_append, list_clear, list_prepend, list_remove
+from libc.stdint cimport int64_t
+
+from dflow._core.system cimport NEVER, give_spare, list_append, list_remove
 
 
-cdef void set_ready(Stage stage, int instance, Stream* owner) noexcept nogil:
-    """Announce that `instance` could begin a job for `owner`."""
+cdef void set_ready(Stage stage, int instance, Caller* caller) noexcept nogil:
+    """Announce that `instance` could begin a job, which serves only `caller` unless that is NULL."""
     cdef Agenda* agenda = &stage.core.agenda
     cdef bint was_ready = stage.ready
     expect_locked(stage.core)
     stage.next_instance = instance
-    stage.owner = owner
+    stage.owner = NULL if caller == NULL or stage.aside else caller.waiter
     stage.ready = True
     agenda.ready += not was_ready
     if stage.crew.pinned:
         wake_first(&stage.crew.instances[instance].idle)
         return
     agenda.urgent -= stage.urgent
-    stage.urgent = stage.score < SHORT_SCORE or owner == NULL
+    stage.urgent = not stage.is_short or stage.owner == NULL
     agenda.urgent += stage.urgent
     if not was_ready:
         stage.ready_tick = stage.core.pool.tick
@@ -36,27 +38,81 @@ cdef void set_unready(Stage stage) noexcept nogil:
         list_remove(&agenda.offered, &stage.offered_entry)
 
 
-cdef void wait_for_reader(Stage stage, Stream* stream) noexcept nogil:
-    """Have the stage touched when an item of `stream` next ends or is read."""
-    expect_locked(stage.core)
-    stream.holds_up = True
-    if not stage.held:
-        stage.held = True
-        list_prepend(&stage.core.agenda.held, &stage.held_entry)
+cdef void watch_relay(Stage stage) noexcept nogil:
+    """Have the keeper call the stage's `follow` on each tick, for as long as that gives True."""
+    if not stage.watched and stage.core.pool.cap:
+        stage.watched = True
+        list_append(&stage.core.agenda.watched, &stage.watched_entry)
 
 
-cdef void release_held(Core* core) noexcept nogil:
-    cdef Entry* entry = core.agenda.held.first
-    core.agenda.release_held = False
-    list_clear(&core.agenda.held)
+cdef void follow_watched(Core* core) noexcept nogil:
+    cdef Entry* entry = core.agenda.watched.first
+    cdef Entry* following
     while entry != NULL:
-        (<Stage>entry.stage).held = False
-        touch(<Stage>entry.stage)
-        entry = entry.next
+        following = entry.next
+        if not (<Stage>entry.record).follow():
+            (<Stage>entry.record).watched = False
+            list_remove(&core.agenda.watched, entry)
+        entry = following
+    settle(core)
 
 
-cdef void purge_stages(Core* core) noexcept nogil:
-    cdef int i
-    for i in range(core.graph.stage_count):
-        (<Stage>core.graph.stages[i]).purge()
+cdef void settle_all(Core* core) noexcept nogil:
+    cdef Lane* lane
+    while core.agenda.dirty.first != NULL:
+        lane = core.agenda.dirty.first
+        list_remove(&core.agenda.dirty, lane)
+        lane.dirty = False
+        advance_lane(lane)
+    while core.agenda.deserted.first != NULL:
+        free_stream(core, core.agenda.deserted.first)
+
+
+cdef void pass_end(Lane* lane) noexcept nogil:
+    """Tell the stage's consumers that it has nothing more for them of this stream."""
+    cdef Stream* stream = lane.stream
+    cdef Core* core = (<Stage>lane.stage).core
+    cdef Outlet* outlet
+    cdef Lane* consumer
+    cdef int port, i
+    lane.has_ended = True
+    if stream.own == NULL or stream.own.cancelled:  # it has been cut short, not ended
+        return
+    for port in range((<Stage>lane.stage).outputs):
+        outlet = &(<Stage>lane.stage).outlets[port]
+        for i in range(outlet.count):
+            if outlet.edges[i].carries_end:
+                consumer = lane_of(<Stage>outlet.edges[i].stage, stream)
+                consumer.ends += 1
+                consumer.is_ending = consumer.ends == (<Stage>consumer.stage).awaited
+                touch(consumer)
+    stream.unended -= 1
+    if stream.unended == 0:
+        core.ledger.ending -= 1
+        wake_caller(core, stream.own, ON_RESULT)
+
+
+cdef void free_stream(Core* core, Stream* stream) noexcept nogil:
+    cdef Lane* lane
+    while stream.lanes.first != NULL:
+        lane = <Lane*>stream.lanes.first.record
+        (<Stage>lane.stage).close_lane(lane)
+        set_timer(lane, NEVER)
+        if lane.kept != NULL:
+            throw_away(core, lane.kept)
+        list_remove(&stream.lanes, &lane.in_stream)
+        list_remove(&(<Stage>lane.stage).lanes, &lane.in_stage)
+        give_spare(&(<Stage>lane.stage).spare_lanes, lane)
+    core.ledger.ending -= stream.unended > 0
+    list_remove(&core.agenda.deserted, stream)
+    give_spare(&core.ledger.spare_streams, stream)
+
+
+cdef void fire_timers(Core* core) noexcept nogil:
+    cdef int64_t now = clock(core)
+    cdef Lane* lane
+    while core.timers.earliest <= now:
+        lane = core.timers.heap[1]
+        set_timer(lane, NEVER)
+        (<Stage>lane.stage).expire(lane, now)
     settle(core)

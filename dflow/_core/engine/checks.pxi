@@ -5,7 +5,7 @@
 
 from libc.stdint cimport int64_t
 
-from dflow._core.system cimport expect
+from dflow._core.system cimport NEVER, expect
 
 
 cdef enum:
@@ -16,7 +16,8 @@ cdef void verify_core(Core* core) noexcept nogil:
     cdef Totals* totals = &core.totals
     cdef int64_t ended = totals.delivered + totals.skipped + totals.dropped + totals.failed
     expect(totals.fed == ended + totals.cancelled + totals.in_flight, b"the totals do not add up")
-    expect(not core.agenda.dirty.count, b"a stage has changed, and was not advanced")
+    expect(not core.agenda.dirty.count, b"a lane has changed, and was not advanced")
+    expect(not core.agenda.deserted.count, b"a stream has no caller, and was not freed")
     expect(0 <= core.pool.working <= core.agenda.running, b"the pool's jobs are miscounted")
     expect(core.pool.summoned >= 0 and core.pool.seekers >= 0, b"the pool's threads are miscounted")
     expect(0 <= core.trash.listeners <= core.trash.objects.count, b"listeners are miscounted")
@@ -27,49 +28,73 @@ cdef void verify_core(Core* core) noexcept nogil:
 
 cdef int64_t verify_stages(Core* core) noexcept nogil:
     """Returns about how many records it met."""
-    cdef int64_t met = 0, ready = 0, offered = 0, urgent = 0, held = 0, running = 0
+    cdef int64_t met = 0, ready = 0, offered = 0, urgent = 0, slow = 0, running = 0
     cdef void* stage
     cdef int i
     for i in range(core.graph.stage_count):
         stage = core.graph.stages[i]
-        expect((<Stage>stage).wake_at >= core.timers.earliest, b"a stage's timer would fire late")
-        (<Stage>stage).verify()
         ready += (<Stage>stage).ready
         offered += (<Stage>stage).ready and not (<Stage>stage).crew.pinned
         urgent += (<Stage>stage).urgent
-        held += (<Stage>stage).held
+        slow += (<Stage>stage).is_slow
         running += (<Stage>stage).running
-        met += 1 + (<Stage>stage).queued
-    for i in range(core.graph.outputs):
-        met += core.feed.unread[i]
+        met += 1 + verify_lanes(<Stage>stage)
     expect(ready == core.agenda.ready and urgent == core.agenda.urgent, b"the agenda is miscounted")
     expect(offered == core.agenda.offered.count, b"a ready job is not on offer")
-    expect(held == core.agenda.held.count, b"a stage that waits for a reader is not listed")
+    expect(slow == core.agenda.slow, b"slow stages are miscounted")
     expect(running == core.agenda.running, b"running jobs are miscounted")
     return met
+
+
+cdef int64_t verify_lanes(Stage stage) noexcept nogil:
+    cdef Timers* timers = &stage.core.timers
+    cdef Entry* entry = stage.lanes.first
+    cdef int64_t queued = 0
+    cdef Lane* lane
+    while entry != NULL:
+        lane = <Lane*>entry.record
+        expect(place_of_lane(stage, lane.stream)[0] == lane, b"a lane is not its stream's")
+        expect(not lane.passing.count, b"a lane keeps a token that could have passed")
+        expect(lane.wake_at >= timers.earliest, b"a timer would fire late")
+        expect((lane.wake_at != NEVER) == (lane.timer != 0), b"a timer is not in the heap")
+        expect(lane.timer == 0 or timers.heap[lane.timer] == lane, b"a timer has lost its place")
+        queued += stage.verify(lane)
+        entry = entry.next
+    expect(queued == stage.queued, b"a queue is miscounted")
+    return stage.lanes.count + queued
 
 
 cdef int64_t verify_streams(Core* core) noexcept nogil:
     """Returns how many records it met."""
     cdef Stream* stream = core.ledger.streams.first
-    cdef int64_t met = 0, in_flight = 0, done
-    cdef Item* item
+    cdef int64_t met = 0, in_flight = 0, ending = 0
+    cdef Caller* caller
     while stream != NULL:
-        expect(stream.transactions == stream.top.children.count, b"transactions are miscounted")
-        expect(stream.refs >= stream.transactions + (not stream.abandoned), b"a stream lacks a ref")
-        expect(stream.top.live == live_children(&stream.top), b"live transactions are miscounted")
-        item, done = first_in_order(stream), 0
-        while item != NULL:
-            expect(item.stream == stream, b"an item is in another stream's tree")
-            expect(item.live >= live_children(item), b"an item is done before its children")
-            done += item.live == 0
-            in_flight += item.counted and item.live > 0
-            met += 1
-            item = next_in_order(item)
-        expect(stream.backlog == done, b"a stream's backlog is miscounted")
-        met += 1
+        ending += stream.unended > 0
+        caller = stream.callers.first
+        while caller != NULL:
+            expect(caller.stream == stream, b"a caller is in another's stream")
+            met += 1 + verify_items(caller, &in_flight)
+            caller = caller.next
         stream = stream.next
     expect(in_flight == core.totals.in_flight, b"transactions in flight are miscounted")
+    expect(ending == core.ledger.ending, b"the streams that are ending are miscounted")
+    return met
+
+
+cdef int64_t verify_items(Caller* caller, int64_t* in_flight) noexcept nogil:
+    cdef Item* item = first_in_order(caller)
+    cdef int64_t met = 0, done = 0
+    expect(caller.refs >= caller.top.children.count + (not caller.abandoned), b"a ref is missing")
+    expect(caller.top.live == live_children(&caller.top), b"live transactions are miscounted")
+    while item != NULL:
+        expect(item.caller == caller, b"an item is in another caller's tree")
+        expect(item.live >= live_children(item), b"an item is done before its children")
+        done += item.live == 0
+        in_flight[0] += item.counted and item.live > 0
+        met += 1
+        item = next_in_order(item)
+    expect(caller.backlog == done, b"a caller's backlog is miscounted")
     return met
 
 

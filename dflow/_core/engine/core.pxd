@@ -6,40 +6,39 @@ from libc.stdint cimport int64_t, uint64_t
 from dflow._core.system cimport CHECKED, Spares, df_mutex, expect, peek
 
 
+# Which context variables a node sees.
+cdef enum Contexts:
+    THE_THREADS
+    NONE_BUT_ITS_OWN
+    THE_CALLERS_COPIED
+
+
 # What is fixed before the first message.
 cdef struct Wiring:
     void** stages  # in topological order
     int stage_count
+    int ending_count  # how many of them the end of a stream passes
     int outputs
     int counter_count  # how many outlets number their tokens
     void** outer  # the graphs in which this one is nested; only compared, never followed
     int outer_count
+    double tick_ns
+    Contexts contexts
     bint by_value
     bint has_native  # some stage's jobs run without the GIL
 
 
-# A stage's place in one list of the agenda.
-cdef struct Entry:
-    Entry* prev
-    Entry* next
-    void* stage
-
-
-cdef struct Entries:
-    Entry* first
-    Entry* last
-    int64_t count
-
-
-# Which stages have something to do.
+# What there is to do.
 cdef struct Agenda:
-    Entries dirty  # to advance before the lock is released
-    Entries held  # they wait for a reader
-    Entries offered  # they have a job for any thread; oldest first
-    bint release_held
+    Lanes dirty  # to advance before the lock is released
+    Streams deserted  # to free before then, since their last caller has gone
+    Entries offered  # stages that have a job for any thread; oldest first
+    Entries watched  # stages whose work waits for a relay that may have moved on
     int ready  # those offered, and stages with a job for a thread of their own
     int urgent  # those offered that should not wait for a passing caller
     int running  # jobs
+    int slow  # stages that have been measured to be long
+    int64_t unbreathed_ns  # Python jobs' time since signals and other threads had a turn
 
 
 # The threads that run any stage's jobs.
@@ -57,27 +56,20 @@ cdef struct Pool:
 
 
 cdef struct Timers:
-    int64_t earliest  # no stage's timer is due before this
+    Lane** heap  # from place 1; none is due before the one at half its place
+    int64_t count, capacity
+    int64_t earliest
     int64_t manual_clock  # negative unless a test drives the clock
-    int timed_waits  # stream-input nodes that will wake by themselves
 
 
 # The open streams, and where records come from.
 cdef struct Ledger:
     Streams streams
-    Stream* solo  # the map that has a stateful graph to itself
-    uint64_t epoch  # counts the ends of such maps
+    Caller* unprompted  # gets what a node sends before any input, or on a notice
+    int ending  # streams whose end is under way
     uint64_t serial
-    Spares spare_tokens, spare_payloads, spare_items, spare_streams
-
-
-# What `feed` and `fetch` add.
-cdef struct Feeding:
-    Stream* stream
-    int64_t* unread  # by output: results that wait for fetch
-    uint64_t* caught  # transaction ids with a reported exception, ascending
-    int caught_count
-    uint64_t voided  # fed transactions up to this one were lost with an instance
+    Spares spare_tokens, spare_payloads, spare_items, spare_callers, spare_streams
+    Jobs spare_jobs
 
 
 # What must be released without the lock, newest first.
@@ -95,6 +87,7 @@ cdef struct Totals:
 
 cdef struct Status:
     bint refusing  # closing: no new transactions
+    bint cancelled  # and those there were have been cancelled
     bint stopping  # threads must leave
     bint broken  # a node has no instance left
     bint degraded  # a node has lost an instance
@@ -108,15 +101,14 @@ cdef struct Checks:
 
 cdef struct Core:
     df_mutex lock  # guards all the rest
-    unsigned int python_jobs  # begun so far
     Status status
     Wiring graph
     Agenda agenda
-    Sleepers callers
+    Entries sleepers  # all but the graph's own threads
+    Sleepers closers  # those of them that wait for the graph to be idle
     Pool pool
     Timers timers
     Ledger ledger
-    Feeding feed
     Trash trash
     Totals totals
     Checks checks
@@ -142,3 +134,8 @@ cdef inline bint is_idle(Core* core) noexcept nogil:
 
 cdef inline int64_t trash_count(Core* core) noexcept nogil:
     return core.trash.objects.count + core.trash.natives.count
+
+
+cdef inline uint64_t next_serial(Core* core) noexcept nogil:
+    core.ledger.serial += 1
+    return core.ledger.serial

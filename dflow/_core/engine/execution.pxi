@@ -1,4 +1,4 @@
-# Runs one job: claims it under the lock, calls its runner without, and hands the results back.
+# Runs one job from start to completion on the calling thread.
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
@@ -6,14 +6,15 @@ from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 
 from dflow._core.data cimport has_deferred
-from dflow._core.system cimport df_now_ns
+from dflow._core.system cimport df_ticks, poke
 from dflow._core.tracing cimport enter_hook, leave_hook
 
 from dflow._core.engine import outcomes
 
 
 cdef enum:
-    BREATH_JOBS = 256  # Python jobs after which other threads and signals get a turn
+    BREATH_NS = 500000  # of Python jobs, after which other threads and signals get a turn
+    OVERHEAD_NS = 2000  # counted for each job on top of its own time
 
 
 cdef object breathe = outcomes.breathe
@@ -25,74 +26,58 @@ cdef inline void keep_interrupt(Wait* wait, object error) noexcept:
         wait.interrupt = <PyObject*>error
 
 
-cdef inline void end_job(Core* core, Stage stage, Job* job, Role role) noexcept nogil:
-    stage.finish(job)
-    core.agenda.running -= 1
-    core.pool.working -= role == POOL
-    settle(core)
-    if core.callers.count and is_idle(core):
-        wake_callers(core, NULL, (ON_IDLE | ON_RESULT) if core.status.broken else ON_IDLE)
+cdef inline void enter_job(Thread* thread, Job* job, Stage stage, Probe* probe) noexcept nogil:
+    job.outer = thread.job
+    thread.job = job
+    if probe != NULL:
+        begin_probe(probe, stage, job)
+    poke(&job.began, df_ticks())  # a snapshot may be looking
+
+
+cdef inline int64_t leave_job(Thread* thread, Job* job, Stage stage, Probe* probe) noexcept nogil:
+    """Gives the time of its end, in ticks."""
+    cdef int64_t ended = df_ticks()
+    if probe != NULL:
+        end_probe(probe, stage, job)
+    thread.job = job.outer
+    return ended
 
 
 cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
     """Run the stage's ready Python job on this thread. `wait` is the caller's, if it is one."""
     cdef Thread* thread = this_thread()
-    cdef bint is_long = stage.score < SHORT_SCORE
-    cdef Job* job = stage.begin()
-    cdef bint timed = job.is_timed
-    cdef bint probed = timed and not job.relay and wants_probe(stage, is_long)
-    cdef Probe probe
-    cdef PyObject* hook = NULL
-    cdef void* runner = job.runner
-    cdef int64_t began = 0, ended = 0
-    cdef bint spare = False
-    job.is_long = is_long
-    core.agenda.running += 1
-    core.python_jobs += 1
-    cdef bint breathes = core.python_jobs % BREATH_JOBS == 0
-    settle(core)
-    if role == POOL:
-        core.pool.working += 1
-        spare = needs_spare(core)
-    if core.agenda.offered.count or role != CALLER:
-        dispatch(core, is_long or role == PINNED)
+    cdef Job* job = start_job(core, stage, role)
+    cdef Probe storage
+    cdef Probe* probe = &storage if wants_probe(stage, job) else NULL
+    cdef bint is_long = job.is_long
+    cdef bint spare = role == POOL and needs_spare(core)
     unlock(core)
 
     if spare:
         start_spare(core)
-    job.outer = thread.job
-    thread.job = job
-    if probed:
-        hook = enter_hook()
-        begin_probe(&probe, stage, job)
-    elif timed:
-        began = df_now_ns()
+    cdef bint has_context = enter_context(job, stage)
+    cdef PyObject* hook = NULL if probe == NULL else enter_hook()
+    enter_job(thread, job, stage, probe)
     try:
         (<Runner>job.runner).run(job)
     except BaseException as error:
-        interrupt = (<Runner>job.runner).fail(job, error, role == CALLER)
+        interrupt = (<Runner>job.runner).fail(job, error, role == CALLING)
         if interrupt is not None:
             keep_interrupt(wait, interrupt)
             interrupt = None
-    if probed:
-        ended = began + end_probe(&probe, stage, job)
-        leave_hook(hook)
-    elif timed:
-        ended = df_now_ns()
     if (<Runner>job.runner).native_ports:
         make_emissions_native(job, (<Runner>job.runner).native_ports)
-    thread.job = job.outer
+    cdef int64_t ended = leave_job(thread, job, stage, probe)
+    if probe != NULL:
+        leave_hook(hook)
+    if has_context:
+        leave_context(job, stage)
 
     lock(core)
-    if timed:
-        record_run(<void*>stage, runner, job, began, ended)
-    else:
-        stage.untimed += 1
     if wait != NULL and wait.interrupt != NULL:
-        if wait.stream != NULL and wait.stream.reader != FETCH:
-            cancel_stream(core, wait.stream)
-            purge_stages(core)
-    end_job(core, stage, job, role)
+        if wait.caller != NULL and not wait.caller.takes_codes:
+            cancel_caller(core, wait.caller)
+    core.agenda.unbreathed_ns += complete_job(job, ended) + OVERHEAD_NS
     # Finalisers, listeners and signal handlers may call the graph, so they run only while no
     # instance is claimed.
     if (core.graph.has_native and has_deferred()) or (
@@ -102,11 +87,13 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
             dispatch(core, role == PINNED)
         sweep(core)
         lock(core)
-    if breathes:
+    if core.agenda.unbreathed_ns >= BREATH_NS:
         take_breath(core, role, wait)
 
 
 cdef void take_breath(Core* core, Role role, Wait* wait) noexcept:
+    """Let signals and other threads have a turn, which a node written in C never does."""
+    core.agenda.unbreathed_ns = 0
     if role != POOL:
         dispatch(core, role == PINNED)
     unlock(core)
@@ -121,40 +108,17 @@ cdef void take_breath(Core* core, Role role, Wait* wait) noexcept:
 cdef void execute_native(Core* core, Stage stage, Role role) noexcept nogil:
     """As `execute`, for a native stage. Trash that needs the GIL is left to the caller."""
     cdef Thread* thread = this_thread()
-    cdef bint is_long = stage.score < SHORT_SCORE
-    cdef Job* job = stage.begin()
-    cdef bint timed = job.is_timed
-    cdef bint probed = timed and not job.relay and wants_probe(stage, is_long)
-    cdef Probe probe
-    cdef void* runner = job.runner
-    cdef int64_t began = 0, ended = 0
-    job.is_long = is_long
-    core.agenda.running += 1
-    core.pool.working += role == POOL
-    settle(core)
-    if core.agenda.offered.count or role != CALLER:
-        dispatch(core, is_long or role == PINNED)
+    cdef Job* job = start_job(core, stage, role)
+    cdef Probe storage
+    cdef Probe* probe = &storage if wants_probe(stage, job) else NULL
     unlock(core)
 
-    job.outer = thread.job
-    thread.job = job
-    if probed:
-        begin_probe(&probe, stage, job)
-    elif timed:
-        began = df_now_ns()
+    enter_job(thread, job, stage, probe)
     (<Runner>job.runner).run_native(job)
-    if probed:
-        ended = began + end_probe(&probe, stage, job)
-    elif timed:
-        ended = df_now_ns()
-    thread.job = job.outer
+    cdef int64_t ended = leave_job(thread, job, stage, probe)
 
     lock(core)
-    if timed:
-        record_run(<void*>stage, runner, job, began, ended)
-    else:
-        stage.untimed += 1
-    end_job(core, stage, job, role)
+    complete_job(job, ended)
     if core.trash.natives.count:
         if role != POOL:
             dispatch(core, role == PINNED)

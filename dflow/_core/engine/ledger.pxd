@@ -1,27 +1,25 @@
-# Makes and ends tokens, items and streams. Every function needs Core.lock; none needs the GIL.
+# Makes and ends payloads, tokens and items. Every function needs Core.lock; none needs the GIL.
 
-from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t, uint64_t
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
 
 from dflow._core.system cimport expect, give_spare, list_prepend, take_spare
 
 cdef void open_ledger(Core* core) noexcept nogil
 cdef void close_ledger(Core* core) noexcept nogil
 
-cdef Stream* open_stream(Core* core, ReaderKind reader) noexcept nogil
-cdef void cancel_stream(Core* core, Stream* stream) noexcept nogil
-cdef void abandon_stream(Core* core, Stream* stream) noexcept nogil
-cdef void free_stream(Core* core, Stream* stream) noexcept nogil
+cdef void free_caller(Core* core, Caller* caller) noexcept nogil
 
 cdef Item* open_item(Core* core, Item* parent) noexcept nogil
 cdef void finish_item(Core* core, Item* item) noexcept nogil
 cdef void remove_item(Core* core, Item* item) noexcept nogil
 cdef Item* next_in_order(Item* item) noexcept nogil
-cdef bint may_grow(Core* core, Token* token, uint64_t outputs) noexcept nogil
 
-cdef Token* blank_token(Core* core) noexcept nogil
+cdef Token* blank_token(Core* core, Caller* caller) noexcept nogil
 cdef void discard_all(Core* core, Token* first) noexcept nogil  # and those after it
 cdef int64_t discard_doomed(Core* core, Tokens* tokens) noexcept nogil
+
+
 cdef inline Payload* new_payload(Core* core, PyObject* owned) noexcept nogil:
     expect_locked(core)
     cdef Payload* payload = <Payload*>take_spare(&core.ledger.spare_payloads)
@@ -51,26 +49,35 @@ cdef inline void release_payload(Core* core, Payload* payload) noexcept nogil:
         give_spare(&core.ledger.spare_payloads, payload)
 
 
+cdef inline void throw_away(Core* core, PyObject* owned) noexcept nogil:
+    release_payload(core, new_payload(core, owned))
+
+
 cdef inline Token* new_token(Core* core) noexcept nogil:
     """A token that holds nothing. Its other fields are stale."""
     expect_locked(core)
     cdef Token* token = <Token*>take_spare(&core.ledger.spare_tokens)
     token.next = token.partner = NULL
-    token.payload = NULL
+    token.payload = token.context = NULL
     token.item = NULL
-    token.stream = NULL
+    token.caller = NULL
+    token.is_echo = False
     return token
 
 
 cdef inline Token* derive(Core* core, Token* source) noexcept nogil:
     """A token in the same place as `source`, with no payload."""
     cdef Token* token = new_token(core)
-    token.stream = source.stream
+    token.caller = source.caller
     token.item = source.item
     if token.item != NULL:
         token.item.live += 1
     else:
-        token.stream.refs += 1
+        token.caller.refs += 1
+    token.context = source.context
+    if token.context != NULL:
+        token.context.refs += 1
+    token.is_echo = source.is_echo
     token.transaction = source.transaction
     token.key = source.key
     token.credit = source.credit
@@ -88,12 +95,12 @@ cdef inline Token* clone(Core* core, Token* source) noexcept nogil:
     return token
 
 
-cdef inline void release_stream(Core* core, Stream* stream) noexcept nogil:
+cdef inline void release_caller(Core* core, Caller* caller) noexcept nogil:
     expect_locked(core)
-    expect(stream.refs > 0, b"a stream is released once too often")
-    stream.refs -= 1
-    if stream.refs == 0:
-        free_stream(core, stream)
+    expect(caller.refs > 0, b"a caller is released once too often")
+    caller.refs -= 1
+    if caller.refs == 0:
+        free_caller(core, caller)
 
 
 cdef inline void release_item(Core* core, Item* item) noexcept nogil:
@@ -107,13 +114,13 @@ cdef inline void release_item(Core* core, Item* item) noexcept nogil:
 cdef inline void retire(Core* core, Token* token) noexcept nogil:
     """Take the token out of flight. It keeps its payload and header."""
     cdef Item* item = token.item
-    cdef Stream* stream = token.stream
+    cdef Caller* caller = token.caller
     token.item = NULL
-    token.stream = NULL
+    token.caller = NULL
     if item != NULL:
         release_item(core, item)
-    elif stream != NULL:
-        release_stream(core, stream)
+    elif caller != NULL:
+        release_caller(core, caller)
 
 
 cdef inline void discard(Core* core, Token* token) noexcept nogil:
@@ -122,6 +129,8 @@ cdef inline void discard(Core* core, Token* token) noexcept nogil:
     while token != NULL:
         partner = token.partner
         release_payload(core, token.payload)
+        if token.context != NULL:
+            release_payload(core, token.context)
         retire(core, token)
         give_spare(&core.ledger.spare_tokens, token)
         token = partner
@@ -135,21 +144,23 @@ cdef inline void strip(Core* core, Token* token) noexcept nogil:
     token.partner = NULL
 
 
-cdef inline bint is_doomed(Core* core, Token* token) noexcept nogil:
+cdef inline void set_aside(Core* core, Token* token) noexcept nogil:
+    """Let the token's transaction end without it."""
+    cdef Item* item = token.item
+    if item != NULL:
+        token.item = NULL
+        token.caller.refs += 1
+        release_item(core, item)
+
+
+cdef inline bint is_doomed(Token* token) noexcept nogil:
     """Whether all of its transaction is being removed, so that it needs no marker."""
-    if token.stream.cancelled:
+    cdef Caller* caller = token.caller
+    return caller.cancelled or (caller.filters and (<Reader>caller.reader).has_removed(token))
+
+
+cdef inline bint may_grow(Token* token, Stage stage) noexcept nogil:
+    """Whether the token's reader has room for more results that the stage makes of it."""
+    if token.item == NULL:
         return True
-    return (core.feed.caught_count or core.feed.voided) and was_caught(core, token)
-
-
-cdef inline Item* first_in_order(Stream* stream) noexcept nogil:
-    cdef Item* item = stream.top.children.first
-    while item != NULL and item.children.first != NULL:
-        item = item.children.first
-    return item
-
-
-cdef inline void stream_moved(Core* core, Stream* stream) noexcept nogil:
-    if stream.holds_up:
-        stream.holds_up = False
-        core.agenda.release_held = True
+    return (<Reader>token.caller.reader).has_room(token, stage.reaches, stage.reach_count)

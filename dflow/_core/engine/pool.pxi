@@ -16,19 +16,24 @@ cdef void rouse(Core* core, bint summoned) noexcept nogil:
         pool.keeper_until = NEVER
     worker.summoned = summoned
     pool.summoned += 1
-    wake(&pool.idle, worker)
+    wake(worker)
 
 
 cdef bint wake_owner(Core* core) noexcept nogil:
     """Wake a caller that would run the first ready job itself."""
-    cdef Sleeper* caller = core.callers.first
-    cdef Stream* owner = (<Stage>first_offered(core)).owner
-    while caller != NULL:
-        if core.pool.cap == 0 or (caller.helps and caller.stream == owner):
-            wake(&core.callers, caller)
-            return True
-        caller = caller.next
-    return False
+    cdef Caller* owner = (<Stage>first_offered(core)).owner
+    cdef Sleeper* sleeper = NULL if owner == NULL else owner.sleepers.first
+    while sleeper != NULL and not sleeper.helps:
+        sleeper = sleeper.next
+    if sleeper != NULL:
+        wake_outsider(core, sleeper)
+    return sleeper != NULL
+
+
+cdef inline void keep_watch(Pool* pool) noexcept nogil:
+    if not pool.watching:  # a keeper sleeps until some timer, which may be far off
+        pool.keeper, pool.keeper_until = NULL, NEVER
+    pool.watching = pool.watch_renewed = True
 
 
 cdef void dispatch(Core* core, bint eager) noexcept nogil:
@@ -37,20 +42,20 @@ cdef void dispatch(Core* core, bint eager) noexcept nogil:
     cdef int wanted = core.agenda.urgent
     expect_locked(core)
     if pool.cap == 0:
-        if core.agenda.offered.count:
-            wake_owner(core)
+        if core.agenda.offered.count and core.sleepers.count:
+            wake_outsider(core, <Sleeper*>core.sleepers.first.record)
         return
     if core.agenda.offered.count:
         if wanted == 0:
             wanted = eager or (<Stage>first_offered(core)).eager
         if wanted == 0:
             # The first job after a quiet spell must wake a worker anyway. Later ones need not.
-            wanted = not wake_owner(core) if core.callers.count else not pool.watching
-            if not pool.watching:  # a keeper sleeps until some timer, which may be far off
-                pool.keeper, pool.keeper_until = NULL, NEVER
-            pool.watching = pool.watch_renewed = True
+            wanted = not wake_owner(core) if core.sleepers.count else not pool.watching
+            keep_watch(pool)
         if pool.summoned < wanted and pool.working + pool.summoned < pool.cap:
             rouse(core, True)
+    if core.agenda.watched.count:
+        keep_watch(pool)
     # A worker that is on its way does this itself before it runs or sleeps.
     if pool.summoned == 0:
         if pool.keeper == NULL and pool.watching:

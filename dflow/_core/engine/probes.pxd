@@ -17,14 +17,14 @@ cdef struct Probe:
     int64_t own  # its duration, less any wait for a CPU
 
 
-cdef inline bint wants_probe(Stage stage, bint is_long) noexcept nogil:
+cdef inline bint wants_probe(Stage stage, Job* job) noexcept nogil:
     """Needs Core.lock."""
-    return is_tracing() or (is_long and stage.calls % EFFORT_STRIDE == 1)
+    return not job.relay and (is_tracing() or (job.is_long and stage.calls % EFFORT_STRIDE == 1))
 
 
 # Around a job, without Core.lock.
 cdef void begin_probe(Probe* probe, Stage stage, Job* job) noexcept nogil
-cdef int64_t end_probe(Probe* probe, Stage stage, Job* job) noexcept nogil  # gives its duration
+cdef void end_probe(Probe* probe, Stage stage, Job* job) noexcept nogil
 
 # Only while tracing.
 cdef void note(Stage stage, EventKind kind, Token* token, int64_t value) noexcept nogil

@@ -69,17 +69,16 @@ cdef void begin_probe(Probe* probe, Stage stage, Job* job) noexcept nogil:
         ring.place = <int64_t>stage.trace_id << 16 | job.instance
         for _row in range(job.rows if job.reason == INPUT else 0):
             record_taken(ring, stage, job.instance, token, probe.start)
-            token = token.next
+            token = token.next_row
 
 
-cdef int64_t end_probe(Probe* probe, Stage stage, Job* job) noexcept nogil:
+cdef void end_probe(Probe* probe, Stage stage, Job* job) noexcept nogil:
     cdef int64_t end = df_now_ns()
     if probe.examined:
         examine(probe, stage, end - probe.start)
     # A call that outlasts its recording belongs in no other.
     if probe.traced and is_tracing() and probe.start >= df_trace_began(&tracer):
         record_call(probe, stage, job, end)
-    return end - probe.start
 
 
 cdef inline void record_call(Probe* probe, Stage stage, Job* job, int64_t end) noexcept nogil:

@@ -1,7 +1,7 @@
 # The records of a running graph. Core.lock guards every one of them, except that a Job belongs to
 # the thread that runs it. docs/architecture.md follows a message through them.
 
-from cpython.ref cimport PyObject
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.data cimport df_header
@@ -20,32 +20,36 @@ cdef enum Kind:
     DROPPED
     ERROR
 
+# The return codes of errors that carry no exception.
+cdef enum:
+    NO_INSTANCE_LEFT = -1
+    NO_MEMORY_LEFT = -2
+
 # What reached the outputs, as bits of Item.outcome.
 cdef enum:
     SAW_DROP = 1
     SAW_VALUE = 2
     SAW_ERROR = 4
 
-# Who reads a stream's results.
-cdef enum ReaderKind:
-    ONE_CALL
-    MAP
-    FETCH
-
-# Why a sleeping caller wants to be woken, as bits.
+# Why a sleeping thread wants to be woken, as bits.
 cdef enum:
     ON_RESULT = 1
     ON_ADMISSION = 2
-    ON_IDLE = 4
 
 # Why a job runs.
 cdef enum Reason:
     INPUT
     RESUME  # a generator that has paused
-    ABORT  # a paused generator whose stream was cancelled
+    ABORT  # a paused generator whose caller was cancelled
     TIMER
-    FLUSH  # the stream has ended
+    FLUSH  # the stream, or a segment of it, has ended
     NOTICE  # another function has reported an exception
+
+# What kind of thread runs a job.
+cdef enum Role:
+    CALLING
+    POOL
+    PINNED
 
 # What can run nothing more after a job.
 cdef enum Loss:
@@ -54,6 +58,19 @@ cdef enum Loss:
     NODE_LOST
 
 cdef struct Core
+
+
+# A record's place in a list other than the one that its own `prev` and `next` serve.
+cdef struct Entry:
+    Entry* prev
+    Entry* next
+    void* record
+
+
+cdef struct Entries:
+    Entry* first
+    Entry* last
+    int64_t count
 
 
 # A value, shared by all the tokens that carry it.
@@ -76,30 +93,39 @@ cdef struct Payloads:
     int64_t count
 
 
+cdef struct Tokens:
+    Token* first
+    Token* last
+    int64_t count
+
+
 # One message or marker on one edge.
 cdef struct Token:
     Token* prev
     Token* next
     Token* partner  # the next token of a joined set
     Payload* payload  # the value, an error's Failure, or NULL
-    Stream* stream
-    Item* item  # kept live by this token; NULL behind `latest`, where it keeps only the stream
+    Payload* context  # its transaction's context variables, or NULL
+    Caller* caller
+    Item* item  # kept live by this token; NULL behind `latest`, where it keeps only the caller
     uint64_t transaction  # unique in the graph, unlike header.transaction_id
-    uint64_t key  # position in its stream on this edge, from 1; 0 for a marker that has none
+    uint64_t key  # position among its caller's on this edge, from 1; 0 for a marker that has none
     uint64_t credit  # a transaction's tokens on one edge add up to WHOLE_CREDIT
     Kind kind
     int port
     int origin  # the stage that made this marker or return code
-    uint64_t order, batch, signature  # these five serve the stage that holds the token
+    bint is_echo  # a marker whose EOS or SEG ends nothing, since the one before it had one too
+
+    # These serve the stage that holds the token.
+    int phase
+    int64_t unsent
+    Tokens results
+    Token* next_row
+    uint64_t order, batch, signature
     int64_t length, arrived
     int64_t queued_at  # set only while the profiler is on
+
     df_header header
-
-
-cdef struct Tokens:
-    Token* first
-    Token* last
-    int64_t count
 
 
 cdef struct Items:
@@ -108,41 +134,88 @@ cdef struct Items:
     int64_t count
 
 
-# A transaction, or one of several results that a node made of its parent. Reading a stream's tree
-# children first gives results in order, however markers have overtaken values on the way.
+# A transaction, or one of several results that a node made of its parent. Reading a caller's tree
+# children first gives results in order, however they have overtaken each other on the way.
+# After the struct comes a bit for each of the graph's outputs, for its reader's use.
 cdef struct Item:
     Item* prev
     Item* next
     Item* parent
     Items children
-    Stream* stream
+    Caller* caller
     Tokens results  # what reached the outputs and is unread
     int64_t live  # tokens in flight, plus children that are not done; 0 means done
-    uint64_t reported  # the outputs that it has reached, for a FETCH stream
+    int64_t place  # of a transaction among its reader's inputs, from 1; otherwise 0
     int outcome
     bint counted  # a fed transaction
     bint cut  # cancelled before it was done
 
 
-# The transactions of one reader: a call, a map, or all of feed and fetch. The unit of cancelling.
+# A thread that sleeps until another wakes it. Lives on that thread's stack.
+cdef struct Sleeper:
+    Sleeper* prev
+    Sleeper* next
+    Entry among_all  # in Core.sleepers, unless it is one of the graph's own threads
+    Sleepers* listed_in
+    df_futex woken
+    int wants
+    bint helps  # it would run its own messages
+    bint summoned  # a worker that was woken to run something
+
+
+cdef struct Sleepers:
+    Sleeper* first
+    Sleeper* last
+    int64_t count
+
+
+# Whoever waits for the results of some transactions: one call, a map, or all of feed and fetch.
+# It is the unit of reading and cancelling.
+cdef struct Caller:
+    Caller* prev  # in its stream
+    Caller* next
+    Stream* stream
+    void* reader  # a Reader, which outlives it
+    Caller* waiter  # whose sleepers wait for it: itself, or the map that it is a part of
+    Item top  # its children are the transactions, live or unread
+    uint64_t* counters  # the last key given at each outlet that numbers its tokens
+    PyObject* listener  # owned; called once, when the transaction ends or is cancelled
+    void* request  # the last of its requests, while that waits for admission
+    Sleepers sleepers
+    Entry ready_entry  # in Stream.ready, if its record is set
+    uint64_t serial
+    uint64_t stamp  # set by a walk that must know whether it has met this caller
+    int64_t refs
+    int64_t backlog  # items that are done and unread
+    int64_t limit  # the backlog at which generators pause
+    bint leads  # later callers of its stream must not overtake it on the way to a node
+    bint sorts  # its results may reach the outputs in any order
+    bint takes_codes  # it hears of a failure by a return code, and never sees the exception
+    bint filters  # its reader may have removed some of its transactions
+    bint keeps_markers  # it wants to hear of skips and drops
+    bint cancelled
+    bint abandoned  # nobody will read its results
+
+
+cdef struct Callers:
+    Caller* first
+    Caller* last
+    int64_t count
+
+
+# The unit of order, state, room and dropping. After the struct comes a Lane* for each stage.
 cdef struct Stream:
     Stream* prev
     Stream* next
-    Item top  # its children are the transactions
-    uint64_t* counters  # the last key given at each outlet that numbers its tokens
-    PyObject* listener  # owned; called once, when the transaction ends or is cancelled
-    uint64_t serial
-    int64_t refs
-    int64_t transactions  # in the tree, live or unread
-    int64_t backlog  # items that are done and unread
-    int64_t limit  # the backlog at which generators pause
-    int sleepers
-    ReaderKind reader
-    bint keeps_markers  # its reader wants to hear of skips and drops
-    bint cancelled
-    bint abandoned  # its reader is gone
-    bint holds_up  # some stage waits for this stream to move
+    Callers callers  # it lasts as long as any does
+    Caller* own  # the one that opened it, and gets what no input started; or NULL
+    Entries lanes
+    Entries held  # the lanes that wait for a reader
+    Entries ready  # callers that have something to read, if their reader lists them
+    uint64_t stamp  # as a Caller's
     unsigned long thread  # the last to read it
+    int unended  # once its end is under way: how many stages that has yet to leave
+    bint is_shared  # each transaction has a caller of its own
 
 
 cdef struct Streams:
@@ -151,20 +224,27 @@ cdef struct Streams:
     int64_t count
 
 
-# A thread that sleeps until another wakes it. Lives on that thread's stack.
-cdef struct Sleeper:
-    Sleeper* prev
-    Sleeper* next
-    df_futex woken
+# What one stage has of one stream. Each kind of stage extends it with a struct of its own.
+cdef struct Lane:
+    Lane* prev  # among those to advance
+    Lane* next
+    void* stage
     Stream* stream
-    int wants
-    bint helps  # a caller that would run its own messages
-    bint summoned  # a worker that was woken to run something
+    Entry in_stream, in_stage, held_entry
+    Tokens passing  # to be sent when it is next advanced, so that sending never recurses
+    PyObject* kept  # owned, or NULL: state that its jobs keep for the stream
+    int64_t wake_at
+    int64_t timer  # its place in the heap of timers, from 1; or 0
+    int ends  # the inputs on which the stream has ended
+    bint dirty, held
+    bint was_full  # a producer waits for room
+    bint is_ending  # all its inputs have ended
+    bint has_ended  # and it has passed the end on
 
 
-cdef struct Sleepers:
-    Sleeper* first
-    Sleeper* last
+cdef struct Lanes:
+    Lane* first
+    Lane* last
     int64_t count
 
 
@@ -181,32 +261,38 @@ cdef struct Emission:
     df_header header
 
 
-# One call of user code. Between begin and finish it belongs to the thread that runs it.
+# One call of user code. From its start to its completion it belongs to whoever runs it, except
+# for the fields that are kept under the lock.
 cdef struct Job:
     Job* prev
     Job* next
     Job* outer  # the job that this thread was in before
     Core* core
-    void* stage
     void* runner
     PyObject* identity  # borrowed: the instance's (device id, instance id, instance count)
     df_header* header  # of the message in hand
-    Token* inputs  # one set, linked by `partner`; a batch links its sets by `next`
+    Token* inputs  # one set, linked by `partner`; a batch links its sets by `next_row`
+    PyObject** kept  # its lane's, or NULL for a batch
     int rows
     int instance
     Reason reason
+    Role role
     bint expands  # may give any number of results
-    bint fresh  # what the runner holds belongs to a stream that has ended
     bint is_long
-    bint is_fed  # its input came through feed, so no caller will ever see an exception
+    bint is_fed  # its input's caller takes codes
+    bint is_overdue  # its lane's timer has come, and has had no job of its own
     int64_t now  # the graph's clock, for a stage with a timer
-    bint is_timed
-    int relay  # how many of the following stages it may run too; see OneToOneStage.reserve_relay
+    int relay  # how many of the following stages it may run too; see stages/one_to_one.pxi
 
-    # Set by the runner.
+    # Set by whoever runs it.
+    int64_t began  # in ticks; 0 until then
+    PyObject* context  # owned, or NULL: its own context variables, and while it runs the thread's
+    PyObject** written  # not NULL itself, if the function has set variables that no other may see
+    PyObject* bequest  # owned, or NULL: the context that its results carry on
+    PyObject* generator  # owned, or NULL: what a paused job resumes
     Emission* emitted
     int count, capacity
-    int relayed  # how many it has entered; `runner` is the last one's
+    int relayed  # how many stages it has entered; `runner` is the last one's
     int64_t copied
     int64_t wake_at
     bint more  # it has paused, and wants to be resumed
@@ -214,14 +300,28 @@ cdef struct Job:
     int failed
     Loss lost
 
-    # Kept by the stage.
-    Tokens outbox
+    # Kept under the lock.
+    void* stage
+    Lane* lane  # of its first input
+    int followed  # how many of the stages that it has entered know of that
+    uint64_t turn  # when it became ready to be resumed
     uint64_t* credit  # by port: what is left of the input's
-    bint running
+    int credit_capacity
+
+
+cdef struct Jobs:
+    Job* first
+    Job* last
+    int64_t count
 
 
 cdef inline uint64_t output_bit(int output) noexcept nogil:
     return <uint64_t>1 << (output & 63)
+
+
+cdef inline uint64_t* output_word(Item* item, int output) noexcept nogil:
+    """Where the item keeps its bit for this output."""
+    return <uint64_t*>(item + 1) + (output >> 6)
 
 
 cdef inline uint64_t scramble(uint64_t x) noexcept nogil:
@@ -231,13 +331,18 @@ cdef inline uint64_t scramble(uint64_t x) noexcept nogil:
     return x ^ (x >> 31)
 
 
-cdef struct Jobs:
-    Job* first
-    Job* last
-    int64_t count
-
-
 cdef inline Token* pop(Tokens* tokens) noexcept nogil:
     cdef Token* token = tokens.first
     list_remove(tokens, token)
     return token
+
+
+cdef inline Item* first_in_order(Caller* caller) noexcept nogil:
+    cdef Item* item = caller.top.children.first
+    while item != NULL and item.children.first != NULL:
+        item = item.children.first
+    return item
+
+
+cdef inline bint holds_up_later_callers(Caller* caller) noexcept nogil:
+    return caller.leads and not caller.cancelled

@@ -4,15 +4,14 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
-from dflow._core.system cimport df_now_ns, peek, poke
+from dflow._core.system cimport announce, df_ticks, peek
 
 
 cdef class Runner:
     cdef readonly str name
     cdef object identity
     cdef Runner follower  # the next stage's, if a job of this one may run on into it
-    cdef void* follower_stage
-    cdef int64_t relayed_at  # when a timed job last went on into the follower
+    cdef int64_t relayed_at  # when a job last went on into the follower, in ticks
     cdef uint64_t native_ports  # as its stage's
     cdef bint is_native  # it has `run_native` in place of `run`
 
@@ -23,16 +22,15 @@ cdef class Runner:
 
 
 cdef inline bint may_relay(Job* job) noexcept nogil:
-    return job.relayed < job.relay and not peek(&job.inputs.stream.cancelled)
+    return job.relayed < job.relay and not peek(&job.inputs.caller.cancelled)
 
 
 cdef inline void* relay(Job* job, void* runner) noexcept nogil:
-    """Move the job on from the runner that it is in to the next, and give that."""
-    if job.is_timed:
-        (<Runner>runner).relayed_at = df_now_ns()
+    """Move the job on to the next runner, and give that. Another job may then use this one."""
+    (<Runner>runner).relayed_at = df_ticks()
     job.runner = runner = <void*>(<Runner>runner).follower
     job.identity = <PyObject*>(<Runner>runner).identity
-    poke(&job.relayed, job.relayed + 1)  # an explanation may be looking
+    announce(&job.relayed, job.relayed + 1)  # to Stage.follow
     return runner
 
 

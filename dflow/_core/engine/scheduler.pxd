@@ -5,9 +5,10 @@ cimport cython
 @cython.no_gc_clear
 cdef class Scheduler:
     cdef Core core
-    cdef tuple stages
+    cdef tuple stages, readers
     cdef object spawn
     cdef unsigned long fork_depth
 
+    cdef Caller* open_for_good(self, Reader reader, bint is_shared) except NULL
     cdef bint is_forked(self) noexcept
     cdef int check_caller(self) except -1

@@ -1,11 +1,11 @@
 # Owns a running graph's state, and takes it from start to close.
 
 cimport cython
-from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t, uint64_t
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
-from dflow._core.system cimport NEVER, deadline_after, fork_depth, zeroed
+from dflow._core.system cimport NEVER, deadline_after, expect, fork_depth, list_remove, zeroed
 
 from dflow.errors import GraphError
 
@@ -16,27 +16,30 @@ cdef class Scheduler:
     """The state that `stages` share. They come connected, in topological order.
 
     `spawn` starts a thread that calls `serve_pool`; `cap` is how many such may work at once, and
-    with 0 the callers run everything. `capacity` is how many results may wait for `fetch`.
+    with 0 the callers run everything.
     """
 
     def __init__(
-        self, tuple stages not None, *, int outputs, int counters, int cap, int64_t capacity,
-        bint by_value, spawn,
+        self, tuple stages not None, *, int outputs, int counters, int cap, bint by_value,
+        bint copy_context, spawn,
     ):
         cdef Core* core = &self.core
         cdef Stage stage
         cdef int i
         self.fork_depth = fork_depth
-        self.stages = stages
+        self.stages, self.readers = stages, ()
         self.spawn = spawn
         core.pool.spawn = <PyObject*>spawn
         core.graph.stages = <void**>zeroed(len(stages) * sizeof(void*))
-        core.feed.unread = <int64_t*>zeroed(outputs * sizeof(int64_t))
         core.graph.outputs = outputs
         core.graph.counter_count = counters
+        core.graph.by_value = by_value
+        core.graph.tick_ns = nanoseconds_per_tick()
+        core.graph.contexts = NONE_BUT_ITS_OWN if cap else THE_THREADS
+        if copy_context:
+            core.graph.contexts = THE_CALLERS_COPIED
         core.pool.cap = cap
         core.pool.threads = core.pool.starting = cap > 0  # the caller starts the first
-        core.graph.by_value = by_value
         core.timers.earliest = core.pool.keeper_until = NEVER
         core.timers.manual_clock = -1
         for stage in stages:
@@ -44,30 +47,50 @@ cdef class Scheduler:
             stage.index = core.graph.stage_count
             core.graph.stages[stage.index] = <void*>stage
             core.graph.stage_count += 1
+            core.graph.ending_count += stage.index == 0 or stage.awaited > 0
         open_ledger(core)
         lock(core)
-        core.feed.stream = open_stream(core, FETCH)
-        core.feed.stream.limit = capacity
         for i in range(core.graph.stage_count):
             (<Stage>core.graph.stages[i]).attach()
         unlock(core)
 
     def __dealloc__(self):
         cdef Core* core = &self.core
+        cdef Stream* stream
+        cdef Job* job
         cdef int i
-        if core.feed.stream == NULL or self.is_forked():
+        if core.graph.stages == NULL or self.is_forked():
             return
         lock(core)
         cancel_streams(core)
         for i in range(core.graph.stage_count):
             (<Stage>core.graph.stages[i]).clear()
-        abandon_stream(core, core.feed.stream)
+        for i in range(len(self.readers)):
+            (<Reader>self.readers[i]).clear(core)
+        settle(core)
+        while core.ledger.streams.first != NULL:  # only those that were opened for good are left
+            stream = core.ledger.streams.first
+            expect(stream.callers.count == 1, b"a caller has outlived its graph")
+            abandon_caller(core, stream.own)
+            expect(stream.callers.count == 0, b"a token has outlived its graph")
+            settle(core)
         sweep(core)
+        while core.ledger.spare_jobs.first != NULL:
+            job = core.ledger.spare_jobs.first
+            list_remove(&core.ledger.spare_jobs, job)
+            free_job(job)
         close_ledger(core)
         free(core.graph.stages)
-        free(core.feed.unread)
-        free(core.feed.caught)
         free(core.graph.outer)
+        free(core.timers.heap)
+
+    cdef Caller* open_for_good(self, Reader reader, bint is_shared) except NULL:
+        """As open_stream, for one that lasts as long as the scheduler. Called without the lock."""
+        self.readers += (reader,)
+        lock(&self.core)
+        cdef Caller* caller = open_stream(&self.core, reader, is_shared)
+        unlock(&self.core)
+        return caller
 
     cdef bint is_forked(self) noexcept:
         return self.fork_depth != fork_depth
@@ -111,11 +134,11 @@ cdef class Scheduler:
         cdef Core* core = &self.core
         cdef Wait wait
         cdef bint in_time = True
-        begin_wait(core, &wait, NULL, ON_IDLE, deadline_after(timeout))
+        begin_wait(&wait, NULL, 0, deadline_after(timeout))
         lock(core)
         core.status.refusing = True
-        while in_time and core.totals.in_flight and not core.feed.stream.cancelled:
-            if is_idle(core) and not hurry(core):
+        while in_time and (core.totals.in_flight or core.ledger.ending):
+            if core.status.cancelled or (is_idle(core) and not hurry(core)):
                 break
             in_time = keep_waiting(core, &wait)
         leave(core, True)
@@ -125,7 +148,7 @@ cdef class Scheduler:
     def cancel(self):
         """Admit nothing new, and cancel all that is in flight. Waits for nothing."""
         lock(&self.core)
-        self.core.status.refusing = True
+        self.core.status.refusing = self.core.status.cancelled = True
         cancel_streams(&self.core)
         leave(&self.core, True)
 
@@ -134,7 +157,7 @@ cdef class Scheduler:
         cdef Core* core = &self.core
         cdef Wait wait
         cdef bint in_time = True
-        begin_wait(core, &wait, NULL, ON_IDLE, deadline_after(timeout))
+        begin_wait(&wait, NULL, 0, deadline_after(timeout))
         lock(core)
         while in_time and not is_idle(core):
             in_time = keep_waiting(core, &wait)
@@ -158,26 +181,16 @@ cdef class Scheduler:
             wake_first(&core.pool.idle)
         unlock(core)
 
-    def catch(self, uint64_t transaction_id):
-        """Drop the fed messages of this id, now and later. False if it had been reported."""
-        cdef Core* core = &self.core
-        lock(core)
-        cdef bint first = remember_caught(core, transaction_id)
-        if first:
-            purge_stages(core)
-        leave(core, True)
-        return first
-
     def notify(self, Stage stage not None):
         """Have each instance of a UDF's stage called once with no input."""
         lock(&self.core)
-        stage.notify()
+        stage.notify(lane_of(stage, self.core.ledger.unprompted.stream))
         leave(&self.core, True)
 
     def set_clock(self, double seconds):
-        """Stop the clock that the stages' timers read, at this time. For tests."""
+        """Stop the clock that the lanes' timers read, at this time. For tests."""
         cdef Wait wait
-        begin_wait(&self.core, &wait, NULL, ON_IDLE, NEVER)
+        begin_wait(&wait, NULL, 0, NEVER)
         lock(&self.core)
         self.core.timers.manual_clock = <int64_t>(seconds * 1e9 + 0.5)
         fire_timers(&self.core)
@@ -186,7 +199,7 @@ cdef class Scheduler:
         end_wait(&wait)
 
     def snapshot(self):
-        """The counters at one instant: the graph's, each stage's, and each output's unread."""
+        """The counters at one instant: the graph's, and each stage's."""
         return take_snapshot(&self.core, self.stages)
 
 
@@ -199,18 +212,25 @@ cdef bint is_within(Core* inner, Core* core) noexcept nogil:
 
 
 cdef bint hurry(Core* core) noexcept nogil:
-    """Start the first batch that is waiting for company."""
+    """Start the batches that are waiting for company, at the first stage that has any."""
+    cdef Entry* entry
+    cdef bint has_started = False
     cdef int i
     for i in range(core.graph.stage_count):
-        if (<Stage>core.graph.stages[i]).flush(False):
-            settle(core)
-            return True
-    return False
+        entry = (<Stage>core.graph.stages[i]).lanes.first
+        while entry != NULL:
+            has_started |= (<Stage>core.graph.stages[i]).hurry(<Lane*>entry.record)
+            entry = entry.next
+        if has_started:
+            break
+    settle(core)
+    return has_started
 
 
 cdef void cancel_streams(Core* core) noexcept nogil:
     cdef Stream* stream = core.ledger.streams.first
+    cdef Stream* following
     while stream != NULL:
+        following = stream.next
         cancel_stream(core, stream)
-        stream = stream.next
-    purge_stages(core)
+        stream = following

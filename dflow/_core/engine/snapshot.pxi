@@ -3,59 +3,77 @@
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
-from dflow._core.system cimport peek, zeroed
+from dflow._core.system cimport df_ticks, peek, zeroed
 
 
-cdef enum:
-    GRAPH_FIELDS = 7
-    STAGE_FIELDS = 17
-
-
-cdef tuple take_snapshot(Core* core, tuple all_stages):
-    """Called without the lock."""
+cdef tuple take_snapshot(Core* core, tuple stages):
+    """Called without the lock. Gives the totals, and a dict for each stage."""
     cdef Stage stage
-    cdef Py_ssize_t size = GRAPH_FIELDS + core.graph.outputs, i
-    for stage in all_stages:
-        size += STAGE_FIELDS + stage.inputs
-    cdef int64_t* numbers = <int64_t*>zeroed(size * sizeof(int64_t))
+    cdef Py_ssize_t ports = 0
+    for stage in stages:
+        ports += stage.inputs
+    cdef Report* reports = <Report*>zeroed(len(stages) * sizeof(Report))
+    cdef int64_t* waiting = <int64_t*>zeroed(ports * sizeof(int64_t))
     lock(core)
-    copy_counters(core, numbers)
+    cdef Totals totals = core.totals
+    report_on_all(core, reports, waiting)
+    dispatch(core, False)
     unlock(core)
     try:
-        flat = [numbers[i] for i in range(size)]
+        states, ports = [], 0
+        for stage in stages:
+            state = <object>reports[stage.index]
+            state["waiting"] = tuple([waiting[ports + port] for port in range(stage.inputs)])
+            states.append(state)
+            ports += stage.inputs
+        return totals, states
     finally:
-        free(numbers)
-    stages = []
-    i = GRAPH_FIELDS + core.graph.outputs
-    for stage in all_stages:
-        size = i + STAGE_FIELDS
-        stages.append((*flat[i:size], flat[size:size + stage.inputs]))
-        i = size + stage.inputs
-    return flat[:GRAPH_FIELDS], stages, flat[GRAPH_FIELDS:GRAPH_FIELDS + core.graph.outputs]
+        free(reports)
+        free(waiting)
 
 
-cdef void copy_counters(Core* core, int64_t* out) noexcept nogil:
-    cdef Totals* totals = &core.totals
+cdef void report_on_all(Core* core, Report* reports, int64_t* waiting) noexcept nogil:
     cdef int i
-    out[0], out[1], out[2], out[3] = totals.fed, totals.delivered, totals.skipped, totals.dropped
-    out[4], out[5], out[6] = totals.failed, totals.cancelled, totals.in_flight
-    out += GRAPH_FIELDS
-    for i in range(core.graph.outputs):
-        out[i] = core.feed.unread[i]
-    out += core.graph.outputs
     for i in range(core.graph.stage_count):
-        out = copy_stage(<Stage>core.graph.stages[i], out)
+        (<Stage>core.graph.stages[i]).follow()
+    settle(core)
+    for i in range(core.graph.stage_count):
+        report_on(<Stage>core.graph.stages[i], &reports[i], waiting)
+        waiting += (<Stage>core.graph.stages[i]).inputs
 
 
-cdef int64_t* copy_stage(Stage stage, int64_t* out) noexcept nogil:
-    cdef int port
-    out[0], out[1], out[2], out[3] = stage.calls, stage.busy_ns, stage.queued, stage.max_queued
-    out[4], out[5], out[6], out[7] = stage.dropped, stage.failed, stage.copied, stage.running_jobs()
-    out[8], out[9] = stage.blocked_port(), stage.held
-    out[10], out[11] = stage.is_holding(), stage.score >= SHORT_SCORE
-    out[12], out[13] = peek(&stage.examined_ns), peek(&stage.cpu_ns)  # probes add without the lock
-    out[14], out[15] = peek(&stage.gil_samples), peek(&stage.gil_holding)
-    out[16] = peek(&stage.gil_excluded)
-    for port in range(stage.inputs):
-        out[STAGE_FIELDS + port] = stage.waiting(port)
-    return out + STAGE_FIELDS + stage.inputs
+cdef void report_on(Stage stage, Report* report, int64_t* waiting) noexcept nogil:
+    cdef Entry* entry = stage.lanes.first
+    cdef Lane* lane
+    report.calls, report.busy_ns, report.running = stage.calls, stage.busy_ns, stage.running
+    report.queued, report.max_queued = stage.queued, stage.max_queued
+    report.dropped, report.failed, report.copied = stage.dropped, stage.failed, stage.copied
+    report.is_short, report.blocked_port = stage.is_short, -1
+    report.examined_ns = peek(&stage.examined_ns)  # probes add to these without the lock
+    report.cpu_ns, report.gil_samples = peek(&stage.cpu_ns), peek(&stage.gil_samples)
+    report.gil_holding, report.gil_excluded = peek(&stage.gil_holding), peek(&stage.gil_excluded)
+    while entry != NULL:
+        lane = <Lane*>entry.record
+        report.waits_for_reader |= lane.held
+        report.behind_paused |= stage.outlook(lane) == BEHIND_PAUSED
+        stage.describe(lane, report, waiting)
+        entry = entry.next
+    if stage.running:
+        report_on_jobs(stage, report)
+
+
+cdef void report_on_jobs(Stage stage, Report* report) noexcept nogil:
+    cdef int64_t now = df_ticks(), began
+    cdef Token* row
+    cdef Job* job
+    cdef int i
+    for i in range(stage.crew.size):
+        job = stage.crew.instances[i].job
+        if job == NULL or job.stage != <void*>stage:
+            continue
+        began = peek(&job.began) or now
+        report.oldest_ns = max(report.oldest_ns, <int64_t>((now - began) * stage.core.graph.tick_ns))
+        row = job.inputs
+        while row != NULL and row.caller.cancelled:
+            row = row.next_row
+        report.forsaken += row == NULL

@@ -4,31 +4,48 @@
 cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from dflow._core.system cimport Spares
+
 
 cdef enum:
-    SHORT_SCORE = 4  # a stage whose score has reached this is short
-    TOP_SCORE = 2 * SHORT_SCORE  # one slow run, such as a garbage collection, is forgiven
-    TIMING_STRIDE = 31  # a stage with the top score is timed once in so many runs
+    SAVING_NS = 20000  # by running a job on its caller, and waking no thread
+    FIRST_BALANCE_NS = -4 * SAVING_NS  # so a new stage is short after four quick runs
+
+
+# What a lane will do if nobody reads, feeds or cancels anything.
+cdef enum Outlook:
+    STILL
+    MOVING
+    BEHIND_PAUSED  # it needs an instance, and paused generators hold those that it could use
 
 
 cdef struct Edge:
     void* stage
     int port
     bint aside  # leads to work that only `latest` needs
+    bint carries_end
 
 
 cdef struct Outlet:
     Edge* edges
     int count
-    int counter  # which of a stream's counters numbers its tokens, if the stage does
+    int counter  # which of a caller's counters numbers its tokens, if the stage does
     bint gathered  # a gather lies downstream, so END markers matter
 
 
 cdef struct Instance:
     Sleepers idle  # its own thread, while that is asleep
+    Job* job  # the one that is running, or NULL
     uint64_t last_used
-    bint busy
     bint lost
+
+
+# A stage at one instant, as runtime/report/snapshot.py describes it.
+cdef struct Report:
+    int64_t calls, busy_ns, queued, fullest, max_queued, dropped, failed, copied, running
+    int64_t oldest_ns, forsaken, overtaking, blocked_port
+    int64_t examined_ns, cpu_ns, gil_samples, gil_holding, gil_excluded
+    bint waits_for_reader, behind_paused, holding, is_short
 
 
 @cython.final
@@ -47,46 +64,60 @@ cdef class Stage:
     cdef int index
     cdef readonly uint32_t trace_id  # unique in the process
     cdef int inputs, outputs
+    cdef int awaited  # the inputs that the end of a stream comes to
     cdef Outlet* outlets
     cdef void** producers  # by input
-    cdef uint64_t reaches  # the graph's outputs downstream, as bits
+    cdef int* reaches  # the graph's outputs downstream
+    cdef int reach_count
     cdef bint in_order  # markers must not overtake values here
+    cdef bint aside  # only `latest` needs it
+    cdef bint is_last  # no node lies downstream, or none before a gather
+    cdef bint feeds_only_outputs
     cdef uint64_t native_ports  # the outputs that a native node reads, as bits
     cdef bint is_native  # its jobs run without the GIL
-    cdef bint was_full  # a producer waits for room
+    cdef bint pauses  # its jobs are generators
+    cdef bint mixes  # a job may serve several transactions
+
+    cdef Entries lanes
+    cdef Spares spare_lanes  # a kind of stage sets their size
 
     # The scheduler's view.
     cdef Crew crew
-    cdef Entry dirty_entry, held_entry, offered_entry
-    cdef bint dirty, held, ready, urgent
+    cdef Job** holders  # or NULL. By instance: the paused job that keeps it from this stage's others
+    cdef Entry offered_entry, watched_entry
+    cdef bint ready, urgent, watched
     cdef bint eager  # waiting for a passing caller would cost messages
     cdef bint patient  # a caller that can add input should do that first
     cdef int next_instance  # while ready: who would run the job
-    cdef Stream* owner  # while ready: whose message it is
+    cdef Caller* owner  # while ready: who may run it in place of a worker, or NULL
     cdef uint64_t ready_tick
-    cdef int score  # rises with each short run, falls with each long one
-    cdef int untimed  # runs since the last that was timed
-    cdef int64_t wake_at
+    cdef int64_t balance_ns  # see timing.pxd
+    cdef bint is_short, is_slow  # before it has been measured, it is neither
 
-    cdef int64_t depth, running, queued, max_queued
+    cdef int64_t depth, running, queued, max_queued  # the first and last count for each lane
     cdef int64_t calls, busy_ns, dropped, failed, copied
     cdef int64_t examined_ns, cpu_ns, gil_samples, gil_holding, gil_excluded  # atomic; see probes
 
     cdef void attach(self) noexcept
-    cdef bint has_room(self, int port) noexcept nogil
-    cdef void accept(self, int port, Token* token) noexcept nogil
-    cdef void mark(self, int port, Token* token) noexcept nogil
-    cdef void advance(self) noexcept nogil
-    cdef void purge(self) noexcept nogil
     cdef void clear(self) noexcept nogil
-    cdef void expire(self, int64_t now) noexcept nogil
-    cdef bint flush(self, bint ending) noexcept nogil
-    cdef bint is_holding(self) noexcept nogil
-    cdef void notify(self) noexcept nogil
+
+    cdef void open_lane(self, Lane* lane) noexcept nogil
+    cdef void close_lane(self, Lane* lane) noexcept nogil
+    cdef bint has_room(self, Lane* lane, int port) noexcept nogil
+    cdef void accept(self, Lane* lane, int port, Token* token) noexcept nogil
+    cdef void mark(self, Lane* lane, int port, Token* token) noexcept nogil
+    cdef void advance(self, Lane* lane) noexcept nogil
+    cdef bint wind_up(self, Lane* lane) noexcept nogil
+    cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil
+    cdef void expire(self, Lane* lane, int64_t now) noexcept nogil
+    cdef bint hurry(self, Lane* lane) noexcept nogil
+    cdef void notify(self, Lane* lane) noexcept nogil
+
     cdef Job* begin(self) noexcept nogil
     cdef void publish(self, Job* job) noexcept nogil
+    cdef bint follow(self) noexcept nogil
     cdef void finish(self, Job* job) noexcept nogil
-    cdef int64_t waiting(self, int port) noexcept nogil
-    cdef int blocked_port(self) noexcept nogil
-    cdef int64_t running_jobs(self) noexcept nogil
-    cdef void verify(self) noexcept nogil
+
+    cdef Outlook outlook(self, Lane* lane) noexcept nogil
+    cdef void describe(self, Lane* lane, Report* report, int64_t* waiting) noexcept nogil
+    cdef int64_t verify(self, Lane* lane) noexcept nogil

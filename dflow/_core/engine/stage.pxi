@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
-from dflow._core.system cimport NEVER, zeroed
+from dflow._core.system cimport free_spares, zeroed
 
 from itertools import count
 
@@ -31,7 +31,7 @@ cdef class Crew:
 
 @cython.no_gc_clear  # a scheduler that is being freed still purges its stages, and reads `crew`
 cdef class Stage:
-    """One step of a plan, as it runs. By default it discards what it is given."""
+    """One step of a plan, as it runs. It has a lane for each stream that has come to it."""
 
     def __init__(self, str name not None, int inputs, int outputs):
         self.name = name
@@ -40,33 +40,40 @@ cdef class Stage:
         self.outputs = outputs
         self.outlets = <Outlet*>zeroed(outputs * sizeof(Outlet))
         self.producers = <void**>zeroed(inputs * sizeof(void*))
-        self.wake_at = NEVER
-        self.dirty_entry.stage = self.held_entry.stage = self.offered_entry.stage = <void*>self
+        self.spare_lanes.size = sizeof(Lane)
+        self.balance_ns = FIRST_BALANCE_NS
+        self.offered_entry.record = self.watched_entry.record = <void*>self
 
     def __dealloc__(self):
         for port in range(self.outputs):
             free(self.outlets[port].edges)
         free(self.outlets)
         free(self.producers)
+        free(self.reaches)
+        free_spares(&self.spare_lanes)
 
     def connect(self, int port, list edges not None, int counter, bint gathered):
-        """Send output `port` along `edges`, each a (stage, input, aside)."""
+        """Send output `port` along `edges`, each a (stage, input, aside, carries_end)."""
         cdef Outlet* outlet = &self.outlets[range(self.outputs)[port]]
         cdef Stage consumer
         cdef int inlet
         outlet.edges = <Edge*>zeroed(len(edges) * sizeof(Edge))
         outlet.counter = counter
         outlet.gathered = gathered
-        for consumer, inlet, aside in edges:
+        for consumer, inlet, aside, carries_end in edges:
             consumer.producers[range(consumer.inputs)[inlet]] = <void*>self
-            outlet.edges[outlet.count] = Edge(<void*>consumer, inlet, aside)
+            consumer.awaited += carries_end
+            outlet.edges[outlet.count] = Edge(<void*>consumer, inlet, aside, carries_end)
             outlet.count += 1
 
-    def place(self, reaches, bint in_order):
-        """Tell the stage which of the graph's outputs it feeds, and how to treat markers."""
+    def place(self, reaches, *, bint in_order, bint aside, bint is_last, bint feeds_only_outputs):
+        """Tell the stage, once, which of the graph's outputs it feeds, and what lies between."""
+        self.reaches = <int*>zeroed(len(reaches) * sizeof(int))
         for output in reaches:
-            self.reaches |= output_bit(output)
-        self.in_order = in_order
+            self.reaches[self.reach_count] = output
+            self.reach_count += 1
+        self.in_order, self.aside = in_order, aside
+        self.is_last, self.feeds_only_outputs = is_last, feeds_only_outputs
 
     def send_natively(self, int port):
         """Have the port's values made native as they are sent, so that C needs no GIL to read."""
@@ -75,40 +82,48 @@ cdef class Stage:
     cdef void attach(self) noexcept:
         """It has been given its `core`, and may take records from there."""
 
-    cdef bint has_room(self, int port) noexcept nogil:
-        """Whether `accept` may be called. A stage that said no calls made_room when it has."""
-        return True
-
-    cdef void accept(self, int port, Token* token) noexcept nogil:
-        """Take over a value. The values on one edge come in order."""
-        discard(self.core, token)
-
-    cdef void mark(self, int port, Token* token) noexcept nogil:
-        """Take over a marker. It may have overtaken values, but no value overtakes it."""
-        discard(self.core, token)
-
-    cdef void advance(self) noexcept nogil:
-        """Something has changed: send what can be sent, and say whether a job is ready."""
-
-    cdef void purge(self) noexcept nogil:
-        """Discard the tokens that are doomed."""
-
     cdef void clear(self) noexcept nogil:
         """Discard what a purge would leave. No thread will use the graph again."""
 
-    cdef void expire(self, int64_t now) noexcept nogil:
+    # Moving tokens
+
+    cdef void open_lane(self, Lane* lane) noexcept nogil:
+        """Set up its own part of a new lane, which is all zeroes."""
+
+    cdef void close_lane(self, Lane* lane) noexcept nogil:
+        """The stream has no tokens left, and the lane is about to be freed."""
+
+    cdef bint has_room(self, Lane* lane, int port) noexcept nogil:
+        """Whether `accept` may be called. A stage that said no calls made_room when it has."""
+        return True
+
+    cdef void accept(self, Lane* lane, int port, Token* token) noexcept nogil:
+        """Take over a value. A caller's values on one edge come in order."""
+
+    cdef void mark(self, Lane* lane, int port, Token* token) noexcept nogil:
+        """Take over a marker. It may have overtaken values, but no value overtakes it."""
+
+    cdef void advance(self, Lane* lane) noexcept nogil:
+        """Something has changed: send what can be sent, and say whether a job is ready."""
+
+    cdef bint wind_up(self, Lane* lane) noexcept nogil:
+        """No more input will come. True if it has sent all; otherwise it is asked again."""
+        return True
+
+    cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil:
+        """Discard the tokens that are doomed. If `caller` is given, they are all its own."""
+
+    cdef void expire(self, Lane* lane, int64_t now) noexcept nogil:
         """The time given to set_timer has come."""
 
-    cdef bint flush(self, bint ending) noexcept nogil:
-        """No more input is coming for now, or with `ending` at all. True if that starts work."""
+    cdef bint hurry(self, Lane* lane) noexcept nogil:
+        """The graph is closing, so waiting for company is no use. True if that starts work."""
         return False
 
-    cdef bint is_holding(self) noexcept nogil:
-        """Whether it keeps data of a stream that has not ended."""
-        return False
-
-    cdef void notify(self) noexcept nogil:
+    cdef void notify(self, Lane* lane) noexcept nogil:
         """Another function has reported an exception."""
+
+    # Jobs
 
     cdef Job* begin(self) noexcept nogil:
         """Hand out the job that set_ready announced."""
@@ -117,20 +132,25 @@ cdef class Stage:
     cdef void publish(self, Job* job) noexcept nogil:
         """Take over what a job that is still running has emitted."""
 
+    cdef bint follow(self) noexcept nogil:
+        """If its job has run on into a later stage, hand it over. True if it yet may."""
+        return False
+
     cdef void finish(self, Job* job) noexcept nogil:
         """Take back a job that has run."""
 
-    cdef int64_t waiting(self, int port) noexcept nogil:
-        """For explanations: the values that wait at an input."""
-        return self.queued
+    # Reports
 
-    cdef int blocked_port(self) noexcept nogil:
-        """For explanations: the output that has a value and no room for it, or -1."""
-        return -1
+    cdef Outlook outlook(self, Lane* lane) noexcept nogil:
+        """Its timer need not be considered."""
+        return STILL
 
-    cdef int64_t running_jobs(self) noexcept nogil:
-        """For explanations: how many threads are in this stage's user code."""
-        return self.running
+    cdef void describe(self, Lane* lane, Report* report, int64_t* waiting) noexcept nogil:
+        """Add the lane to the stage's report, and to the count of values at each input."""
 
-    cdef void verify(self) noexcept nogil:
-        """In a checked build: `expect` what must be true of it whenever the lock is free."""
+    cdef int64_t verify(self, Lane* lane) noexcept nogil:
+        """In a checked build: `expect` what must be true of the lane whenever the lock is free.
+
+        Gives its share of `queued`.
+        """
+        return 0

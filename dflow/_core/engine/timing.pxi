@@ -1,29 +1,28 @@
-# Judges a stage short or long by the time that its jobs take.
+# Changes a stage's balance, and the judgement that follows from it.
 
 from libc.stdint cimport int64_t
 
+from dflow._core.system cimport df_measure_tick_ns
 
-cdef enum:
-    SHORT_NS = 100000
+cdef double tick_ns = 0
 
 
-cdef inline void record_time(Stage stage, int64_t elapsed) noexcept nogil:
-    if elapsed < SHORT_NS:
-        stage.busy_ns += elapsed * (stage.untimed + 1)
-        stage.score = min(stage.score + 1, TOP_SCORE)
+cdef double nanoseconds_per_tick() noexcept:
+    global tick_ns
+    if tick_ns == 0:
+        tick_ns = df_measure_tick_ns()
+    return tick_ns
+
+
+cdef void judge_anew(Stage stage, int64_t elapsed) noexcept nogil:
+    cdef bint is_first = stage.calls <= stage.crew.size and not stage.pauses
+    cdef bint was_slow = stage.is_slow
+    if elapsed < QUICK_NS:
+        stage.balance_ns += SAVING_NS + QUICK_WEIGHT * elapsed
+    elif is_first:  # it may have had something to load
+        stage.balance_ns = FIRST_BALANCE_NS
     else:
-        stage.busy_ns += elapsed
-        stage.score = max(stage.score - SHORT_SCORE, 0)
-    stage.untimed = 0
-
-
-cdef void record_run(
-    void* stage, void* runner, Job* job, int64_t began, int64_t ended
-) noexcept nogil:
-    """Time the stage whose `runner` began the job, and each that it was relayed through."""
-    cdef int _
-    for _ in range(job.relayed):
-        record_time(<Stage>stage, (<Runner>runner).relayed_at - began)
-        began = (<Runner>runner).relayed_at
-        stage, runner = (<Runner>runner).follower_stage, <void*>(<Runner>runner).follower
-    record_time(<Stage>stage, ended - began)
+        stage.balance_ns = max(stage.balance_ns - elapsed, <int64_t>LEAST_BALANCE_NS)
+    stage.is_short = stage.balance_ns >= 0
+    stage.is_slow = not stage.is_short and (was_slow or elapsed >= QUICK_NS)
+    stage.core.agenda.slow += stage.is_slow - was_slow

@@ -3,7 +3,7 @@
 
 from libc.stdint cimport int64_t
 
-cdef void begin_wait(Core* core, Wait* wait, Stream* stream, int wants, int64_t deadline) noexcept
+cdef void begin_wait(Wait* wait, Caller* caller, int wants, int64_t deadline) noexcept
 cdef bint run_own(Core* core, Wait* wait, bint patient_too) noexcept
 cdef bint keep_waiting(Core* core, Wait* wait) noexcept
 cdef void run_all(Core* core, Wait* wait) noexcept

@@ -5,7 +5,7 @@ from cpython.ref cimport Py_DECREF
 from libc.stdint cimport int64_t
 
 from dflow._core.data cimport drop_deferred
-from dflow._core.system cimport NEVER, df_futex_wait, df_now_ns, list_remove
+from dflow._core.system cimport NEVER, df_futex_wait, df_now_ns, list_prepend, list_remove
 from dflow._core.tracing cimport asking_for_gil, got_gil
 
 
@@ -14,12 +14,12 @@ cdef enum:
     SLICE_NS = 50000000  # a sleeping caller looks for signals this often
 
 
-cdef void begin_wait(Core* core, Wait* wait, Stream* stream, int wants, int64_t deadline) noexcept:
-    wait.stream = stream
+cdef void begin_wait(Wait* wait, Caller* caller, int wants, int64_t deadline) noexcept:
+    wait.caller = caller
     wait.wants = wants
     wait.deadline = deadline
-    wait.helps = deadline == NEVER and wants != ON_IDLE
-    wait.has_run = False
+    wait.helps = deadline == NEVER and wants != 0
+    wait.has_run = wait.slept_out = False
     wait.interrupt = NULL
 
 
@@ -34,11 +34,11 @@ cdef inline void* own_stage(Core* core, Wait* wait, bint patient_too) noexcept n
     cdef Entry* entry = core.agenda.offered.first
     cdef void* stage
     while entry != NULL:
-        stage = entry.stage
+        stage = entry.record
         if patient_too or not (<Stage>stage).patient:
             if core.pool.cap == 0:
                 return stage
-            if (<Stage>stage).owner == wait.stream and not (<Stage>stage).urgent:
+            if (<Stage>stage).owner == wait.caller and not (<Stage>stage).urgent:
                 return stage
         entry = entry.next
     return NULL
@@ -49,7 +49,7 @@ cdef void help_natively(Core* core, void* stage, Wait* wait, bint patient_too) n
     cdef int jobs = 0
     with nogil:
         while stage != NULL and (<Stage>stage).is_native:
-            execute_native(core, <Stage>stage, CALLER)
+            execute_native(core, <Stage>stage, CALLING)
             jobs += 1
             if jobs == NATIVE_JOBS or core.pool.cap == 0:
                 break
@@ -75,7 +75,7 @@ cdef bint run_own(Core* core, Wait* wait, bint patient_too) noexcept:
     if (<Stage>stage).is_native:
         help_natively(core, stage, wait, patient_too)
     else:
-        execute(core, <Stage>stage, CALLER, wait)
+        execute(core, <Stage>stage, CALLING, wait)
     return True
 
 
@@ -115,12 +115,11 @@ cdef void sleep(Core* core, Wait* wait) noexcept:
     cdef int64_t asked
     if core.pool.cap == 0 and core.timers.manual_clock < 0:
         until = min(until, core.timers.earliest)
-    sleeper.stream = wait.stream
     sleeper.wants = wait.wants
     sleeper.helps = wait.helps
-    enlist(&core.callers, &sleeper)
-    if wait.stream != NULL:
-        wait.stream.sleepers += 1
+    sleeper.among_all.record = &sleeper
+    enlist(&core.closers if wait.caller == NULL else &wait.caller.sleepers, &sleeper)
+    list_prepend(&core.sleepers, &sleeper.among_all)
     unlock(core)
 
     if pool != NULL:
@@ -133,10 +132,10 @@ cdef void sleep(Core* core, Wait* wait) noexcept:
         lend_place(pool, -1)
 
     lock(core)
-    if not sleeper.woken:
-        list_remove(&core.callers, &sleeper)
-    if wait.stream != NULL:
-        wait.stream.sleepers -= 1
+    wait.slept_out = not sleeper.woken
+    if wait.slept_out:
+        list_remove(sleeper.listed_in, &sleeper)
+        list_remove(&core.sleepers, &sleeper.among_all)
     unlock(core)
     check_signals(wait)
     lock(core)

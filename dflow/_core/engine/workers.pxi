@@ -108,9 +108,9 @@ cdef bint work_natively(Core* core) noexcept nogil:
         if not has_work(core):
             break
         entry, spoken_for = core.agenda.offered.first, core.pool.seekers
-        while spoken_for and entry != NULL and not (<Stage>entry.stage).is_native:
+        while spoken_for and entry != NULL and not (<Stage>entry.record).is_native:
             entry, spoken_for = entry.next, spoken_for - 1
-        if entry == NULL or not (<Stage>entry.stage).is_native:
+        if entry == NULL or not (<Stage>entry.record).is_native:
             return False
         if needs_spare(core):  # before the job is claimed, so that another may take it meanwhile
             unlock(core)
@@ -118,7 +118,7 @@ cdef bint work_natively(Core* core) noexcept nogil:
                 start_spare(core)
             lock(core)
             continue
-        execute_native(core, <Stage>entry.stage, POOL)
+        execute_native(core, <Stage>entry.record, POOL)
         if needs_sweep(core):
             sweep_with_gil(core)
     return True
@@ -185,7 +185,7 @@ cdef void doze(Core* core, Sleeper* me) noexcept nogil:
     """Sleep once. One idle worker, the keeper, wakes for timers and to watch the ready list."""
     cdef Pool* pool = &core.pool
     cdef int64_t now = df_now_ns(), until = NEVER
-    if has_work(core):
+    if has_work(core) or core.agenda.watched.count:
         pool.watching = pool.watch_renewed = True
     if core.timers.manual_clock < 0:
         until = core.timers.earliest
@@ -208,6 +208,7 @@ cdef void doze(Core* core, Sleeper* me) noexcept nogil:
         pool.tick += 1
         pool.watching = pool.watch_renewed
         pool.watch_renewed = False
+        follow_watched(core)
 
 
 def serve_instance(Scheduler scheduler not None, Crew crew not None, int index):

@@ -64,6 +64,18 @@ static inline void df_give_spare(df_spares *spares, void *record) {
     spares->count++;
 }
 
+/* Makes sure of `count` spare records, for one who keeps records without bound. False if there is no
+ * memory for them; those that are left then serve while it lets go of its own. */
+static inline bool df_stock_spares(df_spares *spares, int count) {
+    while (DF_RECYCLES && spares->count < count) {
+        void *record = calloc(1, spares->size);
+        if (!record) return false;
+        df_count_live(spares, 1);
+        df_give_spare(spares, record);
+    }
+    return true;
+}
+
 static inline void df_free_spares(df_spares *spares) {
     while (spares->first) {
         free(df_take_spare(spares));

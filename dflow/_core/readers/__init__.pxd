@@ -2,4 +2,6 @@
 
 include "entrance.pxd"
 include "calls.pxd"
+include "caught.pxd"
+include "fed_results.pxd"
 include "feed.pxd"

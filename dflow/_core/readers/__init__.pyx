@@ -3,14 +3,20 @@
 cimport numpy as cnp
 
 __all__ = [
-    "ALERTED", "Doors", "Entrance", "Feed", "MapIterator", "Ticket", "call", "call_in_turn",
-    "code_of", "present", "refuse",
+    "ALERTED", "Doors", "Entrance", "Feed", "MapIterator", "OrderedMap", "Ticket", "UnorderedMap",
+    "call", "call_from_node", "code_of", "present", "refuse",
 ]
 
 cnp.import_array()
 
+include "item_reader.pxi"
 include "entrance.pxi"
 include "calls.pxi"
+include "nesting.pxi"
 include "mapping.pxi"
+include "ordered_map.pxi"
+include "unordered_map.pxi"
+include "caught.pxi"
+include "fed_results.pxi"
 include "feed.pxi"
 include "doors.pxi"

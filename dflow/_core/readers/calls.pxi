@@ -1,82 +1,86 @@
 # One transaction with one result: waited for, or left to a listener.
 
 cimport cython
-from cpython.ref cimport Py_INCREF, PyObject
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
 
 from dflow._core.engine cimport (
-    ON_ADMISSION, ON_RESULT, ONE_CALL, Core, Item, Job, Stream, Wait, abandon_stream, begin_wait,
-    cancel_stream, end_wait, keep_waiting, leave, lock, open_stream, publish, purge_stages,
-    release_stream, run_all, this_thread, unlock,
+    ON_ADMISSION, ON_RESULT, Caller, Core, Item, Stream, Wait, abandon_caller, begin_wait,
+    cancel_caller, end_wait, join_stream, keep_waiting, leave, lock, release_caller, run_all,
+    tell_listener, this_thread, unlock, wake_caller,
 )
 from dflow._core.stages cimport ADMITTED, WAITING, Admission, Request
 from dflow._core.system cimport deadline_after
 
 
-cdef inline Stream* open_call(Core* core) noexcept nogil:
-    cdef Stream* stream = open_stream(core, ONE_CALL)
-    stream.keeps_markers = True
-    return stream
+@cython.final
+@cython.internal
+cdef class CallReader(ItemReader):
+    cdef void finished(self, Core* core, Caller* caller, bint is_kept) noexcept nogil:
+        if caller.top.live == 0:
+            wake_caller(core, caller, ON_RESULT)
+            if caller.listener != NULL:
+                tell_listener(core, caller)
 
 
-cdef inline bint is_pending(Request* request, Stream* stream) noexcept nogil:
-    if stream.cancelled:
+cdef CallReader CALL_READER = CallReader()
+
+
+cdef inline Caller* open_call(Core* core, Stream* stream, bint leads) noexcept:
+    cdef Caller* caller = join_stream(core, stream, CALL_READER)
+    caller.keeps_markers = caller.sorts = True
+    caller.leads = leads
+    return caller
+
+
+cdef inline bint is_pending(Request* request, Caller* caller) noexcept nogil:
+    if caller.cancelled:
         return False
-    return request.state == WAITING or (request.state == ADMITTED and stream.top.live)
+    return request.state == WAITING or (request.state == ADMITTED and caller.top.live)
 
 
-cdef inline void cancel(Core* core, Stream* stream) noexcept nogil:
-    cancel_stream(core, stream)
-    purge_stages(core)
-
-
-cdef object outcome(Entrance entrance, Request* request, Stream* stream, bint* is_error):
+cdef object outcome(Entrance entrance, Request* request, Caller* caller, bint* is_error):
     """End a call that is no longer pending. Called with the lock, which it releases."""
-    cdef Item* item = stream.top.children.first
+    cdef Item* item = caller.top.children.first
     if item == NULL or item.live or item.cut:
-        abandon_stream(entrance.core, stream)
+        abandon_caller(entrance.core, caller)
         leave(entrance.core, False)
         is_error[0] = True
         return entrance.refusal(request.state)
-    stream.abandoned = True  # the item now holds the last reference
-    stream.refs -= 1
+    caller.abandoned = True  # the item now holds the last reference
+    caller.refs -= 1
     return entrance.collect(item, is_error)
 
 
 cpdef object call(Entrance entrance, tuple values, object timeout):
     """Run one transaction and return its result. Without a timeout, this thread helps."""
-    return run_call(entrance, values, timeout, False)
-
-
-def call_in_turn(Entrance entrance not None, tuple values not None):
-    """As `call`, from a node that takes turns: its next job may begin once this one has queued."""
-    cdef Job* job = this_thread().job
-    return run_call(entrance, values, None, job != NULL and job.core != NULL)
-
-
-cdef inline object run_call(Entrance entrance, tuple values, object timeout, bint ends_turn):
     cdef Core* core = entrance.core
     cdef Request request
     cdef Wait wait
-    cdef bint is_error, in_time = True
+    cdef bint in_time = True
     entrance.scheduler.check_caller()
     values = entrance.prepare(values)
-    begin_wait(core, &wait, NULL, ON_RESULT | ON_ADMISSION, deadline_after(timeout))
+    context = entrance.context()
+    begin_wait(&wait, NULL, ON_RESULT | ON_ADMISSION, deadline_after(timeout))
     lock(core)
-    wait.stream = open_call(core)
-    entrance.offer(&request, wait.stream, values)
-    if ends_turn:
-        unlock(core)
-        publish(this_thread().job)
-        lock(core)
-    while in_time and is_pending(&request, wait.stream):
+    wait.caller = open_call(core, entrance.calls, False)
+    entrance.offer_call(&request, wait.caller, values, context)
+    while in_time and is_pending(&request, wait.caller):
         in_time = keep_waiting(core, &wait)
-    if in_time:
-        run_all(core, &wait)
+    return end_call(entrance, &request, &wait, in_time, timeout)
+
+
+cdef inline object end_call(
+    Entrance entrance, Request* request, Wait* wait, bint in_time, object timeout
+):
+    """Give the result of a call that has waited, or raise. Releases the lock."""
+    cdef bint is_error = True
+    if in_time and entrance.core.pool.cap == 0:
+        run_all(entrance.core, wait)
     if in_time and wait.interrupt == NULL:
-        result = outcome(entrance, &request, wait.stream, &is_error)
+        result = outcome(entrance, request, wait.caller, &is_error)
     else:
-        result = give_up(entrance, &wait, timeout)
-        is_error = True
+        result = give_up(entrance, wait, timeout)
     if not is_error:
         return result
     try:
@@ -94,8 +98,8 @@ cdef object give_up(Entrance entrance, Wait* wait, object timeout):
         return entrance.timeout_error(timeout)  # explained while it is still in the graph
     finally:
         lock(core)
-        cancel(core, wait.stream)
-        abandon_stream(core, wait.stream)
+        cancel_caller(core, wait.caller)
+        abandon_caller(core, wait.caller)
         leave(core, True)
 
 
@@ -105,18 +109,18 @@ cdef class Ticket:
     """A transaction whose end calls a listener, once, on whichever thread ends it."""
 
     cdef Entrance entrance
-    cdef Stream* stream  # NULL before start and after the outcome is taken
+    cdef Caller* caller  # NULL before start and after the outcome is taken
     cdef Request request
 
     def __init__(self, Entrance entrance not None):
         self.entrance = entrance
 
     def __dealloc__(self):
-        if self.stream != NULL and not self.entrance.scheduler.is_forked():
+        if self.caller != NULL and not self.entrance.scheduler.is_forked():
             lock(self.entrance.core)
-            if is_pending(&self.request, self.stream):
-                cancel(self.entrance.core, self.stream)
-            abandon_stream(self.entrance.core, self.stream)
+            if is_pending(&self.request, self.caller):
+                cancel_caller(self.entrance.core, self.caller)
+            abandon_caller(self.entrance.core, self.caller)
             leave(self.entrance.core, True)
 
     def start(self, tuple values not None, listener, timeout, bint blocks):
@@ -127,14 +131,15 @@ cdef class Ticket:
         cdef bint in_time = True
         entrance.scheduler.check_caller()
         values = entrance.prepare(values)
-        begin_wait(core, &wait, NULL, ON_RESULT | ON_ADMISSION, deadline_after(timeout))
+        context = entrance.context()
+        begin_wait(&wait, NULL, ON_RESULT | ON_ADMISSION, deadline_after(timeout))
         lock(core)
-        wait.stream = open_call(core)
-        entrance.offer(&self.request, wait.stream, values)
+        wait.caller = open_call(core, entrance.calls, not entrance.independent_calls)
+        entrance.offer_call(&self.request, wait.caller, values, context)
         while in_time and blocks and self.request.state == WAITING:
             in_time = keep_waiting(core, &wait)
         if core.pool.cap == 0 and timeout is not None:  # no thread could time it out later
-            while in_time and is_pending(&self.request, wait.stream):
+            while in_time and is_pending(&self.request, wait.caller):
                 in_time = keep_waiting(core, &wait)
         if in_time:
             run_all(core, &wait)
@@ -142,14 +147,14 @@ cdef class Ticket:
             raise give_up(entrance, &wait, timeout)
         cdef Admission state = self.request.state
         if state != ADMITTED and state != WAITING:
-            abandon_stream(core, wait.stream)
+            abandon_caller(core, wait.caller)
             leave(core, True)
             raise entrance.refusal(state)
-        self.stream = wait.stream
-        cdef bint pending = is_pending(&self.request, self.stream)
+        self.caller = wait.caller
+        cdef bint pending = is_pending(&self.request, self.caller)
         if pending:
             Py_INCREF(listener)
-            self.stream.listener = <PyObject*>listener
+            self.caller.listener = <PyObject*>listener
         leave(core, True)
         if not pending:
             listener()
@@ -163,16 +168,16 @@ cdef class Ticket:
         cdef Wait wait
         if self.entrance.scheduler.is_forked():
             self.entrance.scheduler.check_caller()
-        begin_wait(core, &wait, NULL, ON_RESULT, deadline_after(timeout))
+        begin_wait(&wait, NULL, ON_RESULT, deadline_after(timeout))
         lock(core)
-        if self.stream == NULL or (core.pool.cap and this_thread().pool == NULL):
+        if self.caller == NULL or (core.pool.cap and this_thread().pool == NULL):
             unlock(core)
             return
-        wait.stream = self.stream
-        wait.stream.refs += 1  # the listener may take the outcome meanwhile
-        while is_pending(&self.request, wait.stream) and keep_waiting(core, &wait):
+        wait.caller = self.caller
+        wait.caller.refs += 1  # the listener may take the outcome meanwhile
+        while is_pending(&self.request, wait.caller) and keep_waiting(core, &wait):
             pass
-        release_stream(core, wait.stream)
+        release_caller(core, wait.caller)
         leave(core, True)
         end_wait(&wait)
 
@@ -181,18 +186,18 @@ cdef class Ticket:
         if self.entrance.scheduler.is_forked():
             return
         lock(self.entrance.core)
-        if self.stream != NULL and is_pending(&self.request, self.stream):
-            cancel(self.entrance.core, self.stream)
+        if self.caller != NULL and is_pending(&self.request, self.caller):
+            cancel_caller(self.entrance.core, self.caller)
         leave(self.entrance.core, True)
 
     def outcome(self):
         """After the listener's call, and once: (result, None) or (None, exception)."""
         cdef bint is_error
         lock(self.entrance.core)
-        cdef Stream* stream = self.stream
-        if stream == NULL or is_pending(&self.request, stream):
+        cdef Caller* caller = self.caller
+        if caller == NULL or is_pending(&self.request, caller):
             leave(self.entrance.core, False)
             raise RuntimeError("the transaction has not ended, or its outcome was taken")
-        self.stream = NULL
-        result = outcome(self.entrance, &self.request, stream, &is_error)
+        self.caller = NULL
+        result = outcome(self.entrance, &self.request, caller, &is_error)
         return (None, result) if is_error else (result, None)

@@ -1,18 +1,20 @@
 # What every way of calling a graph shares: values become tokens, and tokens become a result.
 
 cimport cython
-from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t
 
 from dflow._core.data cimport (
     FlowMsg, Msg, copy_array, new_msg, release_msg, stands_for, try_native, value_from_native,
 )
 from dflow._core.engine cimport (
-    DROPPED, ERROR, MAP, VALUE, Item, Scheduler, Stage, Stream, Token, discard, discard_all, leave,
-    lock, new_payload, new_token, output_bit, pop, remove_item, settle,
+    DROPPED, ERROR, NO_MEMORY_LEFT, THE_CALLERS_COPIED, VALUE, Caller, Core, Item, Reader,
+    Scheduler, Stage, Stream, Token, discard, discard_all, leave, lock, new_payload, new_token,
+    output_bit, pop, remove_item, settle,
 )
 from dflow._core.runners cimport is_plain, is_sole_native, read_value, snapshot, unwrap
-from dflow._core.stages cimport BROKEN, SECOND_STREAM, Admission, Request, Sink, Source
+from dflow._core.stages cimport BROKEN, SECOND_STREAM, Admission, Request, Source
 from dflow._core.system cimport clear_record, list_append, list_clear
 
 from dflow._core.engine import outcomes
@@ -42,18 +44,25 @@ cdef class Entrance:
 
     `checks` is None, or has for each input None or a function that vets a value and returns it.
     `host` gives `explain()`, and `loss`: the error that cost a node its last instance.
-    An `exclusive` graph keeps data between transactions, and so serves one stream at a time.
+    `most_unread` is how many results may wait for a reader before generators pause.
+    With `serves_one_map`, some node cannot keep streams apart, so a map needs the graph to itself.
     """
 
     def __init__(
-        self, Scheduler scheduler not None, Source source not None, Sink sink not None, *,
-        tuple input_names not None, tuple checks, host, bint exclusive,
+        self, Scheduler scheduler not None, Source source not None, *, tuple input_names not None,
+        tuple checks, host, int64_t most_unread, bint serves_one_map, bint independent_calls,
     ):
-        self.scheduler, self.source, self.sink = scheduler, source, sink
+        self.scheduler, self.source = scheduler, source
         self.core = &scheduler.core
+        self.calls = scheduler.open_for_good(Reader(), True).stream
         self.input_names, self.checks, self.host = input_names, checks, host
-        self.exclusive = exclusive
-        self.is_direct = checks is None and not self.core.graph.by_value and not source.native_ports
+        self.most_unread = most_unread
+        self.serves_one_map, self.independent_calls = serves_one_map, independent_calls
+        self.is_direct = checks is None and not (
+            self.core.graph.by_value
+            or self.core.graph.contexts == THE_CALLERS_COPIED
+            or source.native_ports
+        )
 
     cdef tuple prepare(self, tuple values):
         """Do what needs Python before the lock is taken. A value that is refused fails alone."""
@@ -125,15 +134,17 @@ cdef class Entrance:
         token.payload.object = payload
         token.payload.wrapped = type(<object>payload) is FlowMsg
 
-    cdef void offer(self, Request* request, Stream* stream, tuple values) noexcept:
+    cdef void offer(self, Request* request, Caller* caller, tuple values, object context) noexcept:
         """With the lock. `values` are prepared; with None the request has its tokens already."""
         cdef int port
-        request.stream = stream
+        request.caller = caller
         if values is not None:
             list_clear(&request.tokens)
             for port in range(len(values)):
                 self.add_input(request, port, values[port])
-        if self.exclusive and stream.reader != MAP and self.core.ledger.solo != NULL:
+        if context is not None:
+            give_context(self.core, request.tokens.first, context)
+        if self.tenant != NULL and self.tenant != caller.stream:
             while request.tokens.first != NULL:
                 discard(self.core, pop(&request.tokens))
             request.state = SECOND_STREAM
@@ -141,14 +152,30 @@ cdef class Entrance:
         self.source.offer(request)
         settle(self.core)
 
+    cdef bint take_over(self, Stream* stream) noexcept:
+        """With the lock. False if a map must have the graph to itself, and cannot."""
+        cdef Stream* other = self.core.ledger.streams.first
+        if not self.serves_one_map:
+            return True
+        while other != NULL and not has_live_work(other):
+            other = other.next
+        if self.tenant != NULL or other != NULL:
+            return False
+        self.tenant = stream
+        return True
+
+    cdef void part_with(self, Stream* stream) noexcept:
+        if self.tenant == stream:
+            self.tenant = NULL
+
     cdef object refusal(self, Admission state):
         if state == BROKEN:
             return self.host.loss()
         if state == SECOND_STREAM:
             return GraphError(
-                "this graph keeps data between messages (in a window, CountBatch, TimeBatch or "
-                "stream input), so it serves one stream at a time, and another is open; finish or "
-                "close that map, end fed data with an EOS message, or build a second graph"
+                "this graph has a stream input, whose function would mix the data of two streams, "
+                "so it serves one stream at a time, and another is open; finish or close that map, "
+                "wait for what was fed, or build a second graph"
             )
         return GraphClosed("the graph is closed; build a new FlowGraph to run it again")
 
@@ -160,10 +187,12 @@ cdef class Entrance:
         cdef int code = token.header.ret_code
         if token.kind == ERROR and token.payload != NULL:
             return (<object>token.payload.object).collect()
-        if token.kind == ERROR and code < 0:
-            return self.host.loss()
         node = (<Stage>self.core.graph.stages[token.origin]).name or self.input_names[0]
         identifier = token.header.transaction_id
+        if token.kind == ERROR and code == NO_MEMORY_LEFT:
+            return Failure.of_node(node, identifier, MemoryError()).collect()
+        if token.kind == ERROR and code < 0:
+            return self.host.loss()
         return NodeError(
             f"node {node!r} marked transaction {identifier} with return code {code}",
             node,
@@ -211,6 +240,20 @@ cdef class Entrance:
             leave(self.core, False)
 
 
+cdef void give_context(Core* core, Token* token, object context) noexcept:
+    while token != NULL:
+        Py_INCREF(context)
+        token.context = new_payload(core, <PyObject*>context)
+        token = token.next
+
+
+cdef bint has_live_work(Stream* stream) noexcept nogil:
+    cdef Caller* caller = stream.callers.first
+    while caller != NULL and (caller.cancelled or caller.top.live == 0):
+        caller = caller.next
+    return caller != NULL
+
+
 cdef object prepare_one(Entrance entrance, int port, object value):
     cdef int64_t copied = 0
     cdef bint by_value = entrance.core.graph.by_value
@@ -227,6 +270,8 @@ cdef object prepare_one(Entrance entrance, int port, object value):
         private.payload = unwrap(<FlowMsg>value, by_value, &copied)
         return private
     except Exception as error:
+        if outcomes.is_interrupt(error):
+            raise
         return Failure.of_input(entrance.input_names[port], error)
 
 

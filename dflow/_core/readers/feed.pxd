@@ -1,9 +1,9 @@
 cimport cython
-from cpython.ref cimport PyObject
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from dflow._core.data cimport Msg, df_header
-from dflow._core.engine cimport Tokens
+from dflow._core.engine cimport Caller, Tokens
 
 
 # A result that has left its token, so that reading it needs the lock no more.
@@ -16,6 +16,8 @@ cdef struct Detached:
 @cython.final
 cdef class Feed:
     cdef Entrance entrance
+    cdef FedResults results
+    cdef Caller* caller
     cdef tuple inputs, schemas
     cdef int alerts
 

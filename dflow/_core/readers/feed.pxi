@@ -16,8 +16,8 @@ from dflow._core.data cimport (
 )
 from dflow._core.engine cimport (
     ERROR, ON_ADMISSION, ON_RESULT, Core, Payload, Token, Tokens, Wait, begin_wait, discard,
-    discard_all, end_wait, is_idle, keep_waiting, leave, lock, output_bit, pop, purge_stages,
-    run_all, wake_callers,
+    discard_all, end_wait, is_idle, keep_waiting, leave, lock, output_bit, pop, run_all, unlock,
+    wake_caller,
 )
 from dflow._core.runners cimport copy_ndarray, read_message, read_value, snapshot, unwrap
 from dflow._core.stages cimport ADMITTED, BAD_ID, SECOND_STREAM, WAITING, WITHDRAWN, Request
@@ -28,7 +28,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from dflow import errors
-from dflow._core.engine.outcomes import summary
+from dflow._core.engine.outcomes import is_interrupt, summary
 from dflow.errors import logger
 
 cdef object MISSING = object()
@@ -45,10 +45,21 @@ def refuse(code, reason):
 
 @cython.final
 cdef class Feed:
-    """`inputs` are the keys of a feed's dict, and `schemas` their TensorDescs or None."""
+    """`inputs` are the keys of a feed's dict, and `schemas` their TensorDescs or None.
 
-    def __init__(self, Entrance entrance not None, tuple inputs not None, tuple schemas not None):
+    Output i keeps the newest `keeps[i]` results for `fetch`; with 0, it keeps all.
+    """
+
+    def __init__(
+        self, Entrance entrance not None, tuple inputs not None, tuple schemas not None,
+        list keeps not None,
+    ):
         self.entrance, self.inputs, self.schemas = entrance, inputs, schemas
+        self.results = FedResults(keeps)
+        self.caller = self.results.caller = entrance.scheduler.open_for_good(self.results, False)
+        self.caller.takes_codes = True
+        self.caller.limit = entrance.most_unread
+        entrance.core.ledger.unprompted = self.caller
 
     cpdef object feed(
         self, feed_dict, info, int64_t timeout, bint partial, bint copy, bint as_tensors
@@ -79,6 +90,8 @@ cdef class Feed:
                 try:
                     value = self.prepare(port, value, info, copy, as_tensors)
                 except Exception as error:
+                    if is_interrupt(error):
+                        raise
                     name = self.entrance.input_names[port]
                     code = getattr(error, "error_code", errors.PARAM_INVALID)
                     return refuse(code, f"input {name!r}: {summary(error)}")
@@ -131,15 +144,16 @@ cdef class Feed:
         cdef Request request
         cdef Wait wait
         cdef int port
-        begin_wait(core, &wait, core.feed.stream, ON_ADMISSION, deadline_in(timeout * 1e-3))
+        begin_wait(&wait, self.caller, ON_ADMISSION, deadline_in(timeout * 1e-3))
+        context = self.entrance.context()
         memset(&request, 0, sizeof(Request))
         lock(core)
-        if core.feed.stream.thread == 0:  # until somebody fetches, the feeder is expected to
-            core.feed.stream.thread = PyThread_get_thread_ident()
+        if self.caller.stream.thread == 0:  # until somebody fetches, the feeder is expected to
+            self.caller.stream.thread = PyThread_get_thread_ident()
         for port in range(len(self.inputs)):
             if values[port] != <PyObject*>MISSING:
                 self.entrance.add_input(&request, port, <object>values[port])
-        self.entrance.offer(&request, core.feed.stream, None)
+        self.entrance.offer(&request, self.caller, None, context)
         while request.state == WAITING:
             if not keep_waiting(core, &wait):
                 self.entrance.source.withdraw(&request, WITHDRAWN)
@@ -162,19 +176,31 @@ cdef class Feed:
         cdef Core* core = self.entrance.core
         lock(core)
         self.alerts += change
-        wake_callers(core, core.feed.stream, ON_RESULT)
+        wake_caller(core, self.caller, ON_RESULT)
         leave(core, False)
 
     def restart(self):
         """Drop what was fed and is in flight, and count transaction ids from 1 again."""
         cdef Core* core = self.entrance.core
         lock(core)
-        core.feed.voided = core.ledger.serial
-        core.feed.caught_count = 0
-        memset(core.feed.stream.counters, 0, core.graph.counter_count * sizeof(uint64_t))
         self.entrance.source.restart_ids()
-        purge_stages(core)
+        self.results.void_all(core)
         leave(core, True)
+
+    def catch(self, uint64_t transaction_id):
+        """Drop the fed messages of this id, now and later. False if it had been reported."""
+        lock(self.entrance.core)
+        cdef bint is_first = self.results.catch(self.entrance.core, transaction_id)
+        leave(self.entrance.core, True)
+        return is_first
+
+    def unread(self, int output):
+        """How many results wait for `fetch`."""
+        output = range(self.results.outputs)[output]
+        lock(self.entrance.core)
+        cdef int64_t count = self.results.queues[output].count
+        unlock(self.entrance.core)
+        return count
 
     cdef object wait_for(
         self, tuple outputs, bint all_of_them, int64_t timeout, Tokens* taken, Detached* detached
@@ -187,13 +213,13 @@ cdef class Feed:
         cdef Py_ssize_t i, count = len(outputs), there = 0
         cdef Token* head
         cdef Token* lowest = NULL
-        cdef Tokens* queues = self.entrance.sink.queues
+        cdef Tokens* queues = self.results.queues
         cdef bint is_over = False, is_alerted = False
         cdef Wait wait
         self.entrance.scheduler.check_caller()
-        begin_wait(core, &wait, core.feed.stream, ON_RESULT, deadline_in(timeout * 1e-3))
+        begin_wait(&wait, self.caller, ON_RESULT, deadline_in(timeout * 1e-3))
         lock(core)
-        core.feed.stream.thread = PyThread_get_thread_ident()
+        self.caller.stream.thread = PyThread_get_thread_ident()
         run_all(core, &wait)
         while wait.interrupt == NULL:
             is_alerted = self.alerts > 0
@@ -207,15 +233,15 @@ cdef class Feed:
                     lowest = head
             if is_alerted or there == count or (there and not all_of_them):
                 break
-            is_over = core.feed.stream.cancelled or (core.status.broken and is_idle(core))
+            is_over = self.caller.cancelled or (core.status.broken and is_idle(core))
             if is_over or not keep_waiting(core, &wait):
                 break
         if wait.interrupt == NULL and not is_alerted:
             if there and (count == 1 or not all_of_them):
-                list_append(taken, self.entrance.sink.take(lowest.port))
+                list_append(taken, self.results.take(lowest.port))
             elif there == count:
                 for i in range(count):
-                    list_append(taken, self.entrance.sink.take(<Py_ssize_t>outputs[i]))
+                    list_append(taken, self.results.take(<Py_ssize_t>outputs[i]))
         cdef bint has_result = taken.first != NULL
         if detached != NULL and taken.count == 1 and detach(taken.first, detached):
             discard(core, pop(taken))

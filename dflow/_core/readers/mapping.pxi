@@ -1,20 +1,25 @@
-# The iterator of `graph.map`: pulls inputs, runs short nodes, and yields results in order.
+# What the iterators of `graph.map` and `graph.map_unordered` share: they pull inputs, run short
+# nodes, and yield results.
 
 cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
-    FETCH, MAP, ON_ADMISSION, ON_IDLE, ON_RESULT, Core, Item, Stage, Stream, Wait, abandon_stream,
-    begin_wait, cancel_stream, end_wait, first_in_order, is_idle, keep_waiting, leave, lock,
-    open_stream, purge_stages, remove_item, run_own, settle,
+    CALLING, ON_ADMISSION, ON_RESULT, Caller, Core, Item, Stream, Wait, abandon_stream, begin_wait,
+    cancel_stream, end_stream, end_wait, is_idle, is_stalled, keep_waiting, leave, lock, run_own,
+    take_breath, unlock,
 )
 from dflow._core.stages cimport ADMITTED, CLOSED, SECOND_STREAM, WAITING, Admission, Request
 from dflow._core.system cimport NEVER
 
-from dflow.errors import GraphError, logger
+from dflow.errors import GraphError, NodeError, logger
 
 cdef object NOTHING = object()
+
+cdef enum:
+    BREATH_PULLS = 256  # inputs after which other threads and signals get a turn
+    TOP_UPS = 2  # the most inputs that are pulled ahead of a result that is ready
 
 # What the iterator must do next, outside the lock.
 cdef enum Action:
@@ -26,37 +31,40 @@ cdef enum Action:
     INTERRUPT
 
 
-@cython.final
 @cython.no_gc_clear
 cdef class MapIterator:
-    """Results in the order of `inputs`, an iterator of tuples, or of values for one input.
+    """The results for `inputs`, an iterator of tuples, or of values for one input.
 
-    `owner` is kept alive meanwhile. Closing or dropping the iterator cancels its work.
+    At most `read_ahead` are in flight or unread, and `slack` more while no result is ready. The
+    first `at_hand` inputs are known to be there, and to come without blocking. `owner` is kept alive
+    meanwhile. Closing or dropping the iterator cancels its work.
     """
 
     cdef Entrance entrance
     cdef object inputs, owner
     cdef object late_error  # from the inputs; raised after the results before it
-    cdef tuple offered  # the last prepared input, which must not be dropped under the lock
-    cdef Stream* stream
+    cdef object offered, context  # of the last input, which must not be dropped under the lock
+    cdef Caller* caller  # its stream's own; NULL before the first result is asked for
     cdef Request request
-    cdef int64_t read_ahead, pulled, unread
-    cdef bint single, returns_errors, skips_errors
+    cdef int64_t read_ahead, slack, at_hand, pulled, unread
+    cdef int top_ups  # how many more it may make before it yields
+    cdef bint single, returns_errors, skips_errors, gives_places
     cdef bint exhausted, closed, busy
     cdef bint wants_input  # nothing of its own is in the graph, so it need not look before it pulls
 
     def __init__(
-        self, Entrance entrance not None, inputs, *, str on_error, int64_t read_ahead, owner
+        self, Entrance entrance not None, inputs, *, str on_error, int64_t read_ahead,
+        int64_t slack=0, int64_t at_hand=0, owner=None,
     ):
         self.entrance, self.inputs, self.owner = entrance, inputs, owner
         self.single = entrance.source.width == 1
         self.returns_errors = on_error == "return"
         self.skips_errors = on_error == "skip"
-        self.read_ahead = read_ahead
+        self.read_ahead, self.slack, self.at_hand = read_ahead, slack, at_hand
         self.request.state = ADMITTED
 
     def __dealloc__(self):
-        self.release()
+        release_map(self)
 
     def __iter__(self):
         return self
@@ -66,228 +74,218 @@ cdef class MapIterator:
         """How many inputs have ended and been read, with or without a result."""
         return self.pulled - self.unread
 
-    def close(self):
-        """Cancel the work in flight. The iterator then yields nothing more."""
-        if not self.entrance.scheduler.is_forked():
-            self.enter()
-            self.release()
-            self.exit()
+    # What a kind of map supplies. All of it needs the lock.
 
-    cdef void release(self) noexcept:
-        cdef Stream* stream = self.stream
-        self.closed = True
-        self.stream = NULL
-        self.offered = None
-        if stream != NULL and not self.entrance.scheduler.is_forked():
-            lock(self.entrance.core)
-            cancel_stream(self.entrance.core, stream)
-            if stream.top.live or stream.refs > 1 + stream.transactions or (
-                self.request.state == WAITING
-            ):
-                purge_stages(self.entrance.core)
-            abandon_stream(self.entrance.core, stream)
-            leave(self.entrance.core, True)
+    cdef Caller* open(self) noexcept:
+        """Open its stream."""
+        return NULL
 
-    cdef int enter(self) except -1:
-        with cython.critical_section(self):
-            was_busy, self.busy = self.busy, True
-        if was_busy:
-            raise ValueError("this map is already being advanced, by another thread or its input")
+    cdef Caller* next_caller(self) noexcept:
+        """Whose transaction the next input is to be."""
+        return NULL
+
+    cdef Item* readable(self) noexcept:
+        """The next item that has results to yield, or NULL."""
+        return NULL
+
+    cdef int64_t count_unread(self) noexcept:
+        """How many of its transactions are in flight or unread."""
         return 0
 
-    cdef inline void exit(self) noexcept:
+    # Closing
+
+    def close(self):
+        """Cancel the work in flight, from any thread. The iterator then yields nothing more."""
+        if self.entrance.scheduler.is_forked():
+            return
         with cython.critical_section(self):
-            self.busy = False
+            self.closed, is_read = True, self.busy
+        if not is_read:
+            release_map(self)
+            return
+        lock(self.entrance.core)
+        if self.caller != NULL:
+            self.entrance.part_with(self.caller.stream)
+            cancel_stream(self.entrance.core, self.caller.stream)
+        leave(self.entrance.core, True)
+
+    # Reading
 
     def __next__(self):
         if self.closed:
             raise StopIteration
         self.entrance.scheduler.check_caller()
-        self.enter()
+        with cython.critical_section(self):
+            was_busy, is_closed = self.busy, self.closed
+            self.busy = True
+        if is_closed:  # by another thread, just now
+            raise StopIteration
+        if was_busy:
+            raise ValueError("this map is already being advanced, by another thread or its input")
         try:
-            if self.closed:  # by another thread, just now
-                raise StopIteration
-            return self.next_result()
+            return next_result(self)
         except BaseException:
-            self.release()
-            self.inputs = self.owner = None
+            self.closed = True
+            self.inputs = None
             raise
         finally:
-            self.exit()
+            with cython.critical_section(self):
+                self.busy, is_closed = False, self.closed
+            if is_closed:
+                release_map(self)
+                self.owner = None
 
-    cdef object next_result(self):
-        cdef Core* core = self.entrance.core
-        cdef bint is_error, is_empty
-        cdef Item* item
-        cdef Action action
-        cdef Wait wait
-        if self.wants_input:
-            self.wants_input = False
-            self.pull_and_lock()
-        else:
+
+cdef void release_map(MapIterator self) noexcept:
+    """No thread is reading it, and none will."""
+    if self.entrance is None or self.entrance.scheduler.is_forked():
+        return
+    cdef Core* core = self.entrance.core
+    lock(core)
+    if self.caller != NULL:
+        self.entrance.part_with(self.caller.stream)
+        abandon_stream(core, self.caller.stream)
+        self.caller = NULL
+        leave(core, True)
+    else:
+        unlock(core)
+    with cython.critical_section(self):
+        dropped = self.offered, self.context
+        self.offered = self.context = None
+    del dropped
+
+
+cdef object next_result(MapIterator self):
+    cdef Core* core = self.entrance.core
+    cdef bint is_error, is_empty
+    cdef int64_t place
+    cdef Item* item = NULL
+    cdef Action action
+    cdef Wait wait
+    if self.wants_input:
+        self.wants_input = False
+        pull_and_lock(self)
+    else:
+        lock(core)
+    if self.caller == NULL:
+        open_map(self)
+    self.caller.stream.thread = PyThread_get_thread_ident()
+    self.top_ups = TOP_UPS
+    begin_wait(&wait, self.caller, ON_RESULT | ON_ADMISSION, NEVER)
+    while True:
+        action = next_action(self, &wait, &item)
+        if action == COLLECT:
+            place = place_of(item)
+            self.unread -= item.parent == &item.caller.top
+            is_empty = self.unread == 0 and self.request.state == ADMITTED and not (
+                self.exhausted or core.agenda.ready or core.status.refusing
+            )
+            result = self.entrance.collect(item, &is_error)
+            if is_error and place and isinstance(result, NodeError):
+                result.index = place - 1
+            if not is_error or self.returns_errors:
+                self.wants_input = is_empty
+                return (place - 1, result) if self.gives_places else result
+            if not self.skips_errors:
+                raise result
+            logger().error("%s", result, exc_info=result.__cause__)
             lock(core)
-        if self.stream == NULL:
-            self.open()
-        self.stream.thread = PyThread_get_thread_ident()
-        begin_wait(core, &wait, self.stream, ON_RESULT | ON_ADMISSION | ON_IDLE, NEVER)
-        while True:
-            action = self.next_action(&wait)
-            self.unread = self.stream.transactions
-            if action == COLLECT:
-                item = first_in_order(self.stream)
-                self.unread -= item.parent == &self.stream.top
-                is_empty = self.unread == 0 and self.request.state == ADMITTED and not (
-                    self.exhausted or core.agenda.ready or core.status.refusing
-                )
-                result = self.entrance.collect(item, &is_error)
-                if not is_error or self.returns_errors:
-                    self.wants_input = is_empty
-                    return result
-                if not self.skips_errors:
-                    raise result
-                logger().error("%s", result, exc_info=result.__cause__)
-                lock(core)
-                continue
-            leave(core, False)
-            if action != PULL:
-                end_wait(&wait)
-                raise self.last_word(action)
-            self.pull_and_lock()
+            continue
+        leave(core, False)
+        if action != PULL:
+            end_wait(&wait)
+            raise last_word(self, action)
+        pull_and_lock(self)
 
-    cdef void open(self) noexcept:
-        cdef Core* core = self.entrance.core
-        cdef bint taken = self.entrance.exclusive and is_in_use(core)
-        self.stream = open_stream(core, MAP)
-        self.stream.keeps_markers = self.returns_errors
-        self.stream.limit = max(self.read_ahead, core.feed.stream.limit)
-        if core.status.refusing:
-            self.request.state = CLOSED
-        elif taken:
-            self.request.state = SECOND_STREAM
-        elif self.entrance.exclusive:
-            core.ledger.solo = self.stream
-            core.ledger.epoch += 1
 
-    cdef Action next_action(self, Wait* wait) noexcept:
-        """Work or wait, with the lock, until there is something to do without it."""
-        cdef Core* core = self.entrance.core
-        cdef Stream* stream = self.stream
-        cdef Admission state
-        cdef Item* item
-        while wait.interrupt == NULL:
-            if core.pool.cap == 0 and run_own(core, wait, False):
-                continue
-            item = first_in_order(stream)
-            if item != NULL and item.live == 0 and not item.cut:
-                if item.results.count:
-                    return COLLECT
-                remove_item(core, item)
-                settle(core)
-                continue
-            state = self.request.state
-            if stream.cancelled:
-                if core.ledger.solo == stream and is_holding(core):  # its flush will never come
-                    return REFUSE
-                return FINISH if self.exhausted and item == NULL and state == ADMITTED else REFUSE
-            if run_own(core, wait, False):
-                continue
-            if state == ADMITTED and not self.exhausted:
-                if stream.transactions < self.read_ahead:
-                    return PULL
-            elif state != WAITING:  # no more input will come
-                if item == NULL and state != ADMITTED:
-                    return REFUSE
-                if (is_idle(core) or is_spent(core, stream)) and flush_first(core, stream):
-                    continue
-                if item == NULL and not (core.ledger.solo == stream and is_holding(core)):
-                    return FINISH
-            if is_stalled(core, stream):
-                return STALL
-            keep_waiting(core, wait)
-        return INTERRUPT
+cdef void open_map(MapIterator self) noexcept:
+    self.caller = self.open()
+    self.caller.keeps_markers = self.returns_errors
+    if self.entrance.core.status.refusing:
+        self.request.state = CLOSED
+    elif not self.entrance.take_over(self.caller.stream):
+        self.request.state = SECOND_STREAM
 
-    cdef int pull_and_lock(self) except -1:
-        """Offer the next input, if there is one. Unless it raises, it returns with the lock."""
-        cdef Entrance entrance = self.entrance
-        if self.offered is not None:
-            self.offered = None
-        try:
-            values = next(self.inputs, NOTHING)
-        except Exception as error:
-            self.late_error, values = error, NOTHING
-        if values is NOTHING:
-            self.exhausted = True
-            lock(entrance.core)
-            return 0
-        self.pulled += 1
-        if self.single and entrance.takes_as_is(values):
-            lock(entrance.core)
-            entrance.add_input(&self.request, 0, values)
-            entrance.offer(&self.request, self.stream, None)
-        else:
-            values = self.offered = entrance.prepare((values,) if self.single else values)
-            lock(entrance.core)
-            entrance.offer(&self.request, self.stream, values)
+
+cdef inline Action next_action(MapIterator self, Wait* wait, Item** item) noexcept:
+    """Work or wait, with the lock, until there is something to do without it."""
+    cdef Core* core = self.entrance.core
+    cdef Stream* stream = self.caller.stream
+    cdef Admission state
+    cdef bint is_complete
+    while wait.interrupt == NULL:
+        if self.closed:
+            self.late_error = None
+            return FINISH
+        if core.pool.cap == 0 and run_own(core, wait, False):
+            continue
+        item[0] = self.readable()
+        self.unread = self.count_unread()
+        state = self.request.state
+        if item[0] != NULL:
+            return PULL if core.agenda.slow and may_top_up(self) else COLLECT
+        is_complete = self.exhausted and self.unread == 0 and stream.unended == 0
+        if is_complete or self.caller.cancelled:
+            return FINISH if is_complete else REFUSE
+        if core.agenda.offered.count and run_own(core, wait, False):
+            continue
+        if state == ADMITTED and not self.exhausted:
+            if self.unread < self.read_ahead + self.slack:
+                if (self.pulled + 1) % BREATH_PULLS == 0:  # inputs that are dropped start no job
+                    take_breath(core, CALLING, wait)
+                return PULL if wait.interrupt == NULL else INTERRUPT
+        elif state != WAITING and state != ADMITTED and self.unread == 0:
+            return REFUSE
+        if (wait.slept_out or is_idle(core)) and is_stalled(core, stream):
+            return STALL
+        wait.slept_out = False
+        keep_waiting(core, wait)
+    return INTERRUPT
+
+
+cdef inline bint may_top_up(MapIterator self) noexcept:
+    """Whether to pull before yielding, so that long nodes have work while the reader is away."""
+    if self.pulled >= self.at_hand or self.exhausted or self.request.state != ADMITTED:
+        return False
+    if self.unread >= self.read_ahead or self.entrance.core.pool.cap == 0:
+        return False
+    self.top_ups -= 1
+    return self.top_ups >= 0
+
+
+cdef int pull_and_lock(MapIterator self) except -1:
+    """Offer the next input, if there is one. Unless it raises, it returns with the lock."""
+    cdef Entrance entrance = self.entrance
+    cdef Core* core = entrance.core
+    if self.offered is not None:
+        self.offered = None
+    try:
+        values = next(self.inputs, NOTHING)
+    except Exception as error:
+        self.late_error, values = error, NOTHING
+    if values is NOTHING:
+        self.exhausted = True
+        lock(core)
+        end_stream(core, self.caller.stream)
         return 0
-
-    cdef object last_word(self, Action action):
-        if action == REFUSE:
-            return self.entrance.refusal(self.request.state)
-        if action == STALL:
-            return GraphError(f"this map can make no progress. {self.entrance.host.explain()}")
-        error, self.late_error = self.late_error, None
-        return StopIteration() if error is None else error
-
-
-cdef bint is_holding(Core* core) noexcept nogil:
-    cdef int i
-    for i in range(core.graph.stage_count):
-        if (<Stage>core.graph.stages[i]).is_holding():
-            return True
-    return False
+    self.pulled += 1
+    self.request.place = self.pulled
+    if self.single and entrance.takes_as_is(values):
+        lock(core)
+        entrance.add_input(&self.request, 0, values)
+        entrance.offer(&self.request, self.next_caller(), None, None)
+    else:
+        values = self.offered = entrance.prepare((values,) if self.single else values)
+        self.context = entrance.context()
+        lock(core)
+        entrance.offer(&self.request, self.next_caller(), values, self.context)
+    return 0
 
 
-cdef bint is_in_use(Core* core) noexcept nogil:
-    """What is left of a cancelled stream does not count: the stages will start afresh."""
-    cdef Stream* stream = core.ledger.streams.first
-    while stream != NULL and (stream.cancelled or stream.top.live == 0):
-        stream = stream.next
-    return core.ledger.solo != NULL or stream != NULL or is_holding(core)
-
-
-cdef bint is_spent(Core* core, Stream* stream) noexcept nogil:
-    """Whether only a flush is left of the stream, so that work behind `latest` need not end."""
-    cdef int i
-    if core.ledger.solo != stream or stream.top.live:
-        return False
-    for i in range(core.graph.stage_count):
-        if (<Stage>core.graph.stages[i]).ready and (<Stage>core.graph.stages[i]).is_holding():
-            return False
-    return is_holding(core)
-
-
-cdef bint flush_first(Core* core, Stream* stream) noexcept nogil:
-    """Release what the furthest stage upstream is holding back. False if none is."""
-    cdef int i
-    for i in range(core.graph.stage_count):
-        if (<Stage>core.graph.stages[i]).flush(core.ledger.solo == stream):
-            settle(core)
-            return True
-    return False
-
-
-cdef bint is_stalled(Core* core, Stream* stream) noexcept nogil:
-    """Whether nothing is going to move, and no other reader is in a position to change that."""
-    cdef Stream* other = core.ledger.streams.first
-    cdef bint clogged = core.agenda.held.count > 0
-    cdef int i
-    if not is_idle(core) or core.timers.earliest != NEVER or core.timers.timed_waits:
-        return False
-    for i in range(core.graph.stage_count):
-        clogged = clogged or (<Stage>core.graph.stages[i]).was_full
-    while other != NULL and clogged:
-        if other != stream and other.top.live:
-            if other.thread != stream.thread if other.holds_up else other.reader == FETCH:
-                return False
-        other = other.next
-    return True
+cdef object last_word(MapIterator self, Action action):
+    if action == REFUSE:
+        return self.entrance.refusal(self.request.state)
+    if action == STALL:
+        return GraphError(f"this map can make no progress. {self.entrance.host.explain()}")
+    error, self.late_error = self.late_error, None
+    return StopIteration() if error is None else error

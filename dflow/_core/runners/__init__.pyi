@@ -16,6 +16,7 @@ __all__ = [
     "MessageRunner",
     "NativeRunner",
     "NodeRunner",
+    "PerStream",
     "TimeBatcher",
     "UdfRunner",
     "Windower",
@@ -99,6 +100,10 @@ class Batcher:
         converters: tuple[Callable[[Any], Any], ...] | None,
     ) -> None: ...
     def __call__(self, items: list[tuple[Any, ...]]) -> list[Any]: ...
+
+@final
+class PerStream(NodeRunner):
+    def __init__(self, name: str, function: Callable[[], Runner]) -> None: ...
 
 @final
 class Windower(NodeRunner):

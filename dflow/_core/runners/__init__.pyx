@@ -4,8 +4,8 @@ cimport numpy as cnp
 
 __all__ = [
     "BatchRunner", "Batcher", "BundleRunner", "CountBatcher", "FunctionRunner", "MessageRunner",
-    "NativeRunner", "NodeRunner", "TimeBatcher", "UdfRunner", "Windower", "copy_message",
-    "retire_instance", "send_message", "set_current_info",
+    "NativeRunner", "NodeRunner", "PerStream", "TimeBatcher", "UdfRunner", "Windower",
+    "copy_message", "retire_instance", "send_message", "set_current_info",
 ]
 
 cnp.import_array()
@@ -16,6 +16,7 @@ include "function.pxi"
 include "remote.pxi"
 include "stacking.pxi"
 include "batching.pxi"
+include "per_stream.pxi"
 include "window.pxi"
 include "count_batch.pxi"
 include "time_batch.pxi"

@@ -11,6 +11,7 @@ cdef class NodeRunner(Runner):
 
     cdef int emit_result(self, Job* job, object result, int row) except -1
     cdef int emit_failure(self, Job* job, object failure, int row) except -1
+    cdef void emit_no_memory(self, Job* job, Token* token, int row) noexcept nogil
     cdef int forward(self, Job* job, Token* token, int row) noexcept nogil
     cdef int reject(self, Job* job, Token* token, str reason) except -1
     cdef object failure(self, Job* job, object error, Token* token)

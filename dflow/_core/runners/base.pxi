@@ -7,8 +7,8 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
 from dflow._core.data cimport FlowMsg
 from dflow._core.engine cimport (
-    DROPPED, ERROR, INSTANCE_LOST, NODE_LOST, SKIPPED, VALUE, Emission, Job, Runner, Token, emit,
-    emit_blank, retract,
+    DROPPED, ERROR, INSTANCE_LOST, NO_MEMORY_LEFT, NODE_LOST, SKIPPED, VALUE, Emission, Job, Runner,
+    Token, emit, emit_blank, retract,
 )
 
 from dflow._core.engine import outcomes
@@ -112,6 +112,15 @@ cdef class NodeRunner(Runner):
             emit(job, port, ERROR, NULL if failure is None else <PyObject*>failure, row)
         return 0
 
+    cdef void emit_no_memory(self, Job* job, Token* token, int row) noexcept nogil:
+        """As `emit_failure`, when not even the exception can be made."""
+        cdef int i
+        job.failed += 1
+        self.forward(job, token, row)
+        for i in range(job.count - self.outputs, job.count):
+            job.emitted[i].kind = ERROR
+            job.emitted[i].header.ret_code = NO_MEMORY_LEFT
+
     cdef int forward(self, Job* job, Token* token, int row) noexcept nogil:
         """Answer with an empty message under the token's header, without calling user code."""
         cdef Emission* emission
@@ -141,7 +150,7 @@ cdef class NodeRunner(Runner):
         failure = Failure.of_node(self.name, token.header.transaction_id, error)
         if isinstance(error, GraphClosed):  # closing has interrupted it
             failure.collect()
-        elif job.is_fed:
+        elif token.caller.takes_codes:
             failure.log()
         return failure
 
@@ -165,8 +174,12 @@ cdef class NodeRunner(Runner):
                 if in_caller and outcomes.is_interrupt(error):
                     interrupt = error
                     failure.collect()
+            except MemoryError:
+                self.emit_no_memory(job, token, row)
             except BaseException as late:
-                interrupt, failure = late, None
-            self.emit_failure(job, failure, row)
-            token = token.next
+                interrupt = late
+                self.emit_failure(job, None, row)
+            else:
+                self.emit_failure(job, failure, row)
+            token = token.next_row
         return interrupt

@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t
 from dflow._core.data cimport DF_FLAG_EOS, Tensor
 from dflow._core.engine cimport Job, Token, coded_input
 
-from dflow._core.engine.outcomes import InstanceLost
+from dflow._core.engine.outcomes import InstanceLost, is_interrupt
 from dflow.errors import DfAbortException, GraphClosed
 
 
@@ -30,7 +30,7 @@ cdef class BatchRunner(NodeRunner):
         token = job.inputs
         while token != NULL:
             items.append(arguments(job, token, False))
-            token = token.next
+            token = token.next_row
         if job.header.flow_flags & DF_FLAG_EOS and items[0][0] is None:
             return self.forward(job, job.inputs, 0)
         try:
@@ -55,7 +55,7 @@ cdef class BatchRunner(NodeRunner):
                 if not is_about_the_data(error):
                     raise
                 self.emit_failure(job, self.failure(job, error, token), row)
-            token = token.next
+            token = token.next_row
         return 0
 
     cdef list call(self, Job* job, list items):
@@ -157,7 +157,9 @@ cdef bint has_rows(object value) except -1:
 
 
 cdef bint is_about_the_data(object error) except -1:
-    return not isinstance(error, (InstanceLost, DfAbortException, GraphClosed))
+    if isinstance(error, (InstanceLost, DfAbortException, GraphClosed)):
+        return False
+    return not is_interrupt(error)
 
 
 cdef int check_length(object result, int port, Py_ssize_t rows) except -1:

@@ -31,14 +31,14 @@ cdef class CountBatcher(NodeRunner):
         self.restarts = True
 
     cdef int run(self, Job* job) except -1:
-        if job.fresh:
-            self.reset()
         try:
             if job.reason == FLUSH:
                 self.flush(job)
             elif job.reason == TIMER:
                 self.expire(job)
             else:
+                if job.is_overdue:
+                    self.expire(job)
                 self.receive(job, job.inputs)
         except BaseException:
             self.reset()

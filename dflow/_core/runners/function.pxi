@@ -3,12 +3,12 @@
 cimport cython
 cimport numpy as cnp
 from cpython.object cimport Py_TYPE, PyObject
-from cpython.ref cimport Py_INCREF
+from cpython.ref cimport Py_DECREF, Py_INCREF
 
 from dflow._core.data cimport DF_FLAG_EOS, FlowMsg
 from dflow._core.engine cimport (
     ABORT, INPUT, NOTICE, VALUE, Core, Job, Runner, Token, coded_input, emit, lock, may_relay,
-    new_payload, publish, relay, release_payload, this_thread, trash_count, unlock,
+    publish, relay, this_thread, throw_away, trash_count, unlock,
 )
 
 from dflow._core.engine import outcomes
@@ -39,6 +39,11 @@ cdef inline bint is_plain_result(object result) noexcept:
     return type(result) is not FlowMsg and <PyObject*>Py_TYPE(result) != <PyObject*>Marker
 
 
+cdef inline bint has_set_variables(Job* job) noexcept:
+    """Whether the next function of a relay would see context variables that are not its own."""
+    return job.written != NULL and job.written[0] != NULL
+
+
 cdef inline bint is_inert(object value) noexcept:
     """Whether dropping the value is known to run no finaliser."""
     if type(value) is int or type(value) is float or type(value) is str or type(value) is bytes:
@@ -54,7 +59,7 @@ cdef bint put_in_trash(Core* core, object value) noexcept:
     """A finaliser may call the graph, so it must wait for the job's end. False if many wait."""
     Py_INCREF(value)
     lock(core)
-    release_payload(core, new_payload(core, <PyObject*>value))
+    throw_away(core, <PyObject*>value)
     cdef bint has_room = trash_count(core) < MAX_SPENT
     unlock(core)
     return has_room
@@ -67,7 +72,6 @@ cdef class FunctionRunner(NodeRunner):
     With `passes_eos`, an empty end-of-stream message goes past it.
     """
 
-    cdef object generator
     cdef bint yields, passes_eos
     cdef bint is_simple  # it has one output, and sends every result
 
@@ -100,9 +104,8 @@ cdef class FunctionRunner(NodeRunner):
         else:
             result = self.function(*arguments(job, token, False))
         if self.yields:
-            self.generator = iter(result)
-            return self.resume(job)
-        while may_relay(job) and is_plain_result(result):
+            return self.step(job, iter(result))
+        while may_relay(job) and is_plain_result(result) and not has_set_variables(job):
             runner = relay(job, runner)
             spent = result
             result = call_one((<NodeRunner>runner).function, spent)
@@ -116,11 +119,16 @@ cdef class FunctionRunner(NodeRunner):
         return (<NodeRunner>runner).emit_result(job, result, 0)
 
     cdef int resume(self, Job* job) except -1:
-        generator, self.generator = self.generator, None
+        generator = <object>job.generator
+        job.generator = NULL
+        Py_DECREF(generator)
         if job.reason == ABORT:
             if hasattr(generator, "close"):
                 generator.close()
             return 0
+        return self.step(job, generator)
+
+    cdef int step(self, Job* job, object generator) except -1:
         result = next(generator, EXHAUSTED)
         if result is EXHAUSTED:
             return 0
@@ -128,7 +136,8 @@ cdef class FunctionRunner(NodeRunner):
             self.emit_failure(job, self.failure(job, result, job.inputs), 0)
         else:
             self.emit_result(job, result, 0)
-        self.generator = generator
+        Py_INCREF(generator)
+        job.generator = <PyObject*>generator
         job.more = True
         return 0
 

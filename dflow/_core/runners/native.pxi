@@ -71,8 +71,8 @@ cdef class NativeRunner(NodeRunner):
             msg = call.sent[0].msg
             if msg.header.ret_code or msg.header.transaction_id == 0:
                 break
-            runner = relay(job, runner)
             call.count = 0
+            runner = relay(job, runner)
             call = following
             call.inputs[0], count = msg, 1
         job.copied += call.copied

@@ -44,7 +44,7 @@ cdef class BundleRunner(NodeRunner):
         cdef int row
         while token != NULL:
             calls.append(self.call_for(job, token))
-            token = token.next
+            token = token.next_row
         outcomes = iter(self.function([call for call in calls if call is not None]))
         token = job.inputs
         for row in range(job.rows):
@@ -54,7 +54,7 @@ cdef class BundleRunner(NodeRunner):
             else:
                 error, result = next(outcomes)
                 self.answer(job, token, row, error, result)
-            token = token.next
+            token = token.next_row
         return 0
 
     cdef tuple call_for(self, Job* job, Token* token):

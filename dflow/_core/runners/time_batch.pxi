@@ -27,8 +27,6 @@ cdef class TimeBatcher(NodeRunner):
         self.held = []
 
     cdef int run(self, Job* job) except -1:
-        if job.fresh:
-            self.held = []
         try:
             if job.reason == FLUSH:
                 self.header.flow_flags |= job.inputs.header.flow_flags & (DF_FLAG_EOS | DF_FLAG_SEG)

@@ -44,8 +44,6 @@ cdef class Windower(NodeRunner):
         self.filled = self.repeated = 0
 
     cdef int run(self, Job* job) except -1:
-        if job.fresh and job.reason != RESUME:
-            self.reset()
         if job.reason == INPUT:
             self.receive(job, job.inputs)
         elif job.reason == RESUME:

@@ -1,5 +1,4 @@
 # What other extensions may use, from the bottom up.
 
-include "node.pxd"
 include "source.pxd"
 include "sink.pxd"

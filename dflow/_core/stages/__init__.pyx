@@ -3,20 +3,22 @@
 cimport numpy as cnp
 
 __all__ = [
-    "BatchStage", "BundleStage", "ExpandingStage", "Gather", "HoldingStage", "Join", "LooseStage",
-    "Merge", "NodeStage", "OneToOneStage", "OrderedStage", "PullStage", "Puller", "QueueStage",
+    "BatchStage", "BundleStage", "ExpandingStage", "Gather", "HoldingStage", "Join", "LineStage",
+    "LooseStage", "Merge", "NodeStage", "OneToOneStage", "PullStage", "Puller", "QueueStage",
     "RowsStage", "Sink", "Source",
 ]
 
 cnp.import_array()
 
+include "queue.pxi"
+include "line.pxi"
 include "node.pxi"
-include "ordered.pxi"
 include "one_to_one.pxi"
 include "expanding.pxi"
 include "loose.pxi"
 include "holding.pxi"
 include "rows.pxi"
+include "rounds.pxi"
 include "dynamic_batch.pxi"
 include "bundles.pxi"
 include "pull.pxi"

@@ -1,16 +1,17 @@
-# DynamicBatch's stage: chooses which waiting messages run together.
+# DynamicBatch's stage: chooses which waiting messages run together, from the streams in turn.
 
 cimport cython
 cimport numpy as cnp
-from cpython.ref cimport PyObject
+from cpython.object cimport PyObject
 from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport free, qsort
 
 from dflow._core.data cimport DF_FLAG_EOS, Msg, Tensor, df_tensor
 from dflow._core.engine cimport (
-    VALUE, Job, Payload, Token, Tokens, clock, coded_input, scramble, set_timer, touch,
+    Job, Lane, Payload, Token, clock, coded_input, next_serial, scramble, set_timer, set_unready,
+    touch,
 )
-from dflow._core.system cimport zeroed
+from dflow._core.system cimport NEVER, list_clear, list_prepend, list_remove, zeroed
 
 
 cdef extern from *:
@@ -37,6 +38,13 @@ cdef enum:
     ALONE = 0  # the signature of a message that goes past the function
 
 
+cdef struct BatchLine:
+    RoundLine in_rounds
+    int64_t offered  # its share of BatchStage.offered
+    bint is_hurried  # its values wait for no more, until none is left
+    bint is_ripe  # it has its turn, and has waited enough
+
+
 @cython.final
 cdef class BatchStage(RowsStage):
     """Only messages of one signature, that is of the same types and shapes, share a batch.
@@ -48,25 +56,24 @@ cdef class BatchStage(RowsStage):
 
     cdef int64_t window, patience
     cdef bint padded, converts
-    cdef bint hurried  # do not wait for more
+    cdef int64_t offered  # the values of the lines that have a turn
+    cdef int64_t ripe  # how many of those lines are
     cdef uint64_t batches
 
-    def __init__(
-        self, name, outputs, crew, runners, *, depth, on_full, size, window, double seconds,
-        padded, converts,
-    ):
-        super().__init__(name, outputs, crew, runners, depth, on_full, "any")
+    def __init__(self, *args, size, window, double seconds, padded, converts, **keywords):
+        super().__init__(*args, **keywords)
+        self.spare_lanes.size = sizeof(BatchLine)
         self.size, self.window = size, window
         self.patience = <int64_t>(seconds * 1e9)
         self.padded, self.converts = padded, converts
 
-    cdef void accept(self, int port, Token* token) noexcept nogil:
-        token.batch = 0
+    cdef void accept(self, Lane* lane, int port, Token* token) noexcept nogil:
+        token.batch, token.order = 0, next_serial(self.core)
         self.measure(token)
         if self.patience:
             token.arrived = clock(self.core)
-            self.hurried |= is_boundary(token) != 0
-        RowsStage.accept(self, port, token)
+            (<BatchLine*>lane).is_hurried |= is_boundary(token)
+        LineStage.accept(self, lane, port, token)
 
     cdef void measure(self, Token* lead) noexcept nogil:
         """Set the signature of a set, and its length: that of its first input that has one."""
@@ -113,61 +120,98 @@ cdef class BatchStage(RowsStage):
             signature = scramble(signature) + (0 if self.padded and axis == 0 else shape[axis])
         return signature
 
-    cdef void review(self) noexcept nogil:
-        if self.queued == 0:
-            self.hurried = False
-        RowsStage.review(self)
+    # When a batch is ready
 
-    cdef bint wants_company(self, Token* head) noexcept nogil:
-        return not head.batch and self.queued < min(max(self.size, self.window), self.depth)
+    cdef void count_turn(self, Line* line) noexcept nogil:
+        cdef BatchLine* own = <BatchLine*>line
+        self.set_turn(line, self.may_take_input(line))
+        self.offered -= own.offered
+        self.ripe -= own.is_ripe
+        own.is_hurried = own.is_hurried and line.queued
+        own.offered = line.queued if line.turn else 0
+        own.is_ripe = line.turn and self.has_waited_enough(own)
+        self.offered += own.offered
+        self.ripe += own.is_ripe
+        if self.patience and (own.is_ripe or not line.turn):
+            set_timer(&line.lane, NEVER)
 
-    cdef bint is_ripe(self, Token* head) noexcept nogil:
-        if self.patience == 0 or self.hurried or head.batch:
+    cdef bint has_waited_enough(self, BatchLine* own) noexcept nogil:
+        """If it has not, its timer is set."""
+        cdef Line* line = <Line*>own
+        cdef int64_t deadline = line.waiting.arrived + self.patience
+        if self.patience == 0 or own.is_hurried or line.lane.is_ending or line.waiting.batch:
             return True
-        if self.queued >= min(self.size, self.depth):
+        if line.queued >= self.depth:
             return True
-        if self.wake_at == head.arrived + self.patience:
-            return False
-        if clock(self.core) >= head.arrived + self.patience:
+        if line.lane.wake_at != deadline and clock(self.core) >= deadline:
             return True
-        set_timer(self, head.arrived + self.patience)
+        set_timer(&line.lane, deadline)
         return False
 
-    cdef void expire(self, int64_t now) noexcept nogil:
-        touch(self)
+    cdef int instance_for(self, Line* line) noexcept nogil:
+        if self.offered < self.size and not (<BatchLine*>line).is_ripe:
+            return -1
+        return NodeStage.instance_for(self, line)
 
-    cdef bint flush(self, bint ending) noexcept nogil:
-        if self.hurried or self.patience == 0 or self.queued == 0:
+    cdef void review(self) noexcept nogil:
+        cdef int instance = self.find_turn() if self.ripe or self.offered >= self.size else -1
+        if instance < 0:
+            set_unready(self)
+            return
+        cdef int64_t wanted = min(max(self.size, self.window), self.depth)
+        self.patient = not self.next_line.waiting.batch and self.offered < wanted
+        self.offer(instance, self.offered)
+
+    cdef void expire(self, Lane* lane, int64_t now) noexcept nogil:
+        touch(lane)
+
+    cdef bint hurry(self, Lane* lane) noexcept nogil:
+        if (<BatchLine*>lane).is_ripe or not (<Line*>lane).turn:
             return False
-        self.hurried = True
-        touch(self)
+        (<BatchLine*>lane).is_hurried = True
+        touch(lane)
         return True
 
+    # Filling it
+
     cdef Job* begin(self) noexcept nogil:
-        cdef Token* head = self.oldest_value()
-        cdef Token* token = head
-        cdef Token* following
-        cdef Tokens rows = Tokens(NULL, NULL, 0)
+        cdef Token* head = self.next_line.waiting
+        cdef Rows rows = Rows(NULL, NULL, 0)
         cdef int64_t size = 1 if head.signature == ALONE else self.size
+        cdef Token* token
+        cdef Round round
         if self.window and not head.batch:
             self.sort_round()
-        while token != NULL and rows.count < size:
-            following = token.next
-            if token.kind == VALUE and token.signature == head.signature:
-                if token.batch == head.batch:
-                    self.take_row(token, &rows)
-            token = following
+        self.open_round(&round, head.batch, head.signature)
+        while rows.count < size:
+            token = next_in_round(&round)
+            if token == NULL:
+                break
+            self.take_row(round.served, token, &rows)
+        while self.turns.count > 1 and self.turns.last != round.served:
+            self.end_turn(self.turns.first)  # the next batch begins where this one stopped
         return self.start(&rows)
 
+    cdef void open_round(self, Round* round, uint64_t batch, uint64_t signature) noexcept nogil:
+        list_remove(&self.turns, self.next_line)
+        list_prepend(&self.turns, self.next_line)
+        round.fresh, round.served = self.next_line, NULL
+        round.batch, round.signature = batch, signature
+        list_clear(&round.again)
+
     cdef void sort_round(self) noexcept nogil:
-        cdef Token** tokens = <Token**>zeroed(min(self.window, self.queued) * sizeof(Token*))
-        cdef Token* token = self.queue.first
+        """Cut a window's worth of the values that have no batch yet into batches."""
+        cdef Token** tokens = <Token**>zeroed(min(self.window, self.offered) * sizeof(Token*))
         cdef int64_t count = 0, filled = 0, i
-        while token != NULL and count < self.window:
-            if token.kind == VALUE:
-                tokens[count] = token
-                count += 1
-            token = token.next
+        cdef Token* token
+        cdef Round round
+        self.open_round(&round, 0, ANY_SIGNATURE)
+        while count < self.window:
+            token = next_in_round(&round)
+            if token == NULL:
+                break
+            tokens[count] = token
+            count += 1
         qsort(tokens, count, sizeof(Token*), longest_first)
         for i in range(count):
             if i == 0 or filled == self.size or tokens[i].signature != tokens[i - 1].signature:

@@ -1,122 +1,181 @@
 # The stage of a generator: any number of results for each input, made a few at a time.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport uint64_t
 from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
-    ABORT, END, INPUT, RESUME, SKIPPED, VALUE, Item, Job, Reason, Token, derive, discard, is_doomed,
-    may_grow, open_item, scramble, set_ready, set_unready, touch, wait_for_reader,
+    ABORT, BEHIND_PAUSED, END, INPUT, MOVING, RESUME, SKIPPED, STILL, Item, Job, Jobs, Lane,
+    Outlook, Reason, Token, advance_lane, derive, give_job, is_doomed, may_grow, next_serial,
+    open_item, scramble, set_ready, set_unready, strip, touch, wait_for_reader,
 )
-from dflow._core.system cimport list_append, zeroed
+from dflow._core.system cimport list_append, list_remove, zeroed
 
 
-cdef class ExpandingStage(OrderedStage):
-    cdef Reason reason  # of the job that is ready
-    cdef Job* resumable
-    cdef int paused
+cdef struct ExpandingLine:
+    Line line
+    Jobs paused  # those that may not yet be resumed
+
+
+cdef class ExpandingStage(NodeStage):
+    """A paused generator keeps its instance from the stage's other jobs, unless the stage `shares`."""
+
+    cdef Jobs resumable  # the paused jobs that lack only their instance, in turn
+    cdef Job* next_job  # while ready: the one that would be resumed, or NULL for `next_line`'s
     cdef bint silence_skips  # an input that gives nothing on a port is reported as skipped
     cdef int* remaining  # scratch space of commit, by port
     cdef Item** children
 
-    def __init__(self, name, outputs, crew, runners, *, depth, on_full, routing):
-        cdef int i
-        super().__init__(name, outputs, crew, runners, depth, on_full, routing)
-        self.renumbers = self.silence_skips = True
+    def __init__(self, *args, bint shares=False, **keywords):
+        super().__init__(*args, **keywords)
+        self.spare_lanes.size = sizeof(ExpandingLine)
+        self.renumbers = self.pauses = self.silence_skips = True
         self.remaining = <int*>zeroed(self.outputs * sizeof(int))
         self.children = <Item**>zeroed(self.outputs * sizeof(Item*))
-        for i in range(self.job_count):
-            self.jobs[i].expands = True
+        if not shares:
+            self.holders = <Job**>zeroed(self.crew.size * sizeof(Job*))
 
     def __dealloc__(self):
         free(self.remaining)
         free(self.children)
+        free(self.holders)
 
     # Choosing the next job
 
-    cdef void review(self) noexcept nogil:
-        if self.paused and self.offer_resumption():
-            return
-        if self.free_jobs.count and (self.offer_unasked() or self.offer_input()):
-            return
-        if self.ready:
-            set_unready(self)
-
-    cdef inline bint offer_input(self) noexcept nogil:
-        cdef Token* head = self.queue.first
-        cdef int instance = -1 if head == NULL or head.kind != VALUE else self.choose_instance(head)
-        if instance < 0 or not self.reader_has_room(head):
-            return False
-        self.reason = INPUT
-        set_ready(self, instance, head.stream)
-        return True
-
-    cdef bint offer_resumption(self) noexcept nogil:
-        cdef Job* job = self.outstanding.first
-        cdef int64_t ahead = 1 if self.crew.size == 1 else self.depth
+    cdef void update(self, Line* line) noexcept nogil:
+        cdef Jobs* paused = &(<ExpandingLine*>line).paused
+        cdef Job* job = paused.first
+        cdef Job* following
         while job != NULL:
-            if not job.running and job.more and not self.crew.instances[job.instance].busy:
-                self.resumable = job
-                if is_doomed(self.core, job.inputs):
-                    self.reason = ABORT
-                    set_ready(self, job.instance, NULL)
-                    return True
-                if job.outbox.count < ahead and self.reader_has_room(job.inputs):
-                    self.reason = RESUME
-                    set_ready(self, job.instance, job.inputs.stream)
-                    return True
-            job = job.next
-        return False
+            following = job.next
+            if self.may_resume(job):
+                list_remove(paused, job)
+                job.turn = next_serial(self.core)
+                list_append(&self.resumable, job)
+            job = following
+        self.set_turn(line, self.has_work(line))
+        self.review()
 
-    cdef bint reader_has_room(self, Token* token) noexcept nogil:
-        if may_grow(self.core, token, self.reaches):
+    cdef inline bint may_resume(self, Job* job) noexcept nogil:
+        if is_doomed(job.inputs):
             return True
-        wait_for_reader(self, token.stream)
+        if job.inputs.results.count >= (1 if self.crew.size == 1 else self.depth):
+            return False
+        return self.reader_has_room(job.lane, job.inputs)
+
+    cdef bint has_work(self, Line* line) noexcept nogil:
+        """Whether a new job could begin, given an instance."""
+        if line.jobs >= (max(self.depth, self.crew.size) if self.serves_many(line) else self.crew.size):
+            return False
+        return self.may_take_input(line) and self.reader_has_room(&line.lane, line.waiting)
+
+    cdef inline bint serves_many(self, Line* line) noexcept nogil:
+        """Whether its generators advance in turn. Those of one caller gain nothing by that."""
+        return self.holders == NULL and line.lane.stream.is_shared
+
+    cdef bint reader_has_room(self, Lane* lane, Token* token) noexcept nogil:
+        if may_grow(token, self):
+            return True
+        wait_for_reader(lane)
         return False
 
-    cdef bint offer_unasked(self) noexcept nogil:
-        """Offer a job that no input starts, if one is due."""
-        return False
+    cdef void review(self) noexcept nogil:
+        cdef int instance = self.find_turn() if self.turns.count else -1
+        cdef Job* job = self.resumable.first if self.running < self.crew.size else NULL
+        while job != NULL and self.crew.instances[job.instance].job != NULL:
+            job = job.next
+        self.next_job = NULL
+        if job != NULL and (instance < 0 or job.turn < self.next_line.turn):
+            self.next_job = job
+            set_ready(self, job.instance, NULL if is_doomed(job.inputs) else job.inputs.caller)
+        elif instance < 0:
+            set_unready(self)
+        elif self.reason_for(self.next_line, instance) == INPUT:
+            set_ready(self, instance, self.next_line.waiting.caller)
+        else:
+            set_ready(self, instance, NULL)
 
-    cdef Token* start_unasked(self) noexcept nogil:
-        """What stands in for the input of the job that `offer_unasked` offered."""
+    cdef Reason reason_for(self, Line* line, int instance) noexcept nogil:
+        """Why the instance would begin a job for the line."""
+        return INPUT
+
+    cdef Token* start_unasked(self, Line* line, Reason reason) noexcept nogil:
+        """What stands in for the input of a job that has another reason."""
         return NULL
 
     cdef Job* begin(self) noexcept nogil:
-        cdef Job* job
-        if self.reason == RESUME or self.reason == ABORT:
-            job = self.resumable
-            job.reason = self.reason
-            self.paused -= 1
-            self.claim(job)
+        cdef Job* job = self.next_job
+        if job == NULL:
+            job = self.start(self.next_line, self.reason_for(self.next_line, self.next_instance))
         else:
-            job = self.start(self.take_input() if self.reason == INPUT else self.start_unasked())
-        set_unready(self)  # so that its next offer goes to the back of the list
-        if self.free_jobs.count or self.paused:
-            self.review()
+            list_remove(&self.resumable, job)
+            job.reason = ABORT if is_doomed(job.inputs) else RESUME
+            self.claim(job)
+        self.update(<Line*>job.lane)
         return job
 
-    cdef Job* start(self, Token* inputs) noexcept nogil:
-        cdef Job* job = self.open_job(inputs, self.reason)
+    cdef Job* start(self, Line* line, Reason reason) noexcept nogil:
+        cdef Token* inputs = line.waiting
         cdef int port
+        if reason == INPUT:
+            self.take(line, inputs)
+        else:
+            inputs = self.start_unasked(line, reason)
+            inputs.next_row = NULL
+            line.jobs += 1
+        cdef Job* job = self.new_job(line, inputs, reason)
+        if job.credit_capacity < self.outputs:
+            free(job.credit)
+            job.credit = <uint64_t*>zeroed(self.outputs * sizeof(uint64_t))
+            job.credit_capacity = self.outputs
         for port in range(self.outputs):
             job.credit[port] = inputs.credit
         return job
+
+    cdef Outlook outlook(self, Lane* lane) noexcept nogil:
+        cdef Line* line = <Line*>lane
+        cdef int i
+        if line.jobs > (<ExpandingLine*>lane).paused.count:
+            return MOVING
+        if not line.turn:
+            return STILL
+        if self.holders == NULL or self.ready:
+            return MOVING
+        for i in range(self.crew.size):
+            if self.crew.instances[i].job != NULL:
+                return MOVING
+        return BEHIND_PAUSED
+
+    cdef void clear(self) noexcept nogil:
+        """Every paused job is doomed, and so has become resumable."""
+        cdef Job* job
+        while self.resumable.first != NULL:
+            job = self.resumable.first
+            list_remove(&self.resumable, job)
+            self.hand_in(<Line*>job.lane, job.inputs, ANSWERED)
+            touch(job.lane)
+            give_job(job)
 
     # Taking its results
 
     cdef void publish(self, Job* job) noexcept nogil:
         self.commit(job, False)
-        touch(self)
+        set_unsent(<Line*>job.lane, job.inputs, job.inputs.results.count or 1)
+        touch(job.lane)
 
     cdef void finish(self, Job* job) noexcept nogil:
+        cdef Line* line = <Line*>job.lane
         self.release(job)
         self.conclude(job)
+        if self.holders != NULL:
+            self.holders[job.instance] = job if job.more else NULL
         if job.more:
-            self.paused += 1
+            set_unsent(line, job.inputs, job.inputs.results.count)
+            list_append(&(<ExpandingLine*>line).paused, job)
         else:
-            discard(self.core, job.inputs)
-            job.inputs = NULL
-        self.advance()
+            strip(self.core, job.inputs)
+            self.hand_in(line, job.inputs, ANSWERED)
+            give_job(job)
+        advance_lane(&line.lane)
 
     cdef void conclude(self, Job* job) noexcept nogil:
         """Take over what a job that has ended or paused leaves behind."""
@@ -146,15 +205,14 @@ cdef class ExpandingStage(OrderedStage):
             if final and self.remaining[port] == 0:
                 token.credit = job.credit[port]
             else:
-                self.core.ledger.serial += 1
-                token.credit = scramble(self.core.ledger.serial) if job.inputs.credit else 0
+                token.credit = scramble(next_serial(self.core)) if job.inputs.credit else 0
                 job.credit[port] -= token.credit
                 if parent != NULL:
                     token.item = self.next_child(parent, port)
                     token.item.live += 1
                     parent.live -= 1
             token.key = 1  # numbered as it is sent
-            list_append(&job.outbox, token)
+            list_append(&job.inputs.results, token)
         job.count = 0
 
     cdef Item* next_child(self, Item* parent, int port) noexcept nogil:
@@ -180,4 +238,4 @@ cdef class ExpandingStage(OrderedStage):
             token.port = port
             token.key = 0
             token.credit = job.credit[port]
-            list_append(&job.outbox, token)
+            list_append(&job.inputs.results, token)

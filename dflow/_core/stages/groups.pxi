@@ -1,4 +1,4 @@
-# A join's table of the sets that are still missing an input: by key, and in order of age.
+# A join's table of one stream's sets that are still missing an input: by key, and in order of age.
 
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
@@ -6,8 +6,7 @@ from libc.string cimport memset
 
 from dflow._core.engine cimport Token, Tokens, scramble
 from dflow._core.system cimport (
-    Spares, free_spares, give_spare, list_append, list_insert_after, list_remove, take_spare,
-    zeroed,
+    Spares, give_spare, list_append, list_insert_after, list_remove, take_spare, zeroed,
 )
 
 cdef struct Group
@@ -30,7 +29,7 @@ cdef struct Group:
     Group* prev  # by age
     Group* next
     Listing in_bucket, by_key
-    uint64_t stream, key, label
+    uint64_t caller, key, label
     int64_t born
     int missing
     Token* marker  # the greatest so far: the set will not run
@@ -48,50 +47,52 @@ cdef struct Groups:
     bint is_sorted  # `by_key` is kept
     Listings by_key
     int ports
-    Spares spares
+    Spares* spares  # of group_size(ports)
 
 
-cdef void open_groups(Groups* groups, int ports, bint is_sorted) noexcept nogil:
-    groups.ports, groups.is_sorted = ports, is_sorted
-    groups.spares.size = sizeof(Group) + ports * (sizeof(Token*) + sizeof(bint))
-    spread_groups(groups, 16)
+cdef inline size_t group_size(int ports) noexcept nogil:
+    return sizeof(Group) + ports * (sizeof(Token*) + sizeof(bint))
+
+
+cdef void open_groups(Groups* groups, int ports, bint is_sorted, Spares* spares) noexcept nogil:
+    groups.ports, groups.is_sorted, groups.spares = ports, is_sorted, spares
+    spread_groups(groups, 4)
 
 
 cdef void close_groups(Groups* groups) noexcept nogil:
-    free_spares(&groups.spares)
     free(groups.buckets)
 
 
 cdef inline Listings* bucket_of(
-    Groups* groups, uint64_t stream, uint64_t key, uint64_t label
+    Groups* groups, uint64_t caller, uint64_t key, uint64_t label
 ) noexcept nogil:
-    return &groups.buckets[(key + scramble(stream ^ label << 32)) & groups.mask]
+    return &groups.buckets[(key + scramble(caller ^ label << 32)) & groups.mask]
 
 
 cdef inline Group* find_group(
-    Groups* groups, uint64_t stream, uint64_t key, uint64_t label, int port
+    Groups* groups, uint64_t caller, uint64_t key, uint64_t label, int port
 ) noexcept nogil:
     """The oldest group of this key that lacks the port, or NULL."""
-    cdef Listing* listing = bucket_of(groups, stream, key, label).first
+    cdef Listing* listing = bucket_of(groups, caller, key, label).first
     cdef Group* group
     while listing != NULL:
         group = listing.group
-        if group.key == key and group.stream == stream and group.label == label:
+        if group.key == key and group.caller == caller and group.label == label:
             if not group.seen[port]:
                 return group
         listing = listing.next
     return NULL
 
 
-cdef Group* add_group(Groups* groups, uint64_t stream, uint64_t key, uint64_t label) noexcept nogil:
-    cdef Group* group = <Group*>take_spare(&groups.spares)
+cdef Group* add_group(Groups* groups, uint64_t caller, uint64_t key, uint64_t label) noexcept nogil:
+    cdef Group* group = <Group*>take_spare(groups.spares)
     memset(group, 0, groups.spares.size)
     group.tokens = <Token**>(group + 1)
     group.seen = <bint*>(group.tokens + groups.ports)
-    group.stream, group.key, group.label = stream, key, label
+    group.caller, group.key, group.label = caller, key, label
     group.in_bucket.group = group.by_key.group = group
     list_append(groups, group)
-    list_append(bucket_of(groups, stream, key, label), &group.in_bucket)
+    list_append(bucket_of(groups, caller, key, label), &group.in_bucket)
     if groups.is_sorted:
         list_insert_after(&groups.by_key, next_below(&groups.by_key, group), &group.by_key)
     if <uint64_t>groups.count > groups.mask:
@@ -101,10 +102,10 @@ cdef Group* add_group(Groups* groups, uint64_t stream, uint64_t key, uint64_t la
 
 cdef void remove_group(Groups* groups, Group* group) noexcept nogil:
     list_remove(groups, group)
-    list_remove(bucket_of(groups, group.stream, group.key, group.label), &group.in_bucket)
+    list_remove(bucket_of(groups, group.caller, group.key, group.label), &group.in_bucket)
     if groups.is_sorted:
         list_remove(&groups.by_key, &group.by_key)
-    give_spare(&groups.spares, group)
+    give_spare(groups.spares, group)
 
 
 cdef void spread_groups(Groups* groups, uint64_t buckets) noexcept nogil:
@@ -114,7 +115,7 @@ cdef void spread_groups(Groups* groups, uint64_t buckets) noexcept nogil:
     groups.mask = buckets - 1
     groups.buckets = <Listings*>zeroed(buckets * sizeof(Listings))
     while group != NULL:
-        list_append(bucket_of(groups, group.stream, group.key, group.label), &group.in_bucket)
+        list_append(bucket_of(groups, group.caller, group.key, group.label), &group.in_bucket)
         group = group.next
 
 

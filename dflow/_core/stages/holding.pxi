@@ -1,89 +1,97 @@
-# The stage of a window, CountBatch or TimeBatch, whose runner keeps data between inputs.
-# A timer, the end of a segment or the end of the stream makes it give that data up.
+# The stage of a window, CountBatch or TimeBatch, whose runner keeps data for each stream between
+# inputs. A timer, the end of a segment or the end of the stream makes it give that data up.
 
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
-    FLUSH, TIMER, VALUE, Core, Crew, Job, Token, blank_token, clock, derive, release_item, scramble,
-    set_ready, set_timer, touch,
+    FLUSH, INPUT, TIMER, VALUE, Core, Crew, Job, Lane, Reason, Report, Stream, Token, blank_token,
+    clock, derive, next_serial, scramble, set_aside, set_timer, touch,
 )
+from dflow._core.system cimport NEVER
+
+
+cdef struct HoldingLine:
+    ExpandingLine expanding
+    bint holds, timer_due, flush_due
 
 
 @cython.final
 cdef class HoldingStage(ExpandingStage):
-    """With `timed`, the runner reads the clock.
+    """With `timed`, the runner reads the clock."""
 
-    An `aside` stage serves only `latest`, so no stream waits for what it holds.
-    """
+    cdef bint timed
 
-    cdef bint timed, aside
-    cdef bint holds, timer_due, flush_due
-    cdef uint64_t epoch  # Ledger.epoch when the runner last ran
-
-    def __init__(self, name, runner, *, depth, on_full, bint timed, bint aside):
+    def __init__(self, name, runner, *, depth, on_full, bint timed):
         super().__init__(
-            name, 1, Crew(1, 1, False), (runner,), depth=depth, on_full=on_full, routing="any"
+            name, 1, Crew(1, 1, False), (runner,), depth=depth, on_full=on_full, ahead=1,
+            routing="any", shares=True,
         )
+        self.spare_lanes.size = sizeof(HoldingLine)
         self.silence_skips = False
-        self.timed, self.aside = timed, aside
+        self.is_strict = True
+        self.timed = timed
 
-    cdef inline bint is_stale(self) noexcept nogil:
-        """Whether what the runner holds belongs to a stream that has ended."""
-        return self.epoch != self.core.ledger.epoch
-
-    cdef bint is_holding(self) noexcept nogil:
-        return self.holds and not self.is_stale() and not self.aside
-
-    cdef bint is_at_boundary(self) noexcept nogil:
+    cdef inline bint is_at_boundary(self, Line* line) noexcept nogil:
         """Whether a marker with EOS or SEG is next, and must first end the runner's segment."""
-        cdef Token* head = self.queue.first
-        if head == NULL or head.kind == VALUE or not (self.keeps_boundaries and is_boundary(head)):
+        cdef Token* head = line.tokens.first
+        if head == NULL or head.phase != WAITING_MARKER:
             return False
-        return self.holds and not self.is_stale() and not self.core.feed.stream.cancelled
+        return (<HoldingLine*>line).holds and self.keeps_boundaries and is_boundary(head)
 
-    cdef bint pass_first(self) noexcept nogil:
-        if self.holds and self.is_at_boundary():
-            self.flush_due = True
+    cdef bint send_for(self, Line* line, Token* token) noexcept nogil:
+        return not self.is_at_boundary(line) and LineStage.send_for(self, line, token)
+
+    cdef void expire(self, Lane* lane, int64_t now) noexcept nogil:
+        (<HoldingLine*>lane).timer_due = True
+        touch(lane)
+
+    cdef bint wind_up(self, Lane* lane) noexcept nogil:
+        if (<Line*>lane).tokens.count:
             return False
-        return NodeStage.pass_first(self)
+        (<HoldingLine*>lane).flush_due = (<HoldingLine*>lane).holds
+        self.update(<Line*>lane)
+        return not (<HoldingLine*>lane).holds
 
-    cdef void expire(self, int64_t now) noexcept nogil:
-        self.timer_due = True
-        touch(self)
-
-    cdef bint flush(self, bint ending) noexcept nogil:
-        if not (ending and self.is_holding()) or self.outstanding.count or self.queue.count:
+    cdef bint has_work(self, Line* line) noexcept nogil:
+        if started(line):
             return False
-        self.flush_due = True
-        touch(self)
-        return True
-
-    cdef bint offer_unasked(self) noexcept nogil:
-        if self.core.feed.stream.cancelled or self.is_stale():
-            self.timer_due = self.flush_due = False
-        if not ((self.timer_due or self.flush_due) and self.is_free(0)):
+        if self.reason_for(line, 0) != INPUT:
+            return True
+        if line.waiting == NULL or line.waiting != line.tokens.first:
             return False
-        self.reason = FLUSH if self.flush_due else TIMER
-        set_ready(self, 0, NULL)
-        return True
+        return self.reader_has_room(&line.lane, line.waiting)
 
-    cdef Token* start_unasked(self) noexcept nogil:
-        self.timer_due = self.flush_due = False
-        if self.reason == FLUSH and self.is_at_boundary():
-            return share_of(self.core, self.queue.first)
-        cdef Token* token = blank_token(self.core)
-        if self.aside:
-            token.stream.refs += 1
-            release_item(self.core, token.item)
-            token.item = NULL
+    cdef Reason reason_for(self, Line* line, int instance) noexcept nogil:
+        cdef Stream* stream = line.lane.stream
+        if self.is_at_boundary(line):
+            return FLUSH
+        if stream.own == NULL or stream.own.cancelled:
+            return INPUT
+        if (<HoldingLine*>line).flush_due:
+            return FLUSH
+        # Calls have nobody to take a timer's results, so those go with the next call.
+        if (<HoldingLine*>line).timer_due and (self.aside or not stream.is_shared):
+            return TIMER
+        return INPUT
+
+    cdef Token* start_unasked(self, Line* line, Reason reason) noexcept nogil:
+        cdef Token* token
+        if self.is_at_boundary(line):
+            token = share_of(self.core, line.tokens.first)
+        else:
+            token = blank_token(self.core, line.lane.stream.own)
+            if self.aside:
+                set_aside(self.core, token)
+        self.stand(line, NULL, token, IN_A_JOB)
         return token
 
-    cdef Job* start(self, Token* inputs) noexcept nogil:
-        cdef Job* job = ExpandingStage.start(self, inputs)
-        job.fresh = self.is_stale()
+    cdef Job* start(self, Line* line, Reason reason) noexcept nogil:
+        cdef HoldingLine* holding = <HoldingLine*>line
+        cdef Job* job = ExpandingStage.start(self, line, reason)
         job.now = clock(self.core) if self.timed else 0
-        self.epoch = self.core.ledger.epoch
+        job.is_overdue, job.holds, job.wake_at = holding.timer_due, holding.holds, NEVER
+        holding.timer_due = holding.flush_due = False
         return job
 
     cdef void conclude(self, Job* job) noexcept nogil:
@@ -92,17 +100,21 @@ cdef class HoldingStage(ExpandingStage):
             self.close_port(job, 0)
         else:
             self.commit(job, not job.more)
-        self.holds = job.holds
+        (<HoldingLine*>job.lane).holds = job.holds and job.reason != FLUSH
         if self.timed:
-            set_timer(self, job.wake_at)
+            (<HoldingLine*>job.lane).timer_due = False
+            set_timer(job.lane, job.wake_at)
+
+    cdef void describe(self, Lane* lane, Report* report, int64_t* waiting) noexcept nogil:
+        LineStage.describe(self, lane, report, waiting)
+        report.holding |= (<HoldingLine*>lane).holds and not self.aside
 
 
 cdef Token* share_of(Core* core, Token* marker) noexcept nogil:
     """An empty value in the marker's place, with part of its credit."""
     cdef Token* token = derive(core, marker)
-    core.ledger.serial += 1
     token.kind = VALUE
     token.header.ret_code = 0
-    token.credit = scramble(core.ledger.serial) if marker.credit else 0
+    token.credit = scramble(next_serial(core)) if marker.credit else 0
     marker.credit -= token.credit
     return token

@@ -2,55 +2,63 @@
 # usually one. A UDF is also called, with no input, when another has reported an exception.
 
 cimport cython
-from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
-    NOTICE, Job, Token, Tokens, blank_token, clone, discard, discard_doomed, number, pop, send,
-    set_ready, touch,
+    INPUT, NOTICE, Caller, Lane, Reason, Token, Tokens, blank_token, clone, discard, discard_doomed,
+    number, pop, send, touch,
 )
 from dflow._core.system cimport list_append, zeroed
 
 
+cdef inline Tokens* backlogs_of(Line* line) noexcept nogil:
+    """By port: the results that other ports have overtaken. They follow the line's struct."""
+    return <Tokens*>(<ExpandingLine*>line + 1)
+
+
 @cython.final
 cdef class LooseStage(ExpandingStage):
-    cdef Tokens* backlogs  # by port: results of the first job that other ports have overtaken
-    cdef int64_t backlog
+    cdef Line* notified  # the line that notices come to
     cdef int* notices  # by instance
     cdef int notice_count
 
-    def __init__(self, name, outputs, crew, runners, *, depth, on_full, routing):
-        super().__init__(
-            name, outputs, crew, runners, depth=depth, on_full=on_full, routing=routing
-        )
-        self.backlogs = <Tokens*>zeroed(self.outputs * sizeof(Tokens))
+    def __init__(self, *args, **keywords):
+        super().__init__(*args, **keywords)
+        self.pauses = False
+        self.spare_lanes.size += self.outputs * sizeof(Tokens)
         self.notices = <int*>zeroed(self.crew.size * sizeof(int))
 
     def __dealloc__(self):
-        free(self.backlogs)
         free(self.notices)
 
-    cdef bint send_results(self, Job* job) noexcept nogil:
+    cdef bint send_results(self, Line* line, Token* token) noexcept nogil:
         """A UDF may fill one port before the next, so a full port must not hold up the others."""
-        cdef Token* token
+        cdef Tokens* backlogs = backlogs_of(line)
+        cdef Token* result
         cdef int port
-        if self.backlog == 0 and self.send_all(&job.outbox):
+        if self.has_sent_all(line) and self.send_all(line, &token.results):
             return True
-        while job.outbox.first != NULL:
-            token = pop(&job.outbox)
-            list_append(&self.backlogs[token.port], token)
-        self.backlog = 0
+        while token.results.first != NULL:
+            result = pop(&token.results)
+            list_append(&backlogs[result.port], result)
+        line.blocked = 0
+        for port in range(self.outputs - 1, -1, -1):
+            self.send_all(line, &backlogs[port])
+        return not line.blocked
+
+    cdef bint has_sent_all(self, Line* line) noexcept nogil:
+        cdef int port
         for port in range(self.outputs):
-            self.send_all(&self.backlogs[port])
-            self.backlog += self.backlogs[port].count
-        return self.backlog == 0
+            if backlogs_of(line)[port].count:
+                return False
+        return True
 
     cdef void pass_marker(self, Token* marker) noexcept nogil:
         """In order, it stands for its value's result, so that a join downstream stays in step."""
         cdef Token* token
         cdef int port
         if not (self.in_order and marker.key):
-            OrderedStage.pass_marker(self, marker)
+            LineStage.pass_marker(self, marker)
             return
         for port in range(self.outputs):
             token = clone(self.core, marker)
@@ -58,40 +66,47 @@ cdef class LooseStage(ExpandingStage):
             send(self.core, &self.outlets[port], token)
         discard(self.core, marker)
 
-    cdef void purge(self) noexcept nogil:
+    cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil:
         cdef int port
         for port in range(self.outputs):
-            discard_doomed(self.core, &self.backlogs[port])
-        OrderedStage.purge(self)
-
-    cdef int blocked_port(self) noexcept nogil:
-        cdef int port
-        for port in range(self.outputs):
-            if self.backlogs[port].first != NULL:
-                return port
-        return OrderedStage.blocked_port(self)
+            discard_doomed(self.core, &backlogs_of(<Line*>lane)[port])
+        LineStage.purge(self, lane, caller)
 
     # Notices
 
-    cdef void notify(self) noexcept nogil:
+    cdef void notify(self, Lane* lane) noexcept nogil:
         cdef int i
         for i in range(self.crew.size):
             self.notices[i] += 1
         self.notice_count += self.crew.size
-        touch(self)
+        self.notified = <Line*>lane
+        touch(lane)
 
-    cdef bint offer_unasked(self) noexcept nogil:
-        cdef int i
-        if self.notice_count == 0 or self.core.feed.stream.cancelled:
+    cdef inline bint has_notice(self, Line* line) noexcept nogil:
+        if self.notice_count == 0 or line != self.notified:
             return False
-        for i in range(self.crew.size):
-            if self.notices[i] and self.is_free(i):
-                self.reason = NOTICE
-                set_ready(self, i, NULL)
-                return True
-        return False
+        return not line.lane.stream.own.cancelled and started(line) < self.assured
 
-    cdef Token* start_unasked(self) noexcept nogil:
+    cdef bint has_work(self, Line* line) noexcept nogil:
+        return self.has_notice(line) or ExpandingStage.has_work(self, line)
+
+    cdef int instance_for(self, Line* line) noexcept nogil:
+        cdef int i
+        if self.has_notice(line):
+            for i in range(self.crew.size):
+                if self.notices[i] and self.is_free(i):
+                    return i
+        if self.notice_count and not ExpandingStage.has_work(self, line):
+            return -1
+        return NodeStage.instance_for(self, line)
+
+    cdef Reason reason_for(self, Line* line, int instance) noexcept nogil:
+        return NOTICE if self.has_notice(line) and self.notices[instance] else INPUT
+
+    cdef Token* start_unasked(self, Line* line, Reason reason) noexcept nogil:
+        cdef Token* token = blank_token(self.core, line.lane.stream.own)
+        cdef Token* after = line.tokens.last if line.waiting == NULL else line.waiting.prev
         self.notices[self.next_instance] -= 1
         self.notice_count -= 1
-        return blank_token(self.core)
+        self.stand(line, after, token, IN_A_JOB)
+        return token

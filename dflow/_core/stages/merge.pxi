@@ -2,7 +2,7 @@
 
 cimport cython
 
-from dflow._core.engine cimport Stage, Token, can_send, made_room, number, send
+from dflow._core.engine cimport Lane, Stage, Token, can_send, made_room, number, send
 
 
 @cython.final
@@ -12,16 +12,16 @@ cdef class Merge(Stage):
     def __init__(self, name, inputs):
         super().__init__(name, inputs, 1)
 
-    cdef bint has_room(self, int port) noexcept nogil:
-        return can_send(self.outlets)
+    cdef bint has_room(self, Lane* lane, int port) noexcept nogil:
+        return can_send(self.outlets, lane.stream)
 
-    cdef void accept(self, int port, Token* token) noexcept nogil:
+    cdef void accept(self, Lane* lane, int port, Token* token) noexcept nogil:
         if token.key:
             number(self.outlets, token)
         send(self.core, self.outlets, token)
 
-    cdef void mark(self, int port, Token* token) noexcept nogil:
-        self.accept(port, token)
+    cdef void mark(self, Lane* lane, int port, Token* token) noexcept nogil:
+        self.accept(lane, port, token)
 
-    cdef void advance(self) noexcept nogil:
-        made_room(self)
+    cdef void advance(self, Lane* lane) noexcept nogil:
+        made_room(lane)

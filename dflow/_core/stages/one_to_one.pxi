@@ -1,88 +1,75 @@
 # The stage of a function that gives one result on each port for each input.
 #
 # Taking the lock between two tiny functions costs more than they do. So when this stage feeds only
-# another of its kind, and both are short and idle, one job calls both. That is a relay. Its price:
-# this stage takes no new input until the other returns.
+# another of its kind, and both are short and idle, one job calls both. That is a relay. The job
+# stays on this stage's books until somebody follows it: when it ends, or, if work is waiting here,
+# on the keeper's next tick. So a function that blocks further on does not hold this one up.
 
 cimport cython
-from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
-    INPUT, NO_LOSS, TIMING_STRIDE, TOP_SCORE, VALUE, Crew, Emission, Job, Runner, Token, Tokens,
-    discard, set_ready, set_unready, strip, touch,
+    INPUT, Crew, Job, Runner, Stage, Token, advance_lane, give_job, lane_of, record_time, set_ready,
+    set_unready, touch, watch_relay,
 )
-from dflow._core.system cimport list_append, list_remove, peek
+from dflow._core.system cimport observe
 from dflow._core.tracing cimport is_tracing
 
 
+cdef enum:
+    MOST_LOOKS = 1000  # a job that has stayed here for so many ticks is stuck, and is watched no more
+
+
 @cython.final
-cdef class OneToOneStage(OrderedStage):
-    """With `takes_turns`, a job begins only when the one before has ended or called `publish`."""
+cdef class OneToOneStage(NodeStage):
+    """With `enters_in_order`, a job begins only when the one before has ended or called `publish`."""
 
-    cdef bint takes_turns
-    cdef Job* has_turn
+    cdef bint enters_in_order
+    cdef Job* entering
     cdef OneToOneStage follower  # the only consumer, if a job may run on into it
-    cdef Job* relayed_job  # an earlier stage's, while it may run on into this one
-    cdef int relay_distance
+    cdef int looks  # at the job that is running
 
-    def __init__(
-        self, name, outputs, crew, runners, *, depth, on_full, routing, bint takes_turns=False
-    ):
-        super().__init__(name, outputs, crew, runners, depth, on_full, routing)
-        self.takes_turns = takes_turns
+    def __init__(self, *args, bint enters_in_order=False, **keywords):
+        super().__init__(*args, **keywords)
+        self.enters_in_order = enters_in_order
+
+    cdef void update(self, Line* line) noexcept nogil:
+        self.set_turn(line, self.may_take_input(line))
+        self.review()
 
     cdef void review(self) noexcept nogil:
-        cdef Token* head = self.queue.first
-        cdef int instance = -1
-        if head != NULL and head.kind == VALUE and self.free_jobs.count and self.has_turn == NULL:
-            instance = self.choose_instance(head)
+        cdef int instance = self.find_turn() if self.turns.count and self.entering == NULL else -1
         if instance >= 0:
-            set_ready(self, instance, head.stream)
+            set_ready(self, instance, self.next_line.waiting.caller)
         elif self.ready:
             set_unready(self)
+        elif self.turns.count and self.may_be_elsewhere():
+            watch_relay(self)
 
     cdef Job* begin(self) noexcept nogil:
-        cdef Job* job = self.open_job(self.take_input(), INPUT)
-        if self.takes_turns:
-            self.has_turn = job
-        if self.follower is not None and self.score == TOP_SCORE:
-            self.reserve_relay(job)
-        set_unready(self)  # so that its next offer goes to the back of the list
-        if self.free_jobs.count:
-            self.review()
+        cdef Line* line = self.next_line
+        cdef Token* token = line.waiting
+        self.take(line, token)
+        cdef Job* job = self.new_job(line, token, INPUT)
+        if self.enters_in_order:
+            self.entering = job
+        if self.follower is not None and self.is_short and not is_tracing():
+            job.relay, self.looks = self.idle_followers(), 0
+        self.update(line)
         return job
 
     cdef void publish(self, Job* job) noexcept nogil:
-        self.has_turn = NULL
-        touch(self)
+        self.entering = NULL
+        self.review()
 
     cdef void finish(self, Job* job) noexcept nogil:
-        cdef Job* heir = self.end_relay(job) if job.relay else job
+        cdef Line* line = <Line*>job.lane
         self.release(job)
-        if self.has_turn == job:
-            self.has_turn = NULL
-        (<OneToOneStage>heir.stage).answer(job, &heir.outbox)
-        if heir != job:
-            (<OneToOneStage>heir.stage).advance()
-        self.advance()
-
-    cdef inline void answer(self, Job* job, Tokens* outbox) noexcept nogil:
-        """Put a job's one result for each port in the place of its input."""
-        cdef Token* token = job.inputs
-        cdef Emission* only = job.emitted
-        cdef int i
-        if job.count == 1 and only.kind == VALUE and not only.has_header:
-            strip(self.core, token)  # the usual case, in which the token itself travels on
-            token.payload = self.payload_of(only)
-            token.port = 0
-            token.origin = self.index
-            list_append(outbox, token)
-        else:
-            for i in range(job.count):
-                list_append(outbox, self.realise(&job.emitted[i], token))
-            discard(self.core, token)
-        job.count = 0
-        job.inputs = NULL
+        if self.entering == job:
+            self.entering = NULL
+        self.answer(line, job.inputs, job.emitted, job.count)
+        job.count = job.relay = job.relayed = job.followed = 0
+        give_job(job)
+        advance_lane(&line.lane)
 
     # Relays
 
@@ -93,72 +80,69 @@ cdef class OneToOneStage(OrderedStage):
             if self.outputs == 1 and runner.can_relay_to(follower.runners[0]):
                 self.follower = follower
                 runner.follower = follower.runners[0]
-                runner.follower_stage = <void*>follower
 
     cdef bint is_simple(self) noexcept:
         cdef Crew crew = self.crew
-        return not (crew.size > 1 or crew.stage_count > 1 or crew.pinned or self.in_order)
+        if crew.size > 1 or crew.stage_count > 1 or crew.pinned:
+            return False
+        return not (self.in_order or self.enters_in_order)
 
-    cdef void reserve_relay(self, Job* job) noexcept nogil:
-        """Let a short job run on through the short stages after it, as far as they are idle.
-
-        They need no claim: nothing else can reach them until this stage has finished the job.
-        """
+    cdef inline int idle_followers(self) noexcept nogil:
+        """They need no claim: nothing else can reach them while the job has an earlier stage."""
         cdef void* stage = <void*>self.follower
-        cdef bint is_timed = job.is_timed
-        cdef int distance = 0
-        if is_tracing():
-            return
-        while stage != <void*>None and (<OneToOneStage>stage).is_free_for_relay(is_timed):
-            distance += 1
-            (<OneToOneStage>stage).relayed_job = job
-            (<OneToOneStage>stage).relay_distance = distance
+        cdef int count = 0
+        while stage != <void*>None and (<OneToOneStage>stage).is_free_for_relay():
+            count += 1
             stage = <void*>(<OneToOneStage>stage).follower
-        job.relay = distance
+        return count
 
-    cdef inline bint is_free_for_relay(self, bint is_timed) noexcept nogil:
-        """A timed job times each stage that it enters, which keeps their turns together."""
-        if self.outstanding.count or self.queue.count or self.score < TOP_SCORE:
+    cdef inline bint is_free_for_relay(self) noexcept nogil:
+        if self.standing or not self.is_short:
             return False
-        if self.core.status.degraded and not self.crew.alive:
-            return False
-        return is_timed or self.untimed < TIMING_STRIDE - 1
+        return not self.core.status.degraded or self.crew.alive
 
-    cdef Job* end_relay(self, Job* job) noexcept nogil:
-        """Returns the job that is to send the results: one of the last stage that was entered."""
+    cdef inline bint may_be_elsewhere(self) noexcept nogil:
+        cdef Job* job = self.crew.instances[0].job
+        return job != NULL and job.followed < job.relay and self.looks < MOST_LOOKS
+
+    cdef bint follow(self) noexcept nogil:
+        cdef Job* job = self.crew.instances[0].job
+        if job == NULL or self.follower is None:
+            return False
+        cdef int entered = observe(&job.relayed)
         cdef void* stage = <void*>self
-        cdef Job* heir = job
-        cdef int untimed = not job.is_timed
-        cdef int _
-        for _ in range(job.relayed):
-            stage = <void*>(<OneToOneStage>stage).follower
-            (<OneToOneStage>stage).leave_relay(untimed)
-        if job.relayed:
-            heir = (<OneToOneStage>stage).inherit(job)
-        for _ in range(job.relay - job.relayed):
-            stage = <void*>(<OneToOneStage>stage).follower
-            (<OneToOneStage>stage).relayed_job = NULL
-        job.relay = job.relayed = 0
-        return heir
+        cdef void* runner = self.runner_of[0]
+        if entered == job.followed:
+            self.looks += 1
+            return self.turns.count > 0 and self.may_be_elsewhere()
+        while job.followed < entered:
+            record_time(<Stage>stage, (<Runner>runner).relayed_at - job.began)
+            job.began = (<Runner>runner).relayed_at
+            stage, runner = <void*>(<OneToOneStage>stage).follower, <void*>(<Runner>runner).follower
+            (<OneToOneStage>stage).count_call()
+            job.followed += 1
+        self.part_with(job)
+        (<OneToOneStage>stage).adopt(job)
+        return False
 
-    cdef inline void leave_relay(self, int untimed) noexcept nogil:
-        self.relayed_job = NULL
+    cdef inline void count_call(self) noexcept nogil:
         self.calls += 1
-        self.untimed += untimed
 
-    cdef inline Job* inherit(self, Job* job) noexcept nogil:
-        cdef Job* heir = self.free_jobs.first
-        list_remove(&self.free_jobs, heir)
-        list_append(&self.outstanding, heir)
-        if job.failed or job.copied or job.lost != NO_LOSS:
-            heir.failed, heir.copied, heir.lost = job.failed, job.copied, job.lost
-            job.failed, job.copied, job.lost = 0, 0, NO_LOSS
-            self.running += 1
-            self.release(heir)
-        return heir
+    cdef inline void part_with(self, Job* job) noexcept nogil:
+        cdef Line* line = <Line*>job.lane
+        self.step_out(line, job.inputs)
+        line.jobs -= 1
+        self.crew.instances[0].job = NULL
+        self.running -= 1
+        if self.standing or line.lane.is_ending:
+            self.end_turn(line)
+            touch(&line.lane)
 
-    cdef int64_t running_jobs(self) noexcept nogil:
-        if self.relayed_job != NULL:
-            return peek(&self.relayed_job.relayed) == self.relay_distance
-        cdef Job* job = self.outstanding.first
-        return 0 if job != NULL and peek(&job.relayed) else self.running
+    cdef inline void adopt(self, Job* job) noexcept nogil:
+        cdef Line* line = <Line*>lane_of(self, job.lane.stream)
+        self.stand(line, NULL, job.inputs, IN_A_JOB)
+        line.jobs += 1
+        job.stage, job.lane = <void*>self, &line.lane
+        self.crew.instances[0].job = job
+        self.running += 1
+        self.looks = 0

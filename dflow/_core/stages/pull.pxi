@@ -4,19 +4,24 @@
 # function takes or blocks for the next. A function that collects messages until none is waiting, or
 # until a timeout, answers only after it has found nothing. So a message that has had no answer also
 # outlasts a few such polls, or one timed wait.
+#
+# Its state is in the function's own variables, so it serves one stream at a time, and all share
+# its queues. When that stream goes, or another's message comes, the function's call is aborted.
 
 cimport cython
-from cpython.ref cimport PyObject
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
 
+from dflow._core.data cimport df_header
 from dflow._core.engine cimport (
-    ERROR, ON_IDLE, Crew, Item, Job, Sleeper, Sleepers, Token, Tokens, blank_token, can_send,
-    derive, discard, dispatch, enlist, is_idle, leave, lock, made_room, may_grow, new_payload, note,
-    note_call, open_item, pop, release_item, send_everywhere, settle, strip, touch, trash_count,
-    unlock, wait_for_reader, wake_callers, wake_first,
+    ERROR, MOVING, NO_INSTANCE_LEFT, STILL, Caller, Crew, Entry, Item, Job, Lane, Outlook, Report,
+    Sleeper, Sleepers, Token, Tokens, blank_token, can_send, derive, discard, discard_doomed,
+    dispatch, enlist, lane_of, leave, lock, made_room, may_grow, new_payload, note, note_call,
+    note_taken, open_item, pop, release_caller, release_item, send_everywhere, settle, strip, touch,
+    trash_count, unlock, wait_for_reader, wake_first, wake_if_idle,
 )
-from dflow._core.system cimport NEVER, df_futex_wait, df_now_ns, expect, list_remove, zeroed
+from dflow._core.system cimport NEVER, df_futex_wait, df_now_ns, list_append, list_remove, zeroed
 from dflow._core.tracing cimport FAILED, asking_for_gil, got_gil, is_tracing
 
 
@@ -26,11 +31,16 @@ cdef enum:
 
 cdef struct PullState:
     Job job  # only so that the thread knows which node it is in
+    df_header header  # of the message in hand
     Token* current
+    Caller* served  # counted, or NULL: who gets what is sent with no message in hand
+    bint has_taken  # this call of the function has had a message of `served`
+    bint is_unanswered  # and has sent nothing since the last
     int grace  # how many more times it may find nothing and still keep `current`
     int64_t since  # when it last became active
     int64_t traced_since  # when it began on the message in hand, or resumed; 0 if not traced
     bint active  # counted as running
+    int sleeping  # threads, whether or not they have been woken; the function may start its own
     int blocked  # 1 + the output that has no room
 
 
@@ -41,6 +51,7 @@ cdef class PullStage(QueueStage):
     cdef Tokens* queues
     cdef PullState* states
     cdef uint64_t* last_ids
+    cdef int timed_waits  # threads that will wake by themselves
 
     def __init__(self, name, inputs, outputs, *, int instances, depth, on_full):
         super().__init__(name, inputs, outputs, depth, on_full)
@@ -56,69 +67,117 @@ cdef class PullStage(QueueStage):
 
     # The scheduler's side
 
-    cdef bint has_room(self, int port) noexcept nogil:
+    cdef bint has_room(self, Lane* lane, int port) noexcept nogil:
         return self.queues[port].count < self.depth or self.on_full != BLOCK
 
-    cdef void accept(self, int port, Token* token) noexcept nogil:
+    cdef void accept(self, Lane* lane, int port, Token* token) noexcept nogil:
+        cdef Tokens* queue = &self.queues[port]
         cdef int instance = self.instance_for(token)
-        self.enqueue(&self.queues[port], token)
+        list_append(queue, token)
+        cdef Token* victim = self.count_in(token, queue.first, queue.count)
+        if victim != NULL:
+            self.unqueue(port, victim)
+            self.drop(victim)
+            self.mark(lane_of(self, victim.caller.stream), 0, victim)
         if self.crew.alive:
             self.rouse(instance)
         else:
-            touch(self)
+            touch(lane)
 
-    cdef void mark(self, int port, Token* token) noexcept nogil:
+    cdef void mark(self, Lane* lane, int port, Token* token) noexcept nogil:
         token.key = 0
-        send_everywhere(self, token)
+        list_append(&lane.passing, token)
+        touch(lane)
 
-    cdef void advance(self) noexcept nogil:
+    cdef void advance(self, Lane* lane) noexcept nogil:
+        cdef Token* token
         cdef int i
         for i in range(self.crew.size):
             if self.states[i].blocked and self.crew.alive:
                 self.rouse(i)
         for i in range(0 if self.crew.alive else self.inputs):
             while self.queues[i].first != NULL:
-                self.count_out(1)
-                made_room(self)
-                self.fail_token(pop(&self.queues[i]), NULL, -1)
+                token = self.queues[i].first
+                self.unqueue(i, token)
+                self.trace_depth()
+                self.fail_token(token, NULL, NO_INSTANCE_LEFT)
+        while lane.passing.first != NULL:
+            send_everywhere(self, pop(&lane.passing))
 
-    cdef void purge(self) noexcept nogil:
+    cdef bint wind_up(self, Lane* lane) noexcept nogil:
+        cdef int i
+        for i in range(self.crew.size):
+            if self.states[i].current != NULL:
+                return False
+        return self.queued == 0
+
+    cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil:
+        cdef int64_t queued = self.queued
         cdef int i
         for i in range(self.inputs):
-            self.purge_queue(&self.queues[i])
-        made_room(self)
-        for i in range(self.crew.size):
-            if self.crew.instances[i].idle.count:
-                self.rouse(i)
+            self.queued -= discard_doomed(self.core, &self.queues[i])
+        if self.queued < queued:
+            self.trace_depth()
+        self.stir()
+        self.rouse_sleepers()
 
-    cdef void verify(self) noexcept nogil:
+    cdef void stir(self) noexcept nogil:
+        """A message has left, which may make room for any stream, or let one end."""
+        cdef Entry* entry = self.lanes.first
+        while entry != NULL:
+            made_room(<Lane*>entry.record)
+            if (<Lane*>entry.record).is_ending:
+                touch(<Lane*>entry.record)
+            entry = entry.next
+
+    cdef inline void unqueue(self, int port, Token* token) noexcept nogil:
+        list_remove(&self.queues[port], token)
+        self.queued -= 1
+        self.stir()
+
+    cdef Outlook outlook(self, Lane* lane) noexcept nogil:
+        return MOVING if self.running or self.timed_waits else STILL
+
+    cdef void describe(self, Lane* lane, Report* report, int64_t* waiting) noexcept nogil:
+        cdef int i
+        for i in range(self.inputs):
+            waiting[i] = self.queues[i].count
+            report.fullest = max(report.fullest, waiting[i])
+        for i in range(self.crew.size):
+            report.blocked_port = max(report.blocked_port, self.states[i].blocked - 1)
+
+    cdef int64_t verify(self, Lane* lane) noexcept nogil:
         cdef int64_t queued = 0
+        cdef Token* token
         cdef int port
         for port in range(self.inputs):
-            queued += self.queues[port].count
-        expect(queued == self.queued, b"a queue is miscounted")
-
-    cdef int64_t waiting(self, int port) noexcept nogil:
-        return self.queues[port].count
-
-    cdef int blocked_port(self) noexcept nogil:
-        cdef int i
-        for i in range(self.crew.size):
-            if self.states[i].blocked:
-                return self.states[i].blocked - 1
-        return -1
+            token = self.queues[port].first
+            while token != NULL:
+                queued += token.caller.stream == lane.stream
+                token = token.next
+        return queued
 
     cdef inline int instance_for(self, Token* token) noexcept nogil:
         return (token.header.transaction_id + token.header.route_label) % self.crew.size
 
     cdef void rouse(self, int instance) noexcept nogil:
         """It counts as running from now, so that the graph never looks idle before it has run."""
+        self.activate(instance)
+        while self.crew.instances[instance].idle.count:
+            wake_first(&self.crew.instances[instance].idle)
+
+    cdef void rouse_sleepers(self) noexcept nogil:
+        cdef int i
+        for i in range(self.crew.size):
+            if self.crew.instances[i].idle.count:
+                self.rouse(i)
+
+    cdef void activate(self, int instance) noexcept nogil:
         if not self.states[instance].active:
             self.states[instance].active = True
             self.states[instance].since = df_now_ns()
             self.core.agenda.running += 1
             self.running += 1
-        wake_first(&self.crew.instances[instance].idle)
 
     cdef void fail_token(self, Token* token, PyObject* owned, int code) noexcept nogil:
         strip(self.core, token)
@@ -129,7 +188,7 @@ cdef class PullStage(QueueStage):
         self.failed += 1
         if is_tracing():
             note(self, FAILED, token, 1)
-        self.mark(0, token)
+        self.mark(lane_of(self, token.caller.stream), 0, token)
 
     # The threads' side
 
@@ -141,21 +200,24 @@ cdef class PullStage(QueueStage):
             self.core.agenda.running -= 1
             self.running -= 1
         settle(self.core)
-        if is_idle(self.core):
-            wake_callers(self.core, NULL, ON_IDLE)
+        wake_if_idle(self.core)
 
     cdef void sleep(self, int instance, int64_t deadline) noexcept:
         """Return, with the lock, when something may have changed."""
+        cdef PullState* state = &self.states[instance]
         cdef Sleepers* idle = &self.crew.instances[instance].idle
         cdef Sleeper me
         if trash_count(self.core):
             leave(self.core, True)
             lock(self.core)
             return
-        self.end_traced(&self.states[instance])
+        self.end_traced(state)
         enlist(idle, &me)
-        self.core.timers.timed_waits += deadline != NEVER
-        self.rest(instance)
+        state.sleeping += 1
+        self.timed_waits += deadline != NEVER
+        if state.sleeping == idle.count:  # otherwise another thread is about to look
+            self.rest(instance)
+        settle(self.core)
         dispatch(self.core, True)
         unlock(self.core)
         cdef int64_t limit = -1 if deadline == NEVER else max(0, deadline - df_now_ns()), asked
@@ -163,16 +225,17 @@ cdef class PullStage(QueueStage):
             df_futex_wait(&me.woken, 0, limit, False)
             asked = asking_for_gil()
         got_gil(asked)
-        if asked and self.states[instance].current != NULL:
-            self.states[instance].traced_since = df_now_ns()
         lock(self.core)
+        if asked and state.current != NULL:
+            state.traced_since = df_now_ns()
         if not me.woken:
             list_remove(idle, &me)
-        self.core.timers.timed_waits -= deadline != NEVER
-        self.rouse(instance)
+        state.sleeping -= 1
+        self.timed_waits -= deadline != NEVER
+        self.activate(instance)
 
     cdef inline bint is_closed(self) noexcept nogil:
-        return self.core.feed.stream.cancelled or self.core.status.stopping or self.crew.alive == 0
+        return self.core.status.cancelled or self.core.status.stopping or self.crew.alive == 0
 
     cdef void end_traced(self, PullState* state) noexcept nogil:
         """To the profiler, a call is the work on one message, without the waits for room."""
@@ -186,6 +249,7 @@ cdef class PullStage(QueueStage):
         state.current = NULL
         state.job.header = NULL
         state.grace = 0
+        self.stir()
         settle(self.core)
 
     cdef void found_nothing(self, PullState* state) noexcept nogil:
@@ -193,6 +257,24 @@ cdef class PullStage(QueueStage):
             state.grace -= 1
         else:
             self.let_go(state)
+
+    cdef void serve(self, PullState* state, Caller* caller) noexcept nogil:
+        if caller != NULL:
+            caller.refs += 1
+        if state.served != NULL:
+            release_caller(self.core, state.served)
+        state.served = caller
+
+    cdef bint must_start_afresh(self, PullState* state, Token* coming) noexcept nogil:
+        """Whether the function's call has had data that the `coming` message must not meet."""
+        cdef Caller* served = state.served
+        if not state.has_taken:
+            return False
+        if not served.cancelled and (coming == NULL or coming.caller.stream == served.stream):
+            return False
+        state.has_taken = False
+        self.let_go(state)
+        return True
 
     cdef int64_t count_for(self, int instance, int port) noexcept nogil:
         cdef Token* token = self.queues[port].first
@@ -202,20 +284,35 @@ cdef class PullStage(QueueStage):
             token = token.next
         return count
 
-    cdef Token* pop_for(self, int instance, int port) noexcept nogil:
+    cdef Token* first_for(self, int instance, int port) noexcept nogil:
         cdef Token* token = self.queues[port].first
         while token != NULL and self.instance_for(token) != instance:
             token = token.next
-        if token == NULL:
-            return NULL
-        self.queued -= 1
-        made_room(self)
-        list_remove(&self.queues[port], token)
         return token
 
+    cdef void hold(self, PullState* state, int port, Token* token) noexcept nogil:
+        """Make a waiting message the one in hand."""
+        cdef Token* previous = state.current
+        cdef Caller* own = token.caller.stream.own
+        self.end_traced(state)
+        self.unqueue(port, token)
+        self.serve(state, token.caller if own == NULL else own)
+        state.current, state.grace = token, POLLS * self.inputs
+        state.has_taken = state.is_unanswered = True
+        state.header = token.header
+        state.job.header = &state.header
+        discard(self.core, previous)
+        if is_tracing():
+            state.traced_since = df_now_ns()
+            note_taken(self, state - self.states, token, state.traced_since)
+
     cdef bint next_call(self, int instance) noexcept:
+        cdef PullState* state = &self.states[instance]
         lock(self.core)
-        self.let_go(&self.states[instance])
+        self.let_go(state)
+        state.has_taken = False
+        if state.served != NULL and state.served.cancelled:
+            self.serve(state, NULL)
         self.rouse(instance)
         cdef bint is_open = not self.is_closed()
         self.calls += is_open
@@ -225,20 +322,23 @@ cdef class PullStage(QueueStage):
     cdef Token* place_for(self, PullState* state) noexcept nogil:
         cdef Token* token
         cdef Item* parent
-        if state.current == NULL:
-            token = blank_token(self.core)
-        else:
+        if state.current != NULL:
             token = derive(self.core, state.current)
             parent = token.item
             if parent != NULL:
                 token.item = open_item(self.core, parent)
                 token.item.live = 1
                 release_item(self.core, parent)
+        elif state.served != NULL:
+            token = blank_token(self.core, state.served)
+        else:
+            token = blank_token(self.core, self.core.ledger.unprompted)
         token.origin = self.index
         return token
 
     cdef bint can_put(self, int port, Token* token) noexcept nogil:
-        if not may_grow(self.core, token, self.reaches):
-            wait_for_reader(self, token.stream)
+        cdef Lane* lane = lane_of(self, token.caller.stream)
+        if not may_grow(token, self):
+            wait_for_reader(lane)
             return False
-        return can_send(&self.outlets[port])
+        return can_send(&self.outlets[port], lane.stream)

@@ -7,20 +7,20 @@ from libc.stdint cimport int64_t
 
 from dflow._core.data cimport FlowMsg
 from dflow._core.engine cimport (
-    Scheduler, Token, discard, is_doomed, leave, lock, new_payload, note, note_taken, number, send,
-    this_thread, touch,
+    NO_INSTANCE_LEFT, Scheduler, Token, clone, discard, is_doomed, leave, lock, new_payload, note,
+    number, send, this_thread, touch_all,
 )
 from dflow._core.runners cimport read_message, unwrap
 from dflow._core.system cimport NEVER, deadline_after, df_now_ns
 from dflow._core.tracing cimport COPIED, enter_hook, is_tracing, leave_hook
 
-from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException
+from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException, logger
 
 
 @cython.final
 @cython.no_gc_clear
 cdef class Puller:
-    """One instance's side of a PullStage. Its other methods are for the thread that is in `serve`.
+    """One instance's side of a PullStage. Its other methods are for the function that it serves.
 
     It keeps the scheduler alive, since that thread, or user code, may outlast the graph.
     """
@@ -52,6 +52,8 @@ cdef class Puller:
             this_thread().job = NULL
             lock(stage.core)
             stage.let_go(state)
+            state.has_taken = False
+            stage.serve(state, NULL)
             stage.rest(self.instance)
             leave(stage.core, True)
 
@@ -60,44 +62,63 @@ cdef class Puller:
         cdef PullStage stage = self.stage
         cdef PullState* state = &stage.states[self.instance]
         cdef int64_t deadline = deadline_after(timeout), copied = 0
+        port = range(stage.inputs)[port]
         lock(stage.core)
-        cdef Token* token = stage.pop_for(self.instance, port)
+        cdef Token* token = stage.first_for(self.instance, port)
         if token == NULL and deadline != NEVER:
             stage.found_nothing(state)
         elif token == NULL:
             stage.let_go(state)
-        while token == NULL and not stage.is_closed() and df_now_ns() < deadline:
+        self.go_on_or_unlock_and_raise(token)
+        while token == NULL and df_now_ns() < deadline:
             state.grace = 0
             stage.sleep(self.instance, deadline)
-            token = stage.pop_for(self.instance, port)
-        if token != NULL:
-            stage.let_go(state)
-            state.current, state.grace = token, POLLS * stage.inputs
-            if is_tracing():
-                state.traced_since = df_now_ns()
-                note_taken(stage, self.instance, token, state.traced_since)
-        cdef bint is_closed = stage.is_closed()
-        leave(stage.core, True)
-        if is_closed:
-            raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
+            token = stage.first_for(self.instance, port)
+            self.go_on_or_unlock_and_raise(token)
         if token == NULL:
+            leave(stage.core, True)
             return None
-        state.job.header = &state.current.header
-        return read_message(stage.core, state.current, &copied)
+        stage.hold(state, port, token)
+        token = clone(stage.core, token)  # another of the function's threads may take the next
+        leave(stage.core, True)
+        try:
+            return read_message(stage.core, token, &copied)
+        finally:
+            lock(stage.core)
+            discard(stage.core, token)
+            leave(stage.core, True)
 
     def size(self, int port):
         """How many messages wait."""
         cdef PullStage stage = self.stage
-        cdef PullState* state = &stage.states[self.instance]
+        port = range(stage.inputs)[port]
         lock(stage.core)
-        cdef int64_t count = stage.count_for(self.instance, port)
-        cdef bint is_closed = stage.is_closed()
         if stage.queued == 0:
-            stage.found_nothing(state)
+            stage.found_nothing(&stage.states[self.instance])
+        self.go_on_or_unlock_and_raise(NULL)
+        cdef int64_t count = stage.count_for(self.instance, port)
         leave(stage.core, True)
-        if is_closed:
-            raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
         return count
+
+    cdef int go_on_or_unlock_and_raise(self, Token* coming) except -1:
+        """End the function's call if the graph is closing, or the stream that it serves changes."""
+        cdef PullStage stage = self.stage
+        cdef PullState* state = &stage.states[self.instance]
+        if stage.is_closed():
+            leave(stage.core, True)
+            raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)
+        if not stage.must_start_afresh(state, coming):
+            if not state.has_taken and state.served != NULL and state.served.cancelled:
+                stage.serve(state, NULL)
+            return 0
+        cdef bint may_lose = state.is_unanswered and not state.served.cancelled
+        leave(stage.core, True)
+        if may_lose:
+            logger().warning(
+                "node %r starts afresh for another stream, and forgets any fed data that it holds",
+                stage.name,
+            )
+        raise DfAbortException("the stream has ended", FLOW_FUNC_STATUS_EXIT)
 
     def put(self, int port, FlowMsg msg not None):
         """Send on an output. Blocks while its consumers, or the graph's reader, have no room."""
@@ -108,10 +129,11 @@ cdef class Puller:
         port = range(stage.outputs)[port]
         lock(stage.core)
         cdef Token* token = stage.place_for(state)
-        while not (stage.is_closed() or is_doomed(stage.core, token) or stage.can_put(port, token)):
+        while not (stage.is_closed() or is_doomed(token) or stage.can_put(port, token)):
             state.blocked = port + 1
             stage.sleep(self.instance, NEVER)
         state.blocked = state.grace = 0
+        state.is_unanswered = False
         cdef bint is_closed = stage.is_closed()
         Py_INCREF(value)
         token.payload = new_payload(stage.core, <PyObject*>value)
@@ -143,11 +165,11 @@ cdef class Puller:
         fatal = fatal or token == NULL
         if token != NULL:
             Py_INCREF(failure)
-            stage.fail_token(token, <PyObject*>failure, -1 if fatal else code)
+            stage.fail_token(token, <PyObject*>failure, NO_INSTANCE_LEFT if fatal else code)
         if fatal:
             stage.crew.alive = 0
-            stage.core.status.broken |= stage.reaches != 0
-            stage.purge()
-            touch(stage)
+            stage.core.status.broken |= stage.reach_count != 0
+            stage.rouse_sleepers()
+            touch_all(stage)
         leave(stage.core, True)
         return fatal

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from dflow._core.engine cimport Stage, Stream, Tokens
+from dflow._core.engine cimport Caller, Lane, Stage, Tokens
 
 
 cdef enum Admission:
@@ -18,8 +18,9 @@ cdef enum Admission:
 cdef struct Request:
     Request* prev
     Request* next
-    Stream* stream
+    Caller* caller
     Tokens tokens  # one for each input that it feeds, which is their `port`
+    int64_t place  # as its Item's
     Admission state
 
 
@@ -29,20 +30,20 @@ cdef struct Requests:
     int64_t count
 
 
+cdef struct SourceLane:
+    Lane lane
+    Requests requests  # those that wait, oldest first
+    int partial  # how many of them feed only some inputs
+    int blocked  # the output that had no room, or -1 for the reader
+
+
 @cython.final
 cdef class Source(Stage):
     cdef int width
-    cdef uint64_t* last_ids
+    cdef uint64_t* last_ids  # by input
+    cdef uint64_t* last_fed_ids
     cdef bint n_mapping
-    cdef Requests requests  # those that wait, oldest first
-    cdef int partial
-    cdef int blocked
 
     cdef void offer(self, Request* request) noexcept nogil
     cdef void withdraw(self, Request* request, Admission state) noexcept nogil
     cdef void restart_ids(self) noexcept nogil
-    cdef bint fetch_has_room(self, Stream* stream) noexcept nogil
-    cdef bint inputs_have_room(self, Request* request) noexcept nogil
-    cdef bint ids_are_valid(self, Request* request) noexcept nogil
-    cdef void admit(self, Request* request) noexcept nogil
-    cdef void unlink(self, Request* request) noexcept nogil

@@ -1,12 +1,14 @@
-# Admits transactions, first come first served, each to all of its inputs or to none.
+# Admits each stream's transactions, first come first served, each to all of its inputs or to none.
 
 cimport cython
-from libc.stdint cimport UINT64_MAX, uint64_t
+from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport free
+from libc.string cimport memset
 
 from dflow._core.engine cimport (
-    FETCH, ON_ADMISSION, VALUE, WHOLE_CREDIT, Item, Stage, Stream, Token, can_send, derive,
-    discard_all, number, open_item, pop, release_item, send, touch, wait_for_reader, wake_callers,
+    ON_ADMISSION, VALUE, WHOLE_CREDIT, Caller, Core, Item, Lane, Reader, Report, Stage, Token,
+    can_send, derive, discard_all, lane_of, next_serial, number, open_item, pop, release_item, send,
+    touch, wait_for_reader, wake_caller,
 )
 from dflow._core.system cimport list_append, list_clear, list_remove, zeroed
 
@@ -17,146 +19,160 @@ cdef class Source(Stage):
 
     def __init__(self, int width, bint n_mapping):
         super().__init__("", 0, 2 * width)
+        self.spare_lanes.size = sizeof(SourceLane)
         self.width = width
         self.n_mapping = n_mapping
-        self.last_ids = <uint64_t*>zeroed(width * sizeof(uint64_t))
+        self.last_ids = <uint64_t*>zeroed(2 * width * sizeof(uint64_t))
+        self.last_fed_ids = self.last_ids + width
 
     def __dealloc__(self):
         free(self.last_ids)
 
     cdef void offer(self, Request* request) noexcept nogil:
-        """Admit or refuse it now, or leave it WAITING: its stream is woken when that changes."""
-        if self.core.status.refusing or request.stream.cancelled:
+        """Admit or refuse it now, or leave it WAITING: its caller is woken when that changes."""
+        cdef SourceLane* lane = <SourceLane*>lane_of(self, request.caller.stream)
+        if self.core.status.refusing or request.caller.cancelled:
             turn_away(self, request, CLOSED)
         elif self.core.status.broken:
             turn_away(self, request, BROKEN)
-        elif self.requests.first == NULL and self.inputs_have_room(request) and (
-            self.fetch_has_room(request.stream)
+        elif lane.requests.first == NULL and inputs_have_room(self, lane, request) and (
+            reader_admits(self, lane, request)
         ):
-            self.admit(request)
+            admit(self, request)
         else:
             request.state = WAITING
-            list_append(&self.requests, request)
+            request.caller.request = request
+            list_append(&lane.requests, request)
             self.queued += 1
-            self.partial += request.tokens.count < self.width
-            touch(self)
+            lane.partial += request.tokens.count < self.width
+            touch(&lane.lane)
 
     cdef void withdraw(self, Request* request, Admission state) noexcept nogil:
+        cdef SourceLane* lane
         if request.state == WAITING:
-            self.unlink(request)
+            lane = <SourceLane*>lane_of(self, request.caller.stream)
+            end_waiting(self, lane, request)
             turn_away(self, request, state)
-            touch(self)
+            touch(&lane.lane)
 
-    cdef void unlink(self, Request* request) noexcept nogil:
-        list_remove(&self.requests, request)
-        self.queued -= 1
-        self.partial -= request.tokens.count < self.width
-        wake_callers(self.core, request.stream, ON_ADMISSION)
-
-    cdef void advance(self) noexcept nogil:
-        cdef Request* request = self.requests.first
+    cdef void advance(self, Lane* base) noexcept nogil:
+        cdef SourceLane* lane = <SourceLane*>base
+        cdef Request* request = lane.requests.first
         cdef Request* following
         while request != NULL:
             following = request.next
-            if self.core.status.broken and request.stream.reader == FETCH:
+            if self.core.status.broken and request.caller.takes_codes:
                 self.withdraw(request, BROKEN)
-            elif not self.inputs_have_room(request):
-                if self.partial == 0:
+            elif not inputs_have_room(self, lane, request):
+                if lane.partial == 0:
                     return
-            elif self.fetch_has_room(request.stream):
-                self.unlink(request)
-                self.admit(request)
+            elif reader_admits(self, lane, request):
+                end_waiting(self, lane, request)
+                admit(self, request)
             request = following
 
-    cdef void purge(self) noexcept nogil:
-        cdef Request* request = self.requests.first
-        cdef Request* following
-        while request != NULL:
-            following = request.next
-            if request.stream.cancelled:
-                self.withdraw(request, CLOSED)
-            request = following
-
-    cdef int blocked_port(self) noexcept nogil:
-        return self.blocked if self.requests.first != NULL else -1
+    cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil:
+        cdef Requests* requests = &(<SourceLane*>lane).requests
+        if caller != NULL and caller.request != NULL:
+            self.withdraw(<Request*>caller.request, CLOSED)
+        while caller == NULL and requests.first != NULL and requests.first.caller.cancelled:
+            self.withdraw(requests.first, CLOSED)
 
     cdef void restart_ids(self) noexcept nogil:
-        cdef int port
-        for port in range(self.width):
-            self.last_ids[port] = 0
+        memset(self.last_ids, 0, 2 * self.width * sizeof(uint64_t))
 
-    cdef bint fetch_has_room(self, Stream* stream) noexcept nogil:
-        """Results that nobody fetches hold up feed here, and so never fill the graph."""
-        cdef int output
-        if stream.reader != FETCH:
-            return True
-        for output in range(self.core.graph.outputs):
-            if self.core.feed.unread[output] + stream.transactions >= stream.limit:
-                self.blocked = -1
-                wait_for_reader(self, stream)
-                return False
+    cdef void describe(self, Lane* lane, Report* report, int64_t* waiting) noexcept nogil:
+        if (<SourceLane*>lane).requests.count:
+            report.blocked_port = max(report.blocked_port, (<SourceLane*>lane).blocked)
+
+    cdef int64_t verify(self, Lane* lane) noexcept nogil:
+        return (<SourceLane*>lane).requests.count
+
+
+cdef void end_waiting(Source source, SourceLane* lane, Request* request) noexcept nogil:
+    list_remove(&lane.requests, request)
+    request.caller.request = NULL
+    source.queued -= 1
+    lane.partial -= request.tokens.count < source.width
+    wake_caller(source.core, request.caller, ON_ADMISSION)
+
+
+cdef inline bint reader_admits(Source source, SourceLane* lane, Request* request) noexcept nogil:
+    if (<Reader>request.caller.reader).admits(source.core, request.caller):
         return True
+    lane.blocked = -1
+    wait_for_reader(&lane.lane)
+    return False
 
-    cdef bint inputs_have_room(self, Request* request) noexcept nogil:
-        cdef Token* token = request.tokens.first
-        while token != NULL:
-            self.blocked = token.port
-            if token.kind == VALUE and not can_send(&self.outlets[token.port]):
-                return False
-            if not can_send(&self.outlets[self.width + token.port]):
-                return False
-            token = token.next
-        return True
 
-    cdef bint ids_are_valid(self, Request* request) noexcept nogil:
-        cdef Token* token = request.tokens.first
-        cdef uint64_t given
-        while token != NULL:
-            given = token.header.transaction_id
-            if not self.n_mapping:
-                token.header.transaction_id = 0
-            elif given and (given < self.last_ids[token.port] or given == UINT64_MAX):
-                return False
-            token = token.next
-        return True
+cdef inline bint inputs_have_room(Source source, SourceLane* lane, Request* request) noexcept nogil:
+    cdef Token* token = request.tokens.first
+    while token != NULL:
+        lane.blocked = token.port
+        if token.kind == VALUE and not can_send(&source.outlets[token.port], lane.lane.stream):
+            return False
+        if not can_send(&source.outlets[source.width + token.port], lane.lane.stream):
+            return False
+        token = token.next
+    return True
 
-    cdef void admit(self, Request* request) noexcept nogil:
-        cdef Stream* stream = request.stream
-        cdef Token* token
-        cdef Token* announcement
-        cdef Item* item
-        cdef uint64_t transaction
-        if stream.reader == FETCH and not self.ids_are_valid(request):
-            turn_away(self, request, BAD_ID)
-            return
-        request.state = ADMITTED
-        self.core.ledger.serial += 1
-        transaction = self.core.ledger.serial
-        self.core.totals.fed += 1
-        self.core.totals.in_flight += 1
-        item = open_item(self.core, &stream.top)
-        item.counted = True
-        item.live = 1 + request.tokens.count
-        while request.tokens.first != NULL:
-            token = pop(&request.tokens)
-            token.stream = stream
-            token.item = item
-            token.transaction = transaction
-            token.credit = WHOLE_CREDIT
-            token.origin = self.index
-            if token.header.transaction_id == 0:
-                self.last_ids[token.port] += 1
-                token.header.transaction_id = self.last_ids[token.port]
-            elif stream.reader == FETCH:
-                self.last_ids[token.port] = token.header.transaction_id
-            number(&self.outlets[token.port], token)
-            if self.outlets[self.width + token.port].count:
-                announcement = derive(self.core, token)
-                announcement.kind = VALUE
-                announcement.header.ret_code = 0
-                send(self.core, &self.outlets[self.width + token.port], announcement)
-            send(self.core, &self.outlets[token.port], token)
-        release_item(self.core, item)
+
+cdef bint ids_are_valid(Source source, Request* request) noexcept nogil:
+    cdef Token* token = request.tokens.first
+    cdef uint64_t given
+    while token != NULL:
+        given = token.header.transaction_id
+        if not source.n_mapping:
+            token.header.transaction_id = 0
+        elif given and (given < source.last_fed_ids[token.port] or given == UINT64_MAX):
+            return False
+        token = token.next
+    return True
+
+
+cdef inline void identify(Source source, Token* token) noexcept nogil:
+    """Give it an id if it has none. The ids that a feed chooses are compared only with its own."""
+    cdef uint64_t* last = &source.last_ids[token.port]
+    if token.header.transaction_id == 0:
+        last[0] += 1
+        token.header.transaction_id = last[0]
+    if token.caller.takes_codes:
+        source.last_fed_ids[token.port] = token.header.transaction_id
+        last[0] = max(last[0], token.header.transaction_id)
+
+
+cdef void admit(Source source, Request* request) noexcept nogil:
+    cdef Core* core = source.core
+    cdef Caller* caller = request.caller
+    cdef Token* token
+    cdef Token* announcement
+    if caller.takes_codes and not ids_are_valid(source, request):
+        turn_away(source, request, BAD_ID)
+        return
+    cdef uint64_t transaction = next_serial(core)
+    cdef Item* item = open_item(core, &caller.top)
+    request.state = ADMITTED
+    core.totals.fed += 1
+    core.totals.in_flight += 1
+    item.counted = True
+    item.place = request.place
+    item.live = 1 + request.tokens.count
+    while request.tokens.first != NULL:
+        token = pop(&request.tokens)
+        token.caller = caller
+        token.item = item
+        token.transaction = transaction
+        token.credit = WHOLE_CREDIT
+        token.origin = source.index
+        identify(source, token)
+        number(&source.outlets[token.port], token)
+        if source.outlets[source.width + token.port].count:
+            announcement = derive(core, token)
+            announcement.kind = VALUE
+            announcement.header.ret_code = 0
+            send(core, &source.outlets[source.width + token.port], announcement)
+        send(core, &source.outlets[token.port], token)
+    release_item(core, item)
 
 
 cdef void turn_away(Source source, Request* request, Admission state) noexcept nogil:

@@ -1,6 +1,7 @@
 # What other extensions may use, from the bottom up.
 
 include "park.pxd"
+include "ticks.pxd"
 include "atomics.pxd"
 include "checks.pxd"
 include "lists.pxd"

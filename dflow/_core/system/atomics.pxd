@@ -18,7 +18,13 @@ cdef extern from * nogil:
     #define df_peek(field) __atomic_load_n(field, __ATOMIC_RELAXED)
     #define df_poke(field, value) __atomic_store_n(field, value, __ATOMIC_RELAXED)
     #define df_add_to(field, amount) ((void)__atomic_fetch_add(field, amount, __ATOMIC_RELAXED))
+    #define df_observe(field) __atomic_load_n(field, __ATOMIC_ACQUIRE)
+    #define df_announce(field, value) __atomic_store_n(field, value, __ATOMIC_RELEASE)
     """
     int64_t peek "df_peek"(void* field)
     void poke "df_poke"(void* field, int64_t value)
     void add_to "df_add_to"(void* field, int64_t amount)
+
+    # Unlike those, whoever observes a value also sees all that was written before its announcement.
+    int64_t observe "df_observe"(void* field)
+    void announce "df_announce"(void* field, int64_t value)

@@ -12,6 +12,7 @@ cdef extern from "df_spares.h" nogil:
     void* zeroed "df_zeroed"(size_t size)
     void* take_spare "df_take_spare"(Spares* spares)
     void give_spare "df_give_spare"(Spares* spares, void* record)
+    bint stock_spares "df_stock_spares"(Spares* spares, int count)
     void free_spares "df_free_spares"(Spares* spares)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from dflow._core.data import FlowMsg
 from dflow._core.engine import current_info
 from dflow._core.engine.outcomes import DROP, SKIP, InnerError
-from dflow._core.readers import Entrance, MapIterator, call_in_turn
+from dflow._core.readers import Entrance, OrderedMap, call_from_node
 from dflow.errors import NodeError, NoResult
 from dflow.plan.arguments import Arguments
 from dflow.runtime.instances.base import Instance
@@ -25,7 +25,7 @@ class GraphInstance(Instance):
 
     def _result(self, *values: object) -> Any:
         try:
-            return call_in_turn(self._entrance, _with_header(values))
+            return call_from_node(self._entrance, _with_header(values))
         except NodeError as error:
             raise InnerError(error) from None
         except NoResult as absence:
@@ -34,7 +34,7 @@ class GraphInstance(Instance):
     def _results(self, *values: object) -> Iterator[Any]:
         messages = _with_header(values)
         inputs = iter([messages if len(messages) > 1 else messages[0]])
-        results = MapIterator(self._entrance, inputs, on_error="return", read_ahead=1, owner=None)
+        results = OrderedMap(self._entrance, inputs, on_error="return", read_ahead=1)
         try:
             for result in results:
                 if isinstance(result, NodeError):

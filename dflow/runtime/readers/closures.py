@@ -20,7 +20,7 @@ class Closure:
     def __init__(
         self, plan: Plan, layout: Layout, feeding: Feeding, is_idle: Callable[[], bool]
     ) -> None:
-        self._feeding, self._is_idle, self._exclusive = feeding, is_idle, layout.exclusive
+        self._feeding, self._is_idle, self._keeps_data = feeding, is_idle, layout.keeps_data
         self._inputs, self._outputs = len(plan.inputs), len(plan.outputs)
         self._lock = threading.Lock()  # a stream-input function may share it with another
 
@@ -54,7 +54,7 @@ class Closure:
         is_over = False
         while True:
             wait = left()
-            is_last = is_over or 0 <= wait <= LOOK_MS or self._exclusive
+            is_last = is_over or 0 <= wait <= LOOK_MS or self._keeps_data
             wait = 0 if is_over else wait if is_last else LOOK_MS
             _, msg, code = self._feeding.feeder.take((port,), wait)
             if is_last or code != TIMEOUT:

@@ -8,7 +8,6 @@ from numbers import Integral
 from typing import Any
 
 from dflow._core.data import FlowInfo
-from dflow._core.engine import Scheduler
 from dflow._core.readers import ALERTED, Entrance, Feed, refuse
 from dflow.errors import FAILED, PARAM_INVALID, REDEPLOYING, USER_EXCEPTION
 from dflow.plan.nodes import Plan
@@ -22,12 +21,12 @@ def failed_fetch(code: int, as_tensors: bool, info: FlowInfo | None = None) -> t
 
 
 class Feeding:
-    def __init__(
-        self, plan: Plan, scheduler: Scheduler, entrance: Entrance, keys: tuple[Hashable, ...]
-    ) -> None:
-        self.feeder = Feed(entrance, keys, tuple(each.schema for each in plan.inputs))
+    def __init__(self, plan: Plan, entrance: Entrance, keys: tuple[Hashable, ...]) -> None:
+        outputs = [plan.nodes[port.node].queues for port in plan.outputs]
+        keeps = [queues.size if queues.overwrite else 0 for queues in outputs]
+        self.feeder = Feed(entrance, keys, tuple(each.schema for each in plan.inputs), keeps)
         self.clock: Callable[[], float] = time.monotonic
-        self._scheduler, self._alignment = scheduler, plan.alignment
+        self._alignment = plan.alignment
         self._all = tuple(range(len(plan.outputs)))
         self._lock = threading.Lock()
         self._alerts: list[tuple[int, int, int, FlowInfo | None]] = []  # a heap, by id
@@ -63,6 +62,10 @@ class Feeding:
                 _, _, code, info = heapq.heappop(self._alerts)
             self.feeder.alert(-1)
             return failed_fetch(code, as_tensors, info)
+
+    def unread(self) -> tuple[int, ...]:
+        """By output, the results that wait for a fetch."""
+        return tuple(map(self.feeder.unread, self._all))
 
     def _outputs(self, indexes: Sequence[int] | None) -> tuple[int, ...]:
         outputs = () if indexes is None else tuple(indexes)
@@ -108,7 +111,7 @@ class Feeding:
 
     def catch(self, info: FlowInfo) -> bool:
         """Remove a transaction, and have a fetch report its exception. False if not the first."""
-        if not self._scheduler.catch(info.transaction_id):
+        if not self.feeder.catch(info.transaction_id):
             return False
         for aligner in list(self._aligners.values()):
             aligner.caught.append(info.transaction_id)

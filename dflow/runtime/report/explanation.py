@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from dflow.plan.nodes import Plan
+from dflow.plan.nodes import Plan, has_plain_function
 from dflow.plan.steps import Outlet, Step
 from dflow.runtime.report.snapshot import Snapshot, StepState, is_own_call
 
 MOST_LINES = 12
+STUCK_SECONDS = 1.0  # a call that has run for so long, and
+STUCK_RATIO = 20  # for so many times the mean of the others, is stuck
 
 
 def explain(plan: Plan, snapshot: Snapshot, causes: list[str], *, closed: bool) -> str:
@@ -18,7 +20,8 @@ def explain(plan: Plan, snapshot: Snapshot, causes: list[str], *, closed: bool) 
         heading = f"The graph has {stats.in_flight} transaction(s) in flight"
     else:
         heading = "The graph is idle"
-    lines = [*_unread(plan, snapshot), *dict.fromkeys(causes), *waits(plan, snapshot)]
+    stuck = list(stuck_calls(snapshot))
+    lines = [*stuck, *_unread(plan, snapshot), *dict.fromkeys(causes), *waits(plan, snapshot)]
     if len(lines) > MOST_LINES:
         lines[MOST_LINES:] = [f"{len(lines) - MOST_LINES} more wait further upstream."]
     lines += [
@@ -27,9 +30,29 @@ def explain(plan: Plan, snapshot: Snapshot, causes: list[str], *, closed: bool) 
         if node.dropped
     ]
     is_stalled = stats.in_flight and not any(state.running for state in snapshot.steps.values())
-    if not (is_stalled and lines):  # speeding a node up would not help
+    if not (stuck or (is_stalled and lines)):  # speeding a node up would not help
         lines += _bottleneck(plan, snapshot)
     return "\n".join([f"{heading}; {stats.fed} fed so far.", *(f"- {line}" for line in lines)])
+
+
+def stuck_calls(snapshot: Snapshot) -> Iterator[str]:
+    """Calls that outlast their callers, or take far longer than the node's others."""
+    for step, state in snapshot.steps.items():
+        finished, seconds = state.calls - state.running, state.oldest_ns / 1e9
+        usual = state.busy_ns / 1e9 / finished if finished > 0 else None
+        is_unusual = usual is not None and seconds > STUCK_RATIO * usual
+        if state.forsaken and (usual is None or is_unusual):
+            why = ", whose caller has timed out or cancelled it"
+        elif is_unusual and seconds > STUCK_SECONDS:
+            why = f", where the others took {usual:.2g} s on average"
+        else:
+            continue
+        assert step.node is not None
+        yield (
+            f"Node {step.name!r} seems stuck in a call that has run for {seconds:.2f} s{why}. That "
+            f"keeps one of its {step.node.instances} instance(s) until it returns; give what it "
+            "waits for a timeout."
+        )
 
 
 def waits(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
@@ -56,9 +79,11 @@ def _waits(plan: Plan, snapshot: Snapshot, step: Step, state: StepState) -> Iter
         yield from _missing_partners(plan, step, state)
         return
     if state.running:
-        queue = f"{state.queued} of {step.depth} places in its queue are taken"
-        if state.queued >= step.depth:
+        queue = f"{state.fullest} of {step.depth} places in its queue are taken"
+        if state.fullest >= step.depth:
             queue = f"its queue of {step.depth} is full"
+        if state.queued > state.fullest:
+            queue += f" for one stream, with {state.queued - state.fullest} more from others"
         yield f"{who} is running, and {queue}."
     elif state.queued and step.kind == "batch" and state.blocked_port < 0:
         yield f"{who} has {state.queued} message(s) waiting for a batch."
@@ -71,6 +96,20 @@ def _waits(plan: Plan, snapshot: Snapshot, step: Step, state: StepState) -> Iter
         yield f"{who} waits for room in the queue of {names}, which is full."
     elif state.waits_for_reader and step.kind not in ("source", "sink"):
         yield f"{who} is paused until its results are read."
+    if state.overtaking:
+        yield (
+            f"{who} has finished {state.overtaking} call(s) that wait behind an earlier one. If no "
+            "later node needs calls in order, build the graph with independent_calls=True."
+        )
+    if state.behind_paused:
+        assert step.node is not None
+        mend = "give it more replicas"
+        if has_plain_function(step.node) and not plan.independent_calls:
+            mend += ", or build the graph with independent_calls=True"
+        yield (
+            f"{who} has work, but paused generators keep all its instances. Read or close their "
+            f"streams, {mend}."
+        )
     if state.holding:
         yield f"{who} holds data for its next window or batch; more input or EOS releases it."
 

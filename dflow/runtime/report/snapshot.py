@@ -1,5 +1,6 @@
 """The scheduler's counters at one instant, and the statistics that come of them."""
 
+from dataclasses import fields
 from typing import NamedTuple
 
 from dflow._core.engine import Scheduler
@@ -12,13 +13,18 @@ class StepState(NamedTuple):
     calls: int = 0
     busy_ns: int = 0
     queued: int = 0
+    fullest: int = 0  # the most that one stream has queued
     max_queued: int = 0
     dropped: int = 0
     failed: int = 0
     copied: int = 0
     running: int = 0
+    oldest_ns: int = 0  # how long the oldest of those has run
+    forsaken: int = 0  # how many of them have no caller left
+    overtaking: int = 0  # finished calls that wait for an earlier one
     blocked_port: int = -1  # the output whose consumers have no room
     waits_for_reader: bool = False
+    behind_paused: bool = False  # it has work, and paused generators keep every instance
     holding: bool = False  # data that a later message, or a flush, would release
     is_short: bool = False
     examined_ns: int = 0  # these five are an advice.Effort
@@ -30,17 +36,20 @@ class StepState(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    totals: tuple[int, ...]  # as in GraphStats
+    totals: dict[str, int]  # as in GraphStats
     steps: dict[Step, StepState]
     unread: tuple[int, ...]  # by output
 
     @classmethod
-    def of(cls, layout: Layout, scheduler: Scheduler | None) -> "Snapshot":
-        if scheduler is None:
-            return cls((0,) * 7, dict.fromkeys(layout.steps, StepState()), ())
-        totals, stages, unread = scheduler.snapshot()
-        states = [StepState(*stage) for stage in stages]
-        return cls(tuple(totals), dict(zip(layout.steps, states, strict=True)), tuple(unread))
+    def before_start(cls, layout: Layout) -> "Snapshot":
+        totals = {each.name: 0 for each in fields(GraphStats) if each.name != "nodes"}
+        return cls(totals, dict.fromkeys(layout.steps, StepState()), ())
+
+    @classmethod
+    def of(cls, layout: Layout, scheduler: Scheduler, unread: tuple[int, ...]) -> "Snapshot":
+        totals, stages = scheduler.snapshot()
+        states = [StepState(**stage) for stage in stages]
+        return cls(totals, dict(zip(layout.steps, states, strict=True)), unread)
 
     def add_copied(self, node: str, size: int) -> None:
         step = next(step for step in self.steps if step.name == node)
@@ -55,7 +64,7 @@ class Snapshot(NamedTuple):
             if step.node is not None:
                 by_node.setdefault(step.name, []).append((step, state))
         nodes = {name: _node_stats(parts) for name, parts in by_node.items()}
-        return GraphStats(*self.totals, nodes=nodes)  # type: ignore[misc, arg-type]
+        return GraphStats(**self.totals, nodes=nodes)
 
 
 def is_own_call(step: Step) -> bool:

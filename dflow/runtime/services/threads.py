@@ -4,6 +4,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from contextvars import Context
 
 _reserved = threading.local()
 
@@ -16,7 +17,8 @@ class Threads:
         self._threads: list[threading.Thread] = []
 
     def start(self, name: str, target: Callable[[], object]) -> threading.Thread:
-        thread = threading.Thread(target=target, name=f"dflow {name}", daemon=True)
+        run = Context().run  # some Pythons would give it a copy of this thread's variables
+        thread = threading.Thread(target=run, args=(target,), name=f"dflow {name}", daemon=True)
         with self._lock:
             self._threads.append(thread)
         try:

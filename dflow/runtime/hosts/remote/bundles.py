@@ -40,5 +40,7 @@ def bundle_stage(
         )
         for seat, instance in loaded
     )
-    stage = BundleStage(node.name, step.outputs, crew, runners, depth=step.depth)
+    stage = BundleStage(
+        node.name, step.outputs, crew, runners, depth=step.depth, on_full="block", ahead=step.ahead
+    )
     return stage, runners

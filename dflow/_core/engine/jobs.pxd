@@ -1,0 +1,35 @@
+# Where jobs come from. It needs Core.lock.
+
+from dflow._core.system cimport list_prepend, list_remove, zeroed
+
+
+cdef enum:
+    MOST_SPARE_JOBS = 256
+
+cdef void free_job(Job* job) noexcept nogil
+
+
+cdef inline Job* take_job(Core* core) noexcept nogil:
+    """A job that holds nothing, and has emitted and counted nothing. Its other fields are stale."""
+    cdef Job* job = core.ledger.spare_jobs.first
+    expect_locked(core)
+    if job == NULL:
+        job = <Job*>zeroed(sizeof(Job))
+        job.core = core
+    else:
+        list_remove(&core.ledger.spare_jobs, job)
+    return job
+
+
+cdef inline void give_job(Job* job) noexcept nogil:
+    """Its inputs are the stage's to dispose of."""
+    cdef Core* core = job.core
+    if job.context != NULL:
+        throw_away(core, job.context)
+    if job.generator != NULL:
+        throw_away(core, job.generator)
+    job.context = job.generator = NULL
+    if core.ledger.spare_jobs.count < MOST_SPARE_JOBS:
+        list_prepend(&core.ledger.spare_jobs, job)
+    else:
+        free_job(job)

@@ -1,0 +1,1 @@
+cdef bint is_stalled(Core* core, Stream* stream) noexcept nogil

@@ -1,0 +1,114 @@
+# The lives of streams and callers.
+
+from libc.stdint cimport uint64_t
+from libc.string cimport memset
+
+from dflow._core.system cimport list_append, list_clear, poke, take_spare
+
+
+cdef Caller* open_stream(Core* core, Reader reader, bint is_shared) noexcept nogil:
+    """Gives the new stream's own caller."""
+    expect_locked(core)
+    cdef Stream* stream = <Stream*>take_spare(&core.ledger.spare_streams)
+    memset(stream, 0, core.ledger.spare_streams.size)
+    stream.is_shared = is_shared
+    list_append(&core.ledger.streams, stream)
+    stream.own = join_stream(core, stream, reader)
+    stream.own.leads = True
+    return stream.own
+
+
+cdef Caller* join_stream(Core* core, Stream* stream, Reader reader) noexcept nogil:
+    """A caller with one reference, which its reader gives up through abandon_caller."""
+    expect_locked(core)
+    cdef Caller* caller = <Caller*>take_spare(&core.ledger.spare_callers)
+    memset(caller, 0, core.ledger.spare_callers.size)
+    caller.serial = next_serial(core)
+    caller.counters = <uint64_t*>(caller + 1)
+    caller.top.caller = caller.waiter = caller
+    caller.stream = stream
+    caller.reader = <void*>reader
+    caller.refs = caller.limit = 1
+    list_append(&stream.callers, caller)
+    return caller
+
+
+cdef void end_stream(Core* core, Stream* stream) noexcept nogil:
+    """Send the end after the stream's last transaction. Its own caller is woken when that is done."""
+    cdef Lane* lane = lane_of(<Stage>core.graph.stages[0], stream)
+    stream.unended = core.graph.ending_count
+    core.ledger.ending += 1
+    lane.is_ending = True
+    touch(lane)
+    settle(core)
+
+
+cdef void doom(Core* core, Caller* caller) noexcept nogil:
+    poke(&caller.cancelled, True)  # a relay may be looking
+    if caller.abandoned:
+        return
+    wake_caller(core, caller, ON_RESULT | ON_ADMISSION)
+    if caller.listener != NULL:
+        tell_listener(core, caller)
+
+
+cdef void cancel_caller(Core* core, Caller* caller) noexcept nogil:
+    """Remove its work that has not started, and wake it."""
+    if caller == caller.stream.own:
+        cancel_stream(core, caller.stream)
+    else:
+        doom(core, caller)
+        purge_stream(core, caller.stream, caller)
+
+
+cdef void cancel_stream(Core* core, Stream* stream) noexcept nogil:
+    cdef Caller* caller = stream.callers.first
+    while caller != NULL:
+        doom(core, caller)
+        caller = caller.next
+    purge_stream(core, stream, NULL)
+
+
+cdef void purge_stream(Core* core, Stream* stream, Caller* caller) noexcept nogil:
+    """Discard the stream's doomed tokens. If `caller` is given, they are all its own."""
+    cdef Entry* entry = stream.lanes.first
+    expect_locked(core)
+    while entry != NULL:
+        (<Stage>(<Lane*>entry.record).stage).purge(<Lane*>entry.record, caller)
+        entry = entry.next
+    settle(core)
+
+
+cdef void tell_listener(Core* core, Caller* caller) noexcept nogil:
+    cdef Payload* payload = new_payload(core, caller.listener)
+    caller.listener = NULL
+    payload.is_listener = True
+    core.trash.listeners += 1
+    release_payload(core, payload)
+
+
+cdef void abandon_caller(Core* core, Caller* caller) noexcept nogil:
+    """Drop its unread results and its reader's reference."""
+    cdef Item* item = first_in_order(caller)
+    cdef Item* following
+    caller.abandoned = True
+    while item != NULL:
+        following = next_in_order(item)
+        if item.live == 0:
+            remove_item(core, item)
+        item = following
+    release_caller(core, caller)
+
+
+cdef void abandon_stream(Core* core, Stream* stream) noexcept nogil:
+    """Cancel it, and abandon those of its callers that have not been. One must be left."""
+    cdef Caller* caller
+    cdef Caller* earlier
+    cancel_stream(core, stream)
+    list_clear(&stream.ready)
+    caller = stream.callers.last
+    while caller != NULL:
+        earlier = caller.prev
+        if not caller.abandoned:
+            abandon_caller(core, caller)
+        caller = earlier

@@ -1,0 +1,75 @@
+# The calls that a node makes to the graph that it stands for.
+#
+# Each stream of the outer graph has a stream of its own in the inner one, so that strangers neither
+# share a window there nor wait for each other.
+
+cimport cython
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
+
+from dflow._core.engine cimport (
+    ON_ADMISSION, ON_RESULT, WHOLE_CREDIT, Caller, Core, Job, Stream, Wait, abandon_caller,
+    abandon_stream, begin_wait, cancel_caller, end_wait, keep_waiting, leave, lock, open_stream,
+    publish, this_thread, unlock,
+)
+from dflow._core.stages cimport Request
+from dflow._core.system cimport NEVER, peek
+
+
+@cython.final
+@cython.internal
+@cython.no_gc_clear
+cdef class InnerStream:
+    """Kept by a lane of the outer graph."""
+
+    cdef Entrance entrance
+    cdef Stream* stream
+
+    def __cinit__(self, Entrance entrance not None):
+        self.entrance = entrance
+        lock(entrance.core)
+        self.stream = open_stream(entrance.core, CALL_READER, True).stream
+        unlock(entrance.core)
+
+    def __dealloc__(self):
+        if self.stream != NULL and not self.entrance.scheduler.is_forked():
+            lock(self.entrance.core)
+            abandon_stream(self.entrance.core, self.stream)
+            leave(self.entrance.core, True)
+
+
+def call_from_node(Entrance entrance not None, tuple values not None):
+    """As `call`. The node's next job may begin once this one has queued, and so keeps its order."""
+    cdef Core* core = entrance.core
+    cdef Job* job = this_thread().job
+    cdef Request request
+    cdef Wait wait
+    cdef bint in_time = True
+    if job == NULL or job.kept == NULL:
+        return call(entrance, values, None)
+    entrance.scheduler.check_caller()
+    if job.kept[0] == NULL:
+        inner = InnerStream(entrance)
+        Py_INCREF(inner)
+        job.kept[0] = <PyObject*>inner
+    cdef Caller* outer = job.inputs.caller
+    values = entrance.prepare(values)
+    context = entrance.context()
+    begin_wait(&wait, NULL, ON_RESULT | ON_ADMISSION, NEVER)
+    lock(core)
+    wait.caller = open_call(
+        core, (<InnerStream>job.kept[0]).stream, outer.leads or job.inputs.credit != WHOLE_CREDIT
+    )
+    entrance.offer_call(&request, wait.caller, values, context)
+    unlock(core)
+    publish(job)
+    lock(core)
+    while in_time and is_pending(&request, wait.caller):
+        if peek(&outer.cancelled):
+            cancel_caller(core, wait.caller)
+            abandon_caller(core, wait.caller)
+            leave(core, True)
+            end_wait(&wait)
+            return SKIP
+        in_time = keep_waiting(core, &wait)
+    return end_call(entrance, &request, &wait, in_time, None)

@@ -1,0 +1,328 @@
+# Keeps each stream's messages in order on their way through a node.
+#
+# A message stands in its lane's line from when it arrives until its results have been sent. They
+# may be made in any order, and are sent once nothing that they must follow is left ahead of them.
+
+from libc.stdint cimport int64_t, uint64_t
+
+from dflow._core.engine cimport (
+    ERROR, NO_INSTANCE_LEFT, VALUE, Caller, Lane, Outlet, Report, Token, Tokens, can_send, discard,
+    discard_all, discard_doomed, holds_up_later_callers, is_doomed, made_room, next_serial, number,
+    pop, send, send_everywhere, strip, touch,
+)
+from dflow._core.system cimport expect, list_append, list_clear, list_insert_after, list_remove
+
+
+cdef enum:
+    MOST_WAITING_MARKERS = 4096  # where each must keep its turn; then the producer waits
+
+# Token.phase
+cdef enum:
+    WAITING_VALUE
+    WAITING_MARKER
+    IN_A_JOB  # `results` has what the job has given so far
+    ANSWERED  # `results` has the rest
+    REPLACED  # the token itself carries the only result
+
+
+cdef struct Line:
+    Lane lane
+    Tokens tokens
+    Token* waiting  # the first WAITING_VALUE
+    int64_t queued  # how many there are of those
+    int64_t markers  # and of WAITING_MARKER
+    int64_t unsent  # the sum of Token.unsent: results and markers that wait to go
+    int blocked  # 1 + the output that has no room
+    bint awaits_value  # something unsent waits for a value that has not started
+
+    # For NodeStage.
+    Line* prev  # among those that have work
+    Line* next
+    uint64_t turn  # when it joined them; 0 if it is not there
+    int64_t jobs  # its tokens that are IN_A_JOB
+
+
+cdef inline int64_t started(Line* line) noexcept nogil:
+    """How many of its messages have been taken for a job, and have not yet left."""
+    return line.tokens.count - line.queued - line.markers
+
+
+cdef inline void set_unsent(Line* line, Token* token, int64_t count) noexcept nogil:
+    line.unsent += count - token.unsent
+    token.unsent = count
+
+
+cdef class LineStage(QueueStage):
+    """With `keeps_boundaries`, a marker with EOS or SEG must not overtake values here."""
+
+    cdef public bint keeps_boundaries
+    cdef bint renumbers  # its results do not keep the positions of its inputs
+    cdef bint is_strict  # not even the callers of a shared stream overtake each other
+    cdef int64_t standing  # tokens in all its lines
+
+    def __init__(self, name, outputs, depth, on_full):
+        super().__init__(name, 1, outputs, depth, on_full)
+        self.spare_lanes.size = sizeof(Line)
+
+    cdef void update(self, Line* line) noexcept nogil:
+        """The line has changed: say whether a job is ready. Sends nothing."""
+
+    # Arriving
+
+    cdef bint has_room(self, Lane* lane, int port) noexcept nogil:
+        cdef Line* line = <Line*>lane
+        if line.markers >= MOST_WAITING_MARKERS:
+            return False
+        return line.queued < self.depth or self.on_full != BLOCK
+
+    cdef void accept(self, Lane* lane, int port, Token* token) noexcept nogil:
+        cdef Line* line = <Line*>lane
+        self.stand(line, line.tokens.last, token, WAITING_VALUE)
+        line.queued += 1
+        if line.waiting == NULL:
+            line.waiting = token
+        cdef Token* victim = self.count_in(token, line.waiting, line.queued)
+        if victim != NULL:
+            self.unqueue(line, victim)
+            self.drop(victim)
+            self.hold_or_pass(line, victim)
+        elif self.crew.alive == 0:
+            touch(lane)
+        elif line.turn == 0 or self.mixes:
+            self.update(line)
+
+    cdef void mark(self, Lane* lane, int port, Token* token) noexcept nogil:
+        self.stand(<Line*>lane, (<Line*>lane).tokens.last, token, WAITING_MARKER)
+        self.hold_or_pass(<Line*>lane, token)
+
+    cdef inline void stand(self, Line* line, Token* after, Token* token, int phase) noexcept nogil:
+        token.phase, token.unsent = phase, 0
+        list_clear(&token.results)
+        list_insert_after(&line.tokens, after, token)
+        self.standing += 1
+
+    cdef inline void step_out(self, Line* line, Token* token) noexcept nogil:
+        line.unsent -= token.unsent
+        list_remove(&line.tokens, token)
+        self.standing -= 1
+
+    cdef inline void unqueue(self, Line* line, Token* token) noexcept nogil:
+        """Count a waiting value out of the queue. It keeps its place in the line."""
+        cdef Token* following = token.next
+        line.queued -= 1
+        self.queued -= 1
+        if line.waiting == token:
+            while following != NULL and following.phase != WAITING_VALUE:
+                following = following.next
+            line.waiting = following
+        made_room(&line.lane)
+
+    cdef void hold_or_pass(self, Line* line, Token* marker) noexcept nogil:
+        """Leave a marker in the line if it must wait its turn, and otherwise let it overtake."""
+        cdef Token* before = marker.prev
+        if self.keeps_boundaries and is_boundary(marker) and before != NULL:
+            if before.phase == WAITING_MARKER and before.caller == marker.caller:
+                marker.is_echo = is_boundary(before)
+        if self.in_order or (self.keeps_boundaries and is_boundary(marker)):
+            marker.phase = WAITING_MARKER
+            line.markers += 1
+            set_unsent(line, marker, 1)
+        else:
+            self.step_out(line, marker)
+            list_append(&line.lane.passing, marker)
+        touch(&line.lane)
+
+    # Leaving
+
+    cdef void advance(self, Lane* lane) noexcept nogil:
+        cdef Line* line = <Line*>lane
+        if line.queued and self.crew.alive == 0:
+            self.fail_queued(line)
+        while lane.passing.first != NULL:
+            self.pass_marker(pop(&lane.passing))
+        line.blocked = line.awaits_value = 0
+        if line.unsent:
+            self.send_in_order(line)
+        self.update(line)
+
+    cdef void fail_queued(self, Line* line) noexcept nogil:
+        cdef Token* token
+        while line.waiting != NULL:
+            token = line.waiting
+            self.unqueue(line, token)
+            self.failed += 1
+            strip(self.core, token)
+            token.kind = ERROR
+            token.origin = self.index
+            token.header.ret_code = NO_INSTANCE_LEFT
+            self.hold_or_pass(line, token)
+        self.trace_depth()
+
+    cdef inline void hand_in(self, Line* line, Token* token, int phase) noexcept nogil:
+        """The token's job has ended. The caller then advances the lane."""
+        token.phase = phase
+        line.jobs -= 1
+        set_unsent(line, token, token.results.count or 1)
+        if token.caller.cancelled or (phase == ANSWERED and not token.results.count):
+            if self.has_sent_all(line):
+                self.remove(line, token)
+        elif self.feeds_only_outputs and token.caller.sorts and not self.pauses:
+            self.send_for(line, token)
+
+    cdef void send_in_order(self, Line* line) noexcept nogil:
+        cdef Token* token = line.tokens.first
+        cdef Token* following
+        cdef int64_t left = line.unsent
+        cdef uint64_t passed = 0  # the stamp of the callers that have something further ahead
+        cdef bint stays
+        while left:
+            following, stays = token.next, True
+            left -= token.unsent
+            if token.unsent and (passed == 0 or token.caller.stamp != passed):
+                stays = token.phase == IN_A_JOB
+                if not self.send_for(line, token):
+                    return
+            if stays and left:
+                line.awaits_value |= token.phase == WAITING_VALUE
+                if self.bars_the_way(line, token):
+                    return
+                passed = token.caller.stamp = passed or next_serial(self.core)
+            token = following
+
+    cdef inline bint bars_the_way(self, Line* line, Token* token) noexcept nogil:
+        """Whether all that is behind the token must wait for it."""
+        if self.is_strict or not line.lane.stream.is_shared:
+            return True
+        return holds_up_later_callers(token.caller) and not self.is_last
+
+    cdef bint send_for(self, Line* line, Token* token) noexcept nogil:
+        """Send what the token has, and remove it unless its job goes on. False if some must wait."""
+        if token.phase == REPLACED:
+            if not can_send(self.outlets, line.lane.stream):
+                line.blocked = 1
+                return False
+            self.step_out(line, token)
+            send(self.core, self.outlets, token)
+        elif token.phase == WAITING_MARKER:
+            self.step_out(line, token)
+            line.markers -= 1
+            made_room(&line.lane)
+            self.pass_marker(token)
+        elif not self.send_results(line, token):
+            set_unsent(line, token, token.results.count or 1)
+            return False
+        elif token.phase == IN_A_JOB:
+            set_unsent(line, token, 0)
+        else:
+            self.remove(line, token)
+        return True
+
+    cdef bint send_results(self, Line* line, Token* token) noexcept nogil:
+        return self.send_all(line, &token.results)
+
+    cdef bint has_sent_all(self, Line* line) noexcept nogil:
+        """False if `send_results` has kept some back, and must be called again."""
+        return True
+
+    cdef inline bint send_all(self, Line* line, Tokens* tokens) noexcept nogil:
+        cdef Token* token
+        cdef Outlet* outlet
+        while tokens.first != NULL:
+            outlet = &self.outlets[tokens.first.port]
+            if tokens.first.kind == VALUE and not can_send(outlet, line.lane.stream):
+                line.blocked = tokens.first.port + 1
+                return False
+            token = pop(tokens)
+            if self.renumbers and token.key and not is_doomed(token):
+                number(outlet, token)
+            send(self.core, outlet, token)
+        return True
+
+    cdef void pass_marker(self, Token* marker) noexcept nogil:
+        if self.renumbers:
+            marker.key = 0
+        send_everywhere(self, marker)
+
+    cdef inline void remove(self, Line* line, Token* token) noexcept nogil:
+        self.step_out(line, token)
+        if token.results.count:
+            discard_all(self.core, token.results.first)
+        discard(self.core, token)
+
+    cdef bint wind_up(self, Lane* lane) noexcept nogil:
+        return (<Line*>lane).tokens.count == 0
+
+    cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil:
+        cdef Line* line = <Line*>lane
+        cdef Token* token = line.tokens.first
+        cdef Token* following
+        cdef int64_t queued = line.queued
+        while token != NULL:
+            following = token.next
+            if caller == NULL or token.caller == caller:
+                self.purge_token(line, token)
+            token = following
+        if line.queued < queued:
+            self.trace_depth()
+        self.update(line)
+        touch(lane)
+
+    cdef void purge_token(self, Line* line, Token* token) noexcept nogil:
+        """A UDF's results may have other transaction ids than their input, and other fates."""
+        if token.phase == IN_A_JOB or token.phase == ANSWERED:
+            discard_doomed(self.core, &token.results)
+            if token.phase == IN_A_JOB or token.results.count or not self.has_sent_all(line):
+                return
+        elif not is_doomed(token):
+            return
+        elif token.phase == WAITING_VALUE:
+            self.unqueue(line, token)
+        elif token.phase == WAITING_MARKER:
+            line.markers -= 1
+            made_room(&line.lane)
+        self.remove(line, token)
+
+    # Reports
+
+    cdef void describe(self, Lane* lane, Report* report, int64_t* waiting) noexcept nogil:
+        cdef Line* line = <Line*>lane
+        waiting[0] += line.queued
+        report.fullest = max(report.fullest, line.queued)
+        if line.blocked:
+            report.blocked_port = line.blocked - 1
+        elif lane.stream.is_shared and not (self.is_last or self.is_strict):
+            report.overtaking += count_behind_others(line)
+
+    cdef int64_t verify(self, Lane* lane) noexcept nogil:
+        cdef Line* line = <Line*>lane
+        cdef Token* token = line.tokens.first
+        cdef int64_t queued = 0, markers = 0, jobs = 0, unsent = 0
+        while token != NULL:
+            expect(token.caller.refs > 0, b"a token has outlived its caller")
+            expect(token.caller.stream == lane.stream, b"a token is in another stream's lane")
+            expect(token.item == NULL or token.item.live > 0, b"a token's item is done")
+            if token.phase == WAITING_VALUE:
+                expect(queued or line.waiting == token, b"a queue has lost its head")
+                queued += 1
+            markers += token.phase == WAITING_MARKER
+            jobs += token.phase == IN_A_JOB
+            unsent += token.unsent
+            token = token.next
+        expect(queued == line.queued and (queued or line.waiting == NULL), b"a queue is miscounted")
+        expect(markers == line.markers and jobs == line.jobs, b"a line is miscounted")
+        expect(unsent == line.unsent, b"unsent results are miscounted")
+        return queued
+
+
+cdef int64_t count_behind_others(Line* line) noexcept nogil:
+    """How many messages have results that wait only because another call was made earlier."""
+    cdef Token* token = line.tokens.first
+    cdef Caller* leader = NULL
+    cdef int64_t count = 0
+    while token != NULL:
+        if leader != NULL:
+            count += token.unsent > 0 and token.caller != leader
+        elif holds_up_later_callers(token.caller):
+            leader = token.caller
+        token = token.next
+    return count
