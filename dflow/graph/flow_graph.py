@@ -2,7 +2,8 @@
 
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from dflow._core.data import FlowInfo
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from dflow.plan.stats import GraphStats
     from dflow.runtime.lifecycle import Runtime
 
+    _Submit = Callable[[object, tuple[object, ...], float | None], Future[Any]]
+    _Acall = Callable[[tuple[object, ...], float | None], Awaitable[Any]]
+
 _creation = threading.RLock()
 
 
@@ -37,6 +41,8 @@ class FlowGraph(GraphDefinition, Doors):
     """
 
     _runtime: "Runtime | None" = None
+    _submit: "_Submit | None" = None  # this and the next spare each call an import and the checks
+    _acall: "_Acall | None" = None
     _closed = False
     _on_drop: "weakref.finalize[[], FlowGraph]"
 
@@ -91,25 +97,27 @@ class FlowGraph(GraphDefinition, Doors):
         Cancelling the future removes the work that has not started. So does `timeout`, which
         covers the wait for room and the result, and ends the future with TimeoutError.
         """
-        from dflow.runtime.readers.futures import submit
+        submit = self._submit
+        if submit is None:
+            from dflow.runtime.readers import futures
 
-        runtime = self._for_one_result()
-        if not runtime.started:
+            runtime = self._for_one_result()
             timeout = _start_within(runtime, timeout)
-        return submit(runtime, self, inputs, timeout)
+            submit = self._submit = partial(futures.submit, runtime)
+        return submit(self, inputs, timeout)
 
     async def acall(self, *inputs: object, timeout: float | None = None) -> Any:
         """As calling the graph, for asyncio. It never blocks the loop, nor runs a node on it."""
-        import asyncio
+        return await (self._acall or self._open_for_tasks())(inputs, timeout)
 
-        from dflow.runtime.readers.futures import acall
-
+    def _open_for_tasks(self) -> "_Acall":
         runtime = self._for_one_result()
         if runtime.plan.workers == 0:
             raise GraphError("acall needs a thread to run the nodes, but workers=0; leave it unset")
-        if not runtime.started:
-            timeout = await asyncio.to_thread(_start_within, runtime, timeout)
-        return await acall(runtime, inputs, timeout)
+        from dflow.runtime.readers.tasks import Tasks
+
+        acall = self._acall = Tasks(runtime).call
+        return acall
 
     def map(
         self,

@@ -24,6 +24,7 @@ from dflow.runtime.instances.base import Instance
 from dflow.runtime.instances.model import thread_shares
 from dflow.runtime.loading import Loader
 from dflow.runtime.readers.deadlines import Deadlines
+from dflow.runtime.readers.early import EarlyCalls
 from dflow.runtime.readers.feeding import Feeding
 from dflow.runtime.readers.schemas import schema_checks
 from dflow.runtime.report.explanation import explain, stuck_calls, waits
@@ -55,6 +56,7 @@ class Runtime:
         self.threads = Threads()
         self._callbacks = Callbacks(self.threads)
         self.deadlines = Deadlines(self.threads, self._callbacks)
+        self.early_calls = EarlyCalls()
         self.losses = Losses((lambda: self.feeding.recover()) if plan.dynamic_schedule else None)
         self.started = False
         self.closed = False
@@ -84,8 +86,15 @@ class Runtime:
 
     def start(self, timeout: float | None = None) -> None:
         """Return once every instance is loaded. With a timeout, another thread loads them."""
+        self.begin_start(in_place=timeout is None or self.plan.workers == 0)
+        if not self.closed and not self.early_calls.wait(timeout):
+            raise TimeoutError(f"no result within {timeout} s. {self.explain()}")
+        if (refusal := self.refusal()) is not None:
+            raise refusal
+
+    def begin_start(self, *, in_place: bool) -> None:
+        """Load the instances on this thread or on a new one, unless somebody has begun to."""
         self.check_process()
-        in_place = timeout is None or self.plan.workers == 0
         with self._lock:
             is_first = self._starter is None and not self.closed
             if is_first:
@@ -95,19 +104,22 @@ class Runtime:
                     self._starter = threading.current_thread()
                 else:
                     self._starter = self.threads.start("start", self._start)
-        if is_first and in_place:
-            self._start()
-        elif self._starter is not None and not self._start_ended.is_set():
-            if not is_first and (self._starter is threading.current_thread() or self._is_loading()):
-                raise GraphError("a node's constructor calls the graph that it is part of")
-            if not self._start_ended.wait(timeout):
-                raise TimeoutError(f"no result within {timeout} s. {self.explain()}")
-        if self._start_error is not None:
-            raise self._start_error
-        if self.closed:
-            raise GraphClosed("the graph is closed; build a new FlowGraph to run it again")
+        if is_first:
+            if in_place:
+                self._start()
+        elif not self.early_calls.have_entered and self._is_loading():
+            raise GraphError("a node's constructor calls the graph that it is part of")
+
+    def refusal(self) -> BaseException | None:
+        """Why the graph takes no calls, if its start has failed or it is closed."""
+        if self._start_error is None and self.closed:
+            return GraphClosed("the graph is closed; build a new FlowGraph to run it again")
+        return self._start_error
 
     def _is_loading(self) -> bool:
+        """Whether the start waits for the calling thread."""
+        if self._starter is threading.current_thread():
+            return True
         return self.threads.has_current() and not self.started
 
     def _start(self) -> None:
@@ -124,9 +136,12 @@ class Runtime:
             if not self.closed:  # closing ends the loading of workers, which is no fault of theirs
                 self._start_error = error
         finally:
-            if not self.started:
-                self._dismantle(time.monotonic())
-            self._start_ended.set()
+            try:
+                if not self.started:
+                    self._dismantle(time.monotonic())
+            finally:
+                self._start_ended.set()
+                self.early_calls.let_in()
 
     def _launch(self) -> None:
         plan, layout = self.plan, self.layout
@@ -340,6 +355,7 @@ class Runtime:
         """Cancel all work and interrupt what can be. Waits for nothing."""
         with self._lock:
             self.closed = True
+        self.early_calls.let_in()  # to be refused, without waiting for a constructor
         if self._scheduler is not None:
             self._scheduler.cancel()
         for inner in self._nested:

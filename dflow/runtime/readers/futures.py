@@ -1,4 +1,4 @@
-"""`submit` and `acall`: one transaction whose result is awaited elsewhere."""
+"""`submit`: one transaction whose result comes in a `concurrent.futures.Future`."""
 
 import contextlib
 from collections.abc import Callable
@@ -121,35 +121,3 @@ def submit(
         if future.done():
             graph.deadlines.remove(future._deadline)
     return future
-
-
-async def acall(graph: RunningGraph, inputs: tuple[object, ...], timeout: float | None) -> Any:
-    import asyncio
-
-    loop = asyncio.get_running_loop()
-    ended: asyncio.Future[bool] = loop.create_future()
-
-    def wake(in_time: bool) -> None:
-        if not ended.done():
-            ended.set_result(in_time)
-
-    def listener() -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(wake, True)
-
-    ticket = Ticket(graph.entrance)
-    ticket.start(inputs, listener, timeout, False)
-    timer = None if timeout is None else loop.call_later(timeout, wake, False)
-    try:
-        if not await ended:
-            raise TimeoutError(f"no result within {timeout} s. {graph.explain()}")
-    except BaseException:
-        ticket.cancel()
-        raise
-    finally:
-        if timer is not None:
-            timer.cancel()
-    result, error = ticket.outcome()
-    if error is not None:
-        raise error
-    return result
