@@ -1,8 +1,10 @@
 """`submit`: one transaction whose result comes in a `concurrent.futures.Future`."""
 
-import contextlib
+import _thread
+import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from concurrent.futures._base import CANCELLED, PENDING
 from functools import partial
 from typing import Any, Protocol
 
@@ -23,11 +25,37 @@ class RunningGraph(Protocol):
     def explain(self) -> str: ...
 
 
+class LazyCondition(_thread.RLock):  # type: ignore[misc]
+    """What a Future uses of a `threading.Condition`, which is made only if a thread must sleep.
+
+    A Condition costs more to make, to lock and to collect than all the rest of a call does.
+    """
+
+    _sleepers: threading.Condition | None = None
+
+    def wait(self, timeout: float | None = None) -> bool:
+        if self._sleepers is None:
+            self._sleepers = threading.Condition(self)
+        return self._sleepers.wait(timeout)
+
+    def notify_all(self) -> None:
+        if self._sleepers is not None:
+            self._sleepers.notify_all()
+            self._sleepers = None  # it refers to this lock
+
+
 class GraphFuture(Future[Any]):
     """It stays pending, and so can be cancelled, until its transaction ends."""
 
     def __init__(self, graph: RunningGraph, owner: object) -> None:
-        super().__init__()
+        # These six stand for `Future.__init__`, which would make a Condition.
+        self._condition = LazyCondition()  # type: ignore[assignment]
+        self._state = PENDING
+        self._result = None
+        self._exception = None
+        self._waiters = []
+        self._done_callbacks: list[Callable[[Future[Any]], object]] = []
+
         self._ticket: Ticket | None = Ticket(graph.entrance)
         self._graph: RunningGraph | None = graph
         self._owner = owner  # the user's graph, which must not be collected meanwhile
@@ -45,9 +73,10 @@ class GraphFuture(Future[Any]):
 
     def result(self, timeout: float | None = None) -> Any:
         try:
-            return super().result(self._make_way(timeout))
+            return Future.result(self, timeout if self._ticket is None else self._make_way(timeout))
         finally:
-            self._collect()
+            if self._failure is not None:
+                self._collect()
             del self  # or the exception's traceback would make a cycle with it
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
@@ -90,16 +119,20 @@ class GraphFuture(Future[Any]):
         result, error = self._outcome
         if self._deadline is not None:
             self._graph.deadlines.remove(self._deadline)
-        if isinstance(error, NodeError) and self._failure is None:
-            self._failure = Failure(error, error.__cause__)
-        with contextlib.suppress(RuntimeError):  # it got this far the first time
-            self.running() or self.set_running_or_notify_cancel()
-        if not self.done():
+        try:
             if error is None:
                 self.set_result(result)
             else:
-                self.set_exception(self._late or error if isinstance(error, GraphClosed) else error)
+                self._fail(error)
+        except InvalidStateError:  # it was cancelled, or it got this far the first time
+            if self._state == CANCELLED:
+                self.set_running_or_notify_cancel()
         self._ticket = self._graph = self._owner = self._outcome = None
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, NodeError) and self._failure is None:
+            self._failure = Failure(error, error.__cause__)
+        self.set_exception(self._late or error if isinstance(error, GraphClosed) else error)
 
 
 def _call_back(callback: Callable[[Future[Any]], object], future: Future[Any]) -> None:
@@ -112,12 +145,15 @@ def _call_back(callback: Callable[[Future[Any]], object], future: Future[Any]) -
 def submit(
     graph: RunningGraph, owner: object, inputs: tuple[object, ...], timeout: float | None
 ) -> Future[Any]:
-    deadline = Deadline(timeout)
     future = GraphFuture(graph, owner)
     assert future._ticket is not None
+    if timeout is None:
+        future._ticket.start(inputs, future._end, None, True)
+        return future
+    deadline = Deadline(timeout)
     future._ticket.start(inputs, future._end, timeout, True)
-    if timeout is not None and not future.done():
-        future._deadline = graph.deadlines.add(deadline.moment, lambda: future._expire(timeout))
+    if not future.done():
+        future._deadline = graph.deadlines.add(deadline.moment, partial(future._expire, timeout))
         if future.done():
             graph.deadlines.remove(future._deadline)
     return future
