@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from dflow._core.readers import Entrance, Feed
     from dflow.plan.stats import GraphStats
     from dflow.runtime.lifecycle import Runtime
+    from dflow.runtime.readers.tasks import TaskCall
 
     _Submit = Callable[[object, tuple[object, ...], float | None], Future[Any]]
-    _Acall = Callable[[tuple[object, ...], float | None], Awaitable[Any]]
+    _Acall = Callable[[tuple[object, ...], float | None], TaskCall]
 
 _creation = threading.RLock()
 
@@ -108,15 +109,21 @@ class FlowGraph(GraphDefinition, Doors):
 
     async def acall(self, *inputs: object, timeout: float | None = None) -> Any:
         """As calling the graph, for asyncio. It never blocks the loop, nor runs a node on it."""
-        return await (self._acall or self._open_for_tasks())(inputs, timeout)
+        call = (self._acall or self._open_for_tasks())(inputs, timeout)
+        try:
+            await call.ended
+            return call.result()
+        except BaseException:
+            call.cancel()
+            raise
 
     def _open_for_tasks(self) -> "_Acall":
         runtime = self._for_one_result()
         if runtime.plan.workers == 0:
             raise GraphError("acall needs a thread to run the nodes, but workers=0; leave it unset")
-        from dflow.runtime.readers.tasks import Tasks
+        from dflow.runtime.readers.tasks import TaskCall
 
-        acall = self._acall = Tasks(runtime).call
+        acall = self._acall = partial(TaskCall, runtime)
         return acall
 
     def map(

@@ -69,14 +69,12 @@ class EarlyCalls:
 class EarlyTicket:
     """Stands in for a `Ticket`. The thread that ends the start makes the real one."""
 
-    _values: tuple[object, ...]
-    _listener: Callable[[], object]
-
     def __init__(self, graph: StartingGraph) -> None:
         self._graph = graph
         self._context = copy_context()  # the call enters as if its caller had made it
         self._lock = threading.RLock()  # for the two flags; a finaliser may cancel the call
         self._has_entered = self._is_cancelled = False
+        self._call: tuple[tuple[object, ...], Callable[[], object]] | None = None  # until it enters
         self._ticket: Ticket | None = None
         self._error: BaseException | None = None
 
@@ -85,30 +83,34 @@ class EarlyTicket:
     ) -> None:
         """Start the graph if nobody has. The caller keeps the time, and cancels."""
         Deadline(timeout)  # refuses a wrong one
-        self._values, self._listener = values, listener
         self._graph.begin_start(in_place=False)
+        self._call = values, listener
         if not self._graph.early_calls.add(self):
             self.enter()
 
     def enter(self) -> None:
+        call, self._call = self._call, None
+        if call is None:
+            return
+        values, listener = call
         try:
-            if (refusal := self._graph.refusal()) is not None:
-                self._fail(refusal)
-            elif not self._is_cancelled:
-                self._context.run(self._start_ticket)
+            if (refusal := self._graph.refusal()) is None:
+                self._context.run(self._start_ticket, values, listener)
+            else:
+                self._fail(refusal, listener)
         except Exception as error:
-            self._fail(error)
+            self._fail(error, listener)
         except BaseException:
-            self._fail(GraphClosed("its start was interrupted"))
+            self._fail(GraphClosed("its start was interrupted"), listener)
             raise
 
-    def _fail(self, error: BaseException) -> None:
+    def _fail(self, error: BaseException, listener: Callable[[], object]) -> None:
         self._error = error
-        self._listener()
+        listener()
 
-    def _start_ticket(self) -> None:
+    def _start_ticket(self, values: tuple[object, ...], listener: Callable[[], object]) -> None:
         ticket = self._ticket = Ticket(self._graph.entrance)
-        ticket.start(self._values, self._listener, None, False)
+        ticket.start(values, listener, None, False)
         with self._lock:
             self._has_entered = True
             is_cancelled = self._is_cancelled
@@ -118,6 +120,7 @@ class EarlyTicket:
     def cancel(self) -> None:
         """Unlike a Ticket's, it may leave the listener uncalled."""
         self._graph.early_calls.remove(self)
+        self._call = None
         with self._lock:
             self._is_cancelled = True
             ticket = self._ticket if self._has_entered else None

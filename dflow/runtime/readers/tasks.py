@@ -4,7 +4,6 @@ import threading
 import weakref
 from asyncio import AbstractEventLoop, Future, get_running_loop
 from collections import deque
-from functools import partial
 from typing import Any, Protocol
 
 from dflow._core.readers import Ticket
@@ -12,6 +11,8 @@ from dflow.runtime.readers.early import EarlyTicket, StartingGraph
 
 
 class ExplainedGraph(StartingGraph, Protocol):
+    started: bool
+
     def explain(self) -> str: ...
 
 
@@ -26,9 +27,7 @@ class Waker:
         self._is_due = False
 
     def wake(self, ended: Future[bool]) -> None:
-        """A ticket's listener, on any thread. If Ctrl-C cuts it short, it is called again."""
-        if ended.done():
-            return
+        """Have the loop set that future's result. Any thread may call it."""
         self._ended.append(ended)
         if self._is_due:
             return
@@ -64,48 +63,57 @@ class _ThisThread(threading.local):
 _this_thread = _ThisThread()
 
 
-class Tasks:
-    """One graph's door for tasks, of any event loop."""
+class TaskCall:
+    """One call. Its task awaits `ended`, and then takes the `result` or else must `cancel`.
 
-    def __init__(self, graph: ExplainedGraph) -> None:
-        self._graph = graph
-        self._is_open = False  # it has started, and the calls that waited for that have entered
+    It is its own ticket's listener, and is no coroutine, since each further object or frame adds
+    to what the collector and a cancellation must go through.
+    """
 
-    async def call(self, inputs: tuple[object, ...], timeout: float | None) -> Any:
+    __slots__ = ("_graph", "_ticket", "_timeout", "_timer", "_waker", "ended")
+
+    def __init__(
+        self, graph: ExplainedGraph, inputs: tuple[object, ...], timeout: float | None
+    ) -> None:
         loop = get_running_loop()
         known = _this_thread.waker
         waker = None if known is None else known()
         if waker is None or waker.loop is not loop:
             waker = Waker(loop)
             _this_thread.waker = weakref.ref(waker)
-        ended: Future[bool] = loop.create_future()
-        listener = partial(waker.wake, ended)
-        ticket: Ticket | EarlyTicket
-        if self._is_open or self._has_opened():
-            ticket = Ticket(self._graph.entrance)
-            ticket.start(inputs, listener, timeout, False)
+        self._graph, self._timeout, self._waker = graph, timeout, waker
+        self.ended: Future[bool] = loop.create_future()  # False if the time ran out
+        self._ticket: Ticket | EarlyTicket
+        if graph.started and graph.early_calls.have_entered:
+            self._ticket = Ticket(graph.entrance)
+            self._ticket.start(inputs, self, timeout, False)
         else:
-            ticket = EarlyTicket(self._graph)
-            ticket.start(inputs, listener, timeout)
-        timer = None if timeout is None else loop.call_later(timeout, _time_out, ended)
-        try:
-            if not await ended:
-                raise TimeoutError(f"no result within {timeout} s. {self._graph.explain()}")
-        except BaseException:
-            ticket.cancel()
-            raise
-        finally:
-            if timer is not None:
-                timer.cancel()
-        result, error = ticket.outcome()
-        if error is not None:
-            raise error
-        return result
+            self._ticket = EarlyTicket(graph)
+            self._ticket.start(inputs, self, timeout)
+        self._timer = None if timeout is None else loop.call_later(timeout, _time_out, self.ended)
 
-    def _has_opened(self) -> bool:
-        if self._graph.early_calls.have_entered and self._graph.refusal() is None:
-            self._is_open = True
-        return self._is_open
+    def __call__(self) -> None:
+        """On any thread. If Ctrl-C cuts it short, it is called again."""
+        if not self.ended.done():
+            self._waker.wake(self.ended)
+
+    def cancel(self) -> None:
+        self._ticket.cancel()
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def result(self) -> Any:
+        if not self.ended.result():
+            raise TimeoutError(f"no result within {self._timeout} s. {self._graph.explain()}")
+        if self._timer is not None:
+            self._timer.cancel()
+        result, error = self._ticket.outcome()
+        if error is None:
+            return result
+        try:
+            raise error
+        finally:
+            del error  # or its traceback would make a cycle with it
 
 
 def _time_out(ended: Future[bool]) -> None:
