@@ -98,6 +98,7 @@ class NodeError(_PlainError):
     """One message failed in `node`. The exception that the node raised is the `__cause__`."""
 
     _default_code = FLOW_FUNC_FAILED
+    index: int | None = None  # the input's place in its map, from 0; None if it has no such place
 
     def __init__(
         self, obj: object, node: str, transaction_id: int, error_code: int | None = None
