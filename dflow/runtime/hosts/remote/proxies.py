@@ -61,7 +61,11 @@ class _Requests:
 
     def __call__(self, name: str, *args: Any) -> Any:
         self.taken = None
-        return getattr(self, f"_{name}")(*args)
+        try:
+            return getattr(self, f"_{name}")(*args)
+        except DfAbortException:
+            self.unread = None  # its stream has ended, and the function may go on to read another
+            raise
 
     def _take(self, port: int, timeout: float | None) -> FlowMsg | None:
         if self.unread is not None and self.unread[0] == port:

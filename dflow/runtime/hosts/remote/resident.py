@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -51,6 +52,7 @@ class Resident:
         self._services = [_RemoteServices(ask) for _ in seat.node.functions]
         instance = load_here(seat._replace(services=self._services))  # type: ignore[arg-type]
         weakref.finalize(self, instance.close)
+        self._context = copy_context()  # as the constructor left it; each run gets a copy
         self._functions = instance.functions
         self._as_they_are = [
             stacks_batches or (export is None and len(function.outputs) < 2)
@@ -87,8 +89,9 @@ class Resident:
 
     def _open(self, position: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Run:
         declared, function = self._node.functions[position], self._functions[position]
+        context = self._context.copy()
         if not (declared.stream_input or self._is_udf):
-            return GeneratorRun(function(*args))
+            return GeneratorRun(context, context.run(function, *args))
 
         def call(ask: Ask) -> Any:
             self._services[position].ask = ask
@@ -97,7 +100,8 @@ class Resident:
             queues = _queues(ask, depths=args, gives_values=not self._is_udf)
             return function(queues) if self._is_udf else function(*queues)
 
-        return Dialogue(partial(call_as, self._identity, info), call, yields=declared.yields)
+        within = partial(context.run, partial(call_as, self._identity, info))
+        return Dialogue(within, call, yields=declared.yields)
 
 
 def _outgoing(node: Node, export: Export | None, position: int, result: Any) -> Any:

@@ -2,7 +2,9 @@
 
 import queue
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import Context
+from types import GeneratorType
 from typing import Any, Protocol
 
 from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException
@@ -11,6 +13,7 @@ from dflow.runtime.hosts.remote.protocol import REQUESTED, RETURNED, YIELDED
 Ask = Callable[..., Any]  # takes the name of a request, then its arguments
 
 _RAISED = -1
+_END = object()
 
 
 class Run(Protocol):
@@ -22,19 +25,23 @@ class Run(Protocol):
 
 
 class GeneratorRun:
-    """A generator, which makes no requests."""
+    """A generator, which makes no requests. All of it runs in `context`, its clean-up too."""
 
-    def __init__(self, results: Iterable[Any]) -> None:
-        self._results = iter(results)
+    def __init__(self, context: Context, results: Iterable[Any]) -> None:
+        self._context = context
+        self._results: Iterator[Any] = context.run(iter, results)
 
     def advance(self, answer: Any, error: BaseException | None) -> tuple[int, Any]:
-        for result in self._results:
-            return YIELDED, result
-        return RETURNED, None
+        result = self._context.run(next, self._results, _END)
+        return (RETURNED, None) if result is _END else (YIELDED, result)
 
     def close(self) -> None:
         if hasattr(self._results, "close"):
-            self._results.close()
+            self._context.run(self._results.close)
+
+    def __del__(self) -> None:
+        if isinstance(getattr(self, "_results", None), GeneratorType):
+            self.close()
 
 
 class Dialogue:
