@@ -1,12 +1,15 @@
 """C++ UDFs under dflow's own calls and options, in this process, where leaks are counted."""
 
+import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
+from support.callers import SIGNAL, handling
 from support.cann import write
 
 import dflow as df
+from dflow.flow_func import MetaRunContext
 
 WAIT = 60_000
 
@@ -81,3 +84,15 @@ def test_a_stream_function_runs_in_another_process():
     with df.FlowGraph([udf("endless", streams=True).options(run_on="process")(data)]) as graph:
         assert graph.feed_data({data: np.int64([7])}) == 0
         assert graph.fetch_data(timeout=WAIT)[0][0].tolist() == [7]
+
+
+@pytest.mark.parametrize("raised", [KeyboardInterrupt, SystemExit, LookupError])
+def test_what_a_signal_handler_raises_under_a_udf_reaches_the_caller(raised, monkeypatch):
+    def handler(number, frame):
+        raise raised
+
+    monkeypatch.setattr(MetaRunContext, "raise_exception", lambda *_: signal.raise_signal(SIGNAL))
+    with df.FlowGraph([udf("fail")(df.FlowData())], workers=0) as graph, handling(handler):
+        with pytest.raises(BaseException) as caught:
+            list(graph.map([np.int64([3])], on_error="skip"))
+        assert caught.type is raised
