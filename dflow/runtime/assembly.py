@@ -117,7 +117,7 @@ class Assembly:
             limit=self._layout.capacity if is_lossy else None,
             latest=step.latest,
             same_rate=not step.by_arrival,
-            elastic=step.entangled,
+            entangled=step.entangled,
             align=self._plan.alignment,
         )
 

@@ -38,27 +38,27 @@ cdef class Join(Stage):
 
     `latest` maps such inputs to their defaults. `limit` bounds each input of a lossy node.
     `same_rate` says that all inputs carry the same markers for items further upstream.
-    An `elastic` join holds whatever lacks a partner; see has_room.
+    It is `entangled` if different generators feed its inputs.
     `align` is None or (most groups, seconds or None, whether to drop an incomplete group).
     """
 
     cdef Payload** newest  # by input; not NULL for one that is `latest`
     cdef int lead, paired
     cdef int64_t limit
-    cdef bint same_rate, elastic
+    cdef bint same_rate, entangled
     cdef public bint keeps_boundaries  # as a LineStage's
     cdef Spares spare_groups
     cdef dict defaults  # of the `latest` inputs
     cdef int64_t cache, patience
     cdef bint dropout
 
-    def __init__(self, name, int inputs, *, depth, limit, dict latest, same_rate, elastic, align):
+    def __init__(self, name, int inputs, *, depth, limit, dict latest, same_rate, entangled, align):
         super().__init__(name, inputs, 1)
         self.spare_lanes.size = sizeof(JoinLane) + inputs * sizeof(int64_t)
         self.spare_groups.size = group_size(inputs)
         self.depth = depth
         self.limit = limit or 0
-        self.same_rate, self.elastic = same_rate, elastic
+        self.same_rate, self.entangled = same_rate, entangled
         self.newest = <Payload**>zeroed(inputs * sizeof(Payload*))
         self.lead = min(set(range(inputs)) - set(latest))
         self.paired = inputs - len(latest)
@@ -87,24 +87,35 @@ cdef class Join(Stage):
         close_groups(&(<JoinLane*>lane).groups)
 
     cdef bint has_room(self, Lane* lane, int port) noexcept nogil:
-        """Values that lack a partner count only where the partners are sure to come first.
-
-        Calls overtake each other, so both inputs could fill with the halves of different sets. And
-        two streams could each pause in a generator that the other's partners must come through.
-        Those values are bounded all the same, by the queues in which their partners are.
-        """
-        cdef int64_t held = held_in(<JoinLane*>lane)[port]
+        cdef int64_t held = 0 if self.cache else held_in(<JoinLane*>lane)[port]
         if self.newest[port] != NULL:
             return True
-        if self.cache or (self.same_rate and (self.elastic or lane.stream.is_shared)):
-            held = 0
         if self.limit:
-            return held < self.limit
+            return held < self.limit or self.must_take_more(<JoinLane*>lane, port)
         cdef Lane* node = lane_of(<Stage>self.outlets.edges.stage, lane.stream)
-        if held + lane.passing.count + (<Line*>node).queued < self.depth:
+        cdef int64_t room = self.depth - lane.passing.count - (<Line*>node).queued
+        if held < room or (room > 0 and self.must_take_more(<JoinLane*>lane, port)):
             return True
         node.was_full = True
         return False
+
+    cdef bint must_take_more(self, JoinLane* lane, int port) noexcept nogil:
+        """Whether refusing a value, for those that lack partners, could keep the partners away.
+
+        Calls overtake each other, so every input could fill with parts of different sets. And two
+        streams could each pause in a generator that the other's partners must come through.
+        What it holds is bounded all the same, by the queues in which the partners are.
+        """
+        cdef Group* oldest = lane.groups.first
+        if not self.same_rate:
+            return False
+        if self.entangled and (<Stage>self.core.graph.stages[0]).lanes.count > 1:
+            return True
+        if not lane.lane.stream.is_shared:
+            return False
+        while oldest != NULL and oldest.marker != NULL:
+            oldest = oldest.next
+        return oldest != NULL and not oldest.seen[port]
 
     cdef void advance(self, Lane* lane) noexcept nogil:
         cdef Token* token
@@ -255,7 +266,7 @@ cdef class Join(Stage):
                 held_in(lane)[port] -= token != NULL
                 if token != NULL and token != lead:
                     token.partner, lead.partner = lead.partner, token
-            if self.limit:
+            if self.limit or lane.lane.stream.is_shared:
                 made_room(&lane.lane)
         remove_group(&lane.groups, group)
         if marker == NULL:
