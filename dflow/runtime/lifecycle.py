@@ -18,6 +18,7 @@ from dflow.plan.nodes import Function, Node, Plan, UdfBody
 from dflow.plan.steps import Layout
 from dflow.profiler import hooks
 from dflow.runtime.assembly import Assembly
+from dflow.runtime.courses import find_course
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.table import HOSTS
 from dflow.runtime.instances.base import Instance
@@ -166,6 +167,7 @@ class Runtime:
             most_unread=layout.capacity - 1 + unfetched,
             serves_one_map=layout.serves_one_map,
             independent_calls=plan.independent_calls,
+            course=find_course(plan, layout, assembly.stages),
         )
         self.feeding = Feeding(plan, self.entrance, self._keys)
         for inner in self._nested:

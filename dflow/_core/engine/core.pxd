@@ -93,6 +93,12 @@ cdef struct Status:
     bint degraded  # a node has lost an instance
 
 
+# Work that a thread does while the graph's records know nothing of it. Whoever takes the lock next
+# calls `book`, which puts it into them.
+cdef struct Unbooked:
+    void (*book)(Unbooked* unbooked) noexcept nogil
+
+
 # Only a checked build uses this.
 cdef struct Checks:
     int64_t holder  # the thread that has the lock, or 0
@@ -101,6 +107,7 @@ cdef struct Checks:
 
 cdef struct Core:
     df_mutex lock  # guards all the rest
+    Unbooked* unbooked  # or NULL
     Status status
     Wiring graph
     Agenda agenda

@@ -11,12 +11,6 @@ from dflow._core.tracing cimport enter_hook, leave_hook
 
 from dflow._core.engine import outcomes
 
-
-cdef enum:
-    BREATH_NS = 500000  # of Python jobs, after which other threads and signals get a turn
-    OVERHEAD_NS = 2000  # counted for each job on top of its own time
-
-
 cdef object breathe = outcomes.breathe
 
 
@@ -49,7 +43,6 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
     cdef Job* job = start_job(core, stage, role)
     cdef Probe storage
     cdef Probe* probe = &storage if wants_probe(stage, job) else NULL
-    cdef bint is_long = job.is_long
     cdef bint spare = role == POOL and needs_spare(core)
     unlock(core)
 
@@ -61,10 +54,7 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
     try:
         (<Runner>job.runner).run(job)
     except BaseException as error:
-        interrupt = (<Runner>job.runner).fail(job, error, role == CALLING)
-        if interrupt is not None:
-            keep_interrupt(wait, interrupt)
-            interrupt = None
+        fail_execution(job, error, wait)
     if (<Runner>job.runner).native_ports:
         make_emissions_native(job, (<Runner>job.runner).native_ports)
     cdef int64_t ended = leave_job(thread, job, stage, probe)
@@ -74,10 +64,25 @@ cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
         leave_context(job, stage)
 
     lock(core)
+    end_execution(job, ended, wait)
+
+
+cdef void fail_execution(Job* job, object error, Wait* wait) noexcept:
+    interrupt = (<Runner>job.runner).fail(job, error, job.role == CALLING)
+    if interrupt is not None:
+        keep_interrupt(wait, interrupt)
+
+
+cdef void end_execution(Job* job, int64_t ended, Wait* wait) noexcept:
+    """Complete a Python job, and then do what had to wait for that."""
+    cdef Core* core = job.core
+    cdef Role role = job.role
+    cdef bint is_long = job.is_long
     if wait != NULL and wait.interrupt != NULL:
         if wait.caller != NULL and not wait.caller.takes_codes:
             cancel_caller(core, wait.caller)
-    core.agenda.unbreathed_ns += complete_job(job, ended) + OVERHEAD_NS
+    cdef int64_t elapsed = complete_job(job, ended)
+    core.agenda.unbreathed_ns += elapsed + OVERHEAD_NS
     # Finalisers, listeners and signal handlers may call the graph, so they run only while no
     # instance is claimed.
     if (core.graph.has_native and has_deferred()) or (

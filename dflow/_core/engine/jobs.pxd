@@ -1,4 +1,6 @@
-# Where jobs come from. It needs Core.lock.
+# Where jobs come from, and how they start and complete. It needs Core.lock.
+
+from libc.stdint cimport int64_t
 
 from dflow._core.system cimport list_prepend, list_remove, zeroed
 
@@ -6,6 +8,8 @@ from dflow._core.system cimport list_prepend, list_remove, zeroed
 cdef enum:
     MOST_SPARE_JOBS = 256
 
+cdef Job* start_job(Core* core, Stage stage, Role role) noexcept nogil
+cdef int64_t complete_job(Job* job, int64_t ended) noexcept nogil
 cdef void free_job(Job* job) noexcept nogil
 
 

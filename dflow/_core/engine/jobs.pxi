@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
 
-cdef inline Job* start_job(Core* core, Stage stage, Role role) noexcept nogil:
+cdef Job* start_job(Core* core, Stage stage, Role role) noexcept nogil:
     """Claim the stage's ready job."""
     cdef Job* job = stage.begin()
     job.role = role
@@ -18,7 +18,7 @@ cdef inline Job* start_job(Core* core, Stage stage, Role role) noexcept nogil:
     return job
 
 
-cdef inline int64_t complete_job(Job* job, int64_t ended) noexcept nogil:
+cdef int64_t complete_job(Job* job, int64_t ended) noexcept nogil:
     """Take over what it has emitted. `ended` is in ticks; gives how many nanoseconds it took."""
     cdef Core* core = job.core
     if job.relayed:

@@ -8,6 +8,7 @@ cdef enum:
 cdef void rouse(Core* core, bint summoned) noexcept nogil
 cdef bint needs_spare(Core* core) noexcept nogil
 cdef void start_spare(Core* core) noexcept  # called without the lock
+cdef void ask_for_ticks(Core* core) noexcept nogil
 cdef void dispatch(Core* core, bint eager) noexcept nogil
 
 

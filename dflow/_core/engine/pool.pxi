@@ -64,6 +64,12 @@ cdef void dispatch(Core* core, bint eager) noexcept nogil:
             rouse(core, False)
 
 
+cdef void ask_for_ticks(Core* core) noexcept nogil:
+    """Have the keeper take the lock within a tick or two."""
+    keep_watch(&core.pool)
+    dispatch(core, False)
+
+
 cdef bint needs_spare(Core* core) noexcept nogil:
     """Count a new pool thread, if nobody would be left to take the next job."""
     cdef Pool* pool = &core.pool

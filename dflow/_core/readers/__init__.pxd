@@ -1,5 +1,6 @@
 # What other extensions may use, from the bottom up.
 
+include "sprint.pxd"
 include "entrance.pxd"
 include "calls.pxd"
 include "caught.pxd"

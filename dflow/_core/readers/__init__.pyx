@@ -3,13 +3,14 @@
 cimport numpy as cnp
 
 __all__ = [
-    "ALERTED", "Doors", "Entrance", "Feed", "MapIterator", "OrderedMap", "Ticket", "UnorderedMap",
-    "call", "call_from_node", "code_of", "present", "refuse",
+    "ALERTED", "Course", "Doors", "Entrance", "Feed", "MapIterator", "OrderedMap", "Ticket",
+    "UnorderedMap", "call", "call_from_node", "code_of", "present", "refuse",
 ]
 
 cnp.import_array()
 
 include "item_reader.pxi"
+include "sprint.pxi"
 include "entrance.pxi"
 include "calls.pxi"
 include "nesting.pxi"

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
+from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from dflow._core.engine cimport (
     ON_ADMISSION, ON_RESULT, Caller, Core, Item, Stream, Wait, abandon_caller, begin_wait,
@@ -59,12 +60,19 @@ cpdef object call(Entrance entrance, tuple values, object timeout):
     cdef Wait wait
     cdef bint in_time = True
     entrance.scheduler.check_caller()
-    values = entrance.prepare(values)
+    cdef tuple prepared = entrance.prepare(values)
+    cdef bint is_plain = entrance.course is not None and timeout is None and prepared is values
     context = entrance.context()
     begin_wait(&wait, NULL, ON_RESULT | ON_ADMISSION, deadline_after(timeout))
     lock(core)
     wait.caller = open_call(core, entrance.calls, False)
-    entrance.offer_call(&request, wait.caller, values, context)
+    if is_plain and may_sprint(entrance.course, wait.caller):
+        request.place = 0
+        result = sprint(entrance.course, PySequence_Fast_ITEMS(values), &request, &wait)
+        if result is not UNFINISHED:
+            return result
+    else:
+        entrance.offer_call(&request, wait.caller, prepared, context)
     while in_time and is_pending(&request, wait.caller):
         in_time = keep_waiting(core, &wait)
     return end_call(entrance, &request, &wait, in_time, timeout)

@@ -14,6 +14,7 @@ cdef class Entrance:
     cdef Core* core
     cdef Scheduler scheduler
     cdef Source source
+    cdef Course course  # or None
     cdef tuple input_names, checks
     cdef object host
     cdef Stream* calls

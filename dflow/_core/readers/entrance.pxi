@@ -46,11 +46,13 @@ cdef class Entrance:
     `host` gives `explain()`, and `loss`: the error that cost a node its last instance.
     `most_unread` is how many results may wait for a reader before generators pause.
     With `serves_one_map`, some node cannot keep streams apart, so a map needs the graph to itself.
+    `course` is None, or how a transaction can sprint.
     """
 
     def __init__(
         self, Scheduler scheduler not None, Source source not None, *, tuple input_names not None,
         tuple checks, host, int64_t most_unread, bint serves_one_map, bint independent_calls,
+        Course course,
     ):
         self.scheduler, self.source = scheduler, source
         self.core = &scheduler.core
@@ -63,6 +65,7 @@ cdef class Entrance:
             or self.core.graph.contexts == THE_CALLERS_COPIED
             or source.native_ports
         )
+        self.course = course if self.is_direct else None
 
     cdef tuple prepare(self, tuple values):
         """Do what needs Python before the lock is taken. A value that is refused fails alone."""

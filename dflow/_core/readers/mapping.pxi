@@ -2,7 +2,9 @@
 # nodes, and yield results.
 
 cimport cython
+from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
@@ -13,6 +15,7 @@ from dflow._core.engine cimport (
 from dflow._core.stages cimport ADMITTED, CLOSED, SECOND_STREAM, WAITING, Admission, Request
 from dflow._core.system cimport NEVER
 
+from dflow._core.engine.outcomes import is_interrupt
 from dflow.errors import GraphError, NodeError, logger
 
 cdef object NOTHING = object()
@@ -162,16 +165,19 @@ cdef object next_result(MapIterator self):
     cdef Item* item = NULL
     cdef Action action
     cdef Wait wait
+    begin_wait(&wait, self.caller, ON_RESULT | ON_ADMISSION, NEVER)
     if self.wants_input:
+        result = offer_and_lock(self, pull(self), &wait)
+        if result is not UNFINISHED:
+            return result
         self.wants_input = False
-        pull_and_lock(self)
     else:
         lock(core)
     if self.caller == NULL:
         open_map(self)
+        wait.caller = self.caller
     self.caller.stream.thread = PyThread_get_thread_ident()
     self.top_ups = TOP_UPS
-    begin_wait(&wait, self.caller, ON_RESULT | ON_ADMISSION, NEVER)
     while True:
         action = next_action(self, &wait, &item)
         if action == COLLECT:
@@ -195,7 +201,7 @@ cdef object next_result(MapIterator self):
         if action != PULL:
             end_wait(&wait)
             raise last_word(self, action)
-        pull_and_lock(self)
+        offer_and_lock(self, pull(self), NULL)
 
 
 cdef void open_map(MapIterator self) noexcept:
@@ -253,33 +259,48 @@ cdef inline bint may_top_up(MapIterator self) noexcept:
     return self.top_ups >= 0
 
 
-cdef int pull_and_lock(MapIterator self) except -1:
-    """Offer the next input, if there is one. Unless it raises, it returns with the lock."""
-    cdef Entrance entrance = self.entrance
-    cdef Core* core = entrance.core
+cdef inline object pull(MapIterator self):
+    """The next input, or NOTHING. An interrupt does not wait for the results before it."""
     if self.offered is not None:
         self.offered = None
     try:
-        values = next(self.inputs, NOTHING)
+        return next(self.inputs, NOTHING)
     except Exception as error:
-        self.late_error, values = error, NOTHING
+        if is_interrupt(error):
+            raise
+        self.late_error = error
+        return NOTHING
+
+
+cdef object offer_and_lock(MapIterator self, object values, Wait* wait):
+    """Offer what was pulled, and give UNFINISHED, with the lock.
+
+    Given a `wait`, it may sprint instead, and so give the result, without the lock.
+    """
+    cdef Entrance entrance = self.entrance
+    cdef Core* core = entrance.core
+    cdef PyObject* only = <PyObject*>values
+    cdef PyObject** inputs
+    cdef bint is_bare = self.single and entrance.takes_as_is(values)
     if values is NOTHING:
         self.exhausted = True
         lock(core)
         end_stream(core, self.caller.stream)
-        return 0
+        return UNFINISHED
     self.pulled += 1
     self.request.place = self.pulled
-    if self.single and entrance.takes_as_is(values):
-        lock(core)
-        entrance.add_input(&self.request, 0, values)
-        entrance.offer(&self.request, self.next_caller(), None, None)
-    else:
-        values = self.offered = entrance.prepare((values,) if self.single else values)
+    if not is_bare:
+        self.offered = entrance.prepare((values,) if self.single else values)
         self.context = entrance.context()
-        lock(core)
-        entrance.offer(&self.request, self.next_caller(), values, self.context)
-    return 0
+    lock(core)
+    if wait != NULL and entrance.course is not None and not self.gives_places:
+        if (is_bare or self.offered is values) and may_sprint(entrance.course, self.caller):
+            inputs = &only if is_bare else PySequence_Fast_ITEMS(values)
+            return sprint(entrance.course, inputs, &self.request, wait)
+    if is_bare:
+        entrance.add_input(&self.request, 0, values)
+    entrance.offer(&self.request, self.next_caller(), <tuple>self.offered, self.context)
+    return UNFINISHED
 
 
 cdef object last_word(MapIterator self, Action action):

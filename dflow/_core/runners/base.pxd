@@ -1,7 +1,20 @@
-from cpython.object cimport PyObject
+from cpython.object cimport Py_TYPE, PyObject
 
 from dflow._core.data cimport FlowMsg, df_header
 from dflow._core.engine cimport VALUE, Emission, Job, Runner, Token, emit
+
+
+cdef extern from *:
+    """
+    /* PyObject_CallOneArg, less the checks that a Python function has no need of. */
+    static inline PyObject *df_call_one(PyObject *function, PyObject *argument) {
+        if (!PyFunction_Check(function)) return PyObject_CallOneArg(function, argument);
+        return ((PyFunctionObject *)function)->vectorcall(function, &argument, 1, NULL);
+    }
+    """
+    object call_one "df_call_one"(object function, object argument)
+
+cdef object Marker
 
 
 cdef class NodeRunner(Runner):
@@ -28,3 +41,7 @@ cdef inline Emission* emit_under(Job* job, object value, const df_header* header
     emission.has_header = True
     emission.header = header[0]
     return emission
+
+
+cdef inline bint is_plain_result(object result) noexcept:
+    return type(result) is not FlowMsg and <PyObject*>Py_TYPE(result) != <PyObject*>Marker

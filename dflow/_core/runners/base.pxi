@@ -17,6 +17,7 @@ from dflow.errors import FLOW_FUNC_ERR_PARAM_INVALID, DfAbortException, DfExcept
 
 cdef object SKIP = outcomes.SKIP
 cdef object DROP = outcomes.DROP
+Marker = outcomes.Marker
 
 
 cdef int emit_value(Job* job, int port, object value, int row) except -1:

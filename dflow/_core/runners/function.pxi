@@ -2,7 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.object cimport Py_TYPE, PyObject
+from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF, Py_INCREF
 
 from dflow._core.data cimport DF_FLAG_EOS, FlowMsg
@@ -17,14 +17,8 @@ from dflow.errors import GraphError
 
 cdef extern from *:
     """
-    /* PyObject_CallOneArg, less the checks that a Python function has no need of. */
-    static inline PyObject *df_call_one(PyObject *function, PyObject *argument) {
-        if (!PyFunction_Check(function)) return PyObject_CallOneArg(function, argument);
-        return ((PyFunctionObject *)function)->vectorcall(function, &argument, 1, NULL);
-    }
     #define df_has_weakrefs(array) (((PyArrayObject_fields *)(array))->weakreflist != NULL)
     """
-    object call_one "df_call_one"(object function, object argument)
     bint has_weakrefs "df_has_weakrefs"(object array) noexcept
 
 cdef enum:
@@ -32,11 +26,6 @@ cdef enum:
 
 cdef object EXHAUSTED = object()
 cdef object InnerError = outcomes.InnerError
-cdef object Marker = outcomes.Marker
-
-
-cdef inline bint is_plain_result(object result) noexcept:
-    return type(result) is not FlowMsg and <PyObject*>Py_TYPE(result) != <PyObject*>Marker
 
 
 cdef inline bint has_set_variables(Job* job) noexcept:

@@ -8,6 +8,7 @@ from dflow._core.engine cimport Core, Token
 
 cdef object copy_ndarray(cnp.ndarray array)
 cdef object snapshot(object value, int64_t* copied)
+cdef object guard(Core* core, object value, int64_t* copied)
 cdef object read_guarded(Core* core, Token* token, int64_t* copied)
 cdef FlowMsg read_message(Core* core, Token* token, int64_t* copied)
 cdef object unwrap(FlowMsg msg, bint by_value, int64_t* copied)

@@ -81,6 +81,11 @@ cdef class OneToOneStage(NodeStage):
                 self.follower = follower
                 runner.follower = follower.runners[0]
 
+    @property
+    def plain_runner(self):
+        """Its only runner, if that calls Python and any thread may use it; otherwise None."""
+        return self.runners[0] if self.is_simple() and not self.is_native else None
+
     cdef bint is_simple(self) noexcept:
         cdef Crew crew = self.crew
         if crew.size > 1 or crew.stage_count > 1 or crew.pinned:
