@@ -1,48 +1,46 @@
 """One round: a seed gives a graph, its clients, and the way in which it ends."""
 
-import faulthandler
 import random
 import sys
-import threading
 import time
 from collections import Counter
-from concurrent.futures import Future, wait
 
-from soak.clients import Client, Feeder
-from support.stream_programs import build, draw_program
+from support.clients import Feeder, in_thread
+from support.parties import Party
+from support.program_subjects import Program
+from support.stream_programs import draw_program
 
 import dflow as df
 
 PATIENCE = 60  # seconds after which a wait counts as a hang
 PROCESS_STRIDE = 50  # one seed in so many starts processes, which takes as long as the rest
-ENDS = "delivered", "skipped", "dropped", "failed", "cancelled"
 
 
-class Setting:
+class Setting(Program):
     """A random graph, and what may happen to its messages."""
 
     def __init__(self, rng, *, lasting=False, with_processes=False):
-        stateful = not lasting and rng.random() < 0.3
-        self.operations, facts = draw_program(rng, rng.random() < 0.4, stateful=stateful)
-        self.workers = rng.choice(
-            [None, None, None, 1, 2, *([] if lasting or with_processes else [0])]
+        stateful = rng.random() < 0.5
+        super().__init__(
+            draw_program(rng, rng.random() < 0.4, stateful=stateful),
+            workers=rng.choice(
+                [None, None, None, 1, 2, *([] if lasting or with_processes else [0])]
+            ),
+            independent_calls=rng.random() < 0.5,
         )
         self.ending = rng.choice(["finish", "finish", "finish", "drain", "cancel", "drop"])
         self.ends_early = not lasting and self.ending in ("drain", "cancel")
         self.by_value = rng.random() < 0.1
-        self.has_stream_input = stateful and self.workers != 0 and rng.random() < 0.3
-        used = _ancestors(self.operations)
-        self.stateful = self.has_stream_input or any(op.kind in ("window", "count") for op in used)
-        self.one_for_one = facts[-1].scope == 0 and not self.stateful
-        self.kills = 0
+        if stateful and not lasting and self.workers != 0 and rng.random() < 0.2:
+            self.has_stream_input = self.stateful = True
+            self.one_for_one = self.takes_calls = self.narrow = False
+        if lasting and self.stateful:  # what one party's calls left in a window, the next would get
+            self.takes_calls = False
         if self.workers != 0:
-            self._place(rng, used, with_processes)
-        self.lossy = facts[-1].lossy
-        self.loses = self.lossy or self.kills > 0
-        self.complaints = []
+            self._place_nodes(rng, with_processes)
 
-    def _place(self, rng, operations, with_processes):
-        movable = [operation for operation in operations if operation.kind != "nested"]
+    def _place_nodes(self, rng, with_processes):
+        movable = [operation for operation in self.used.values() if operation.kind != "nested"]
         for operation in movable:
             if rng.random() < 0.15:
                 operation.options["run_on"] = "thread"
@@ -51,88 +49,14 @@ class Setting:
             options.update(run_on="process", replicas=min(options["replicas"], 2), max_restarts=99)
             self.kills = rng.choice([0, 1, 1, 2])
 
-    def build(self):
-        ports = build(self.operations, self.complaints)
-        self.source, output = ports[0], ports[-1]
+    def wire(self):
+        output = super().wire()
         if self.has_stream_input:
-            output = df.pyflow(lambda queue: queue.get(), stream_input="Queue", depth=2)(output)
-        return df.FlowGraph([output], workers=self.workers, by_value=self.by_value)
+            return df.pyflow(lambda queue: queue.get(), stream_input="Queue", depth=2)(output)
+        return output
 
-    def doors(self, rng):
-        doors = ["map"]
-        if self.one_for_one:
-            doors += ["call", "submit", *([] if self.workers == 0 else ["acall"])]
-        return rng.choices(doors, k=rng.randint(1, 3))
-
-
-def _ancestors(operations):
-    """The operations that the last one depends on, which are those in the graph."""
-    ports = {len(operations)}
-    for port in range(len(operations), 0, -1):
-        if port in ports:
-            ports.update(operations[port - 1].sources)
-    return [operations[port - 1] for port in sorted(ports) if port]
-
-
-class Party:
-    """The threads that use one graph."""
-
-    def __init__(self, setting, graph):
-        self.setting, self.graph = setting, graph
-        self.clients = []
-
-    def add(self, kind, rng):
-        first = 10_000 * len(self.clients)
-        self.clients.append(kind(self.setting, self.graph, random.Random(rng.random()), first))
-        return self.clients[-1]
-
-    def start_clients(self, rng, count):
-        clients = [self.add(Client, rng) for _ in range(count)]
-        return [_in_thread(client.visit, self.setting.doors(rng)) for client in clients]
-
-    def wait(self, tasks):
-        done, late = wait(tasks, PATIENCE, "FIRST_EXCEPTION")
-        for task in done:
-            task.result()
-        if late:
-            self._hang()
-
-    def wait_until_empty(self):
-        deadline = time.monotonic() + PATIENCE
-        while self.graph.stats().in_flight:
-            if time.monotonic() > deadline:
-                self._hang()
-            time.sleep(0.0005)
-
-    def _hang(self):
-        faulthandler.dump_traceback()
-        raise AssertionError(f"it hangs. {self.graph.explain()}")
-
-    def audit(self, before=None):
-        """Hold the graph's counts against what its clients have seen. Gives the counts."""
-        stats = self.graph.stats()
-        counts = Counter({name: getattr(stats, name) for name in ("fed", *ENDS)})
-        counts.subtract(before)
-        seen = sum((client.tally for client in self.clients), Counter())
-        assert not self.setting.complaints, self.setting.complaints
-        assert stats.in_flight == 0 and sum(counts[end] for end in ENDS) == counts["fed"], stats
-        assert seen["fed"] <= counts["fed"] <= seen["offered"], (seen, counts)
-        assert all(seen[end] <= counts[end] for end in ENDS), (seen, counts)
-        assert self.setting.lossy or not stats.dropped, stats
-        return counts
-
-
-def _in_thread(function, *args):
-    task = Future()
-
-    def run():
-        try:
-            task.set_result(function(*args))
-        except BaseException as error:
-            task.set_exception(error)
-
-    threading.Thread(target=run, name=f"soak {function.__name__}", daemon=True).start()
-    return task
+    def build(self):
+        super().build(by_value=self.by_value)
 
 
 def _kill_a_worker(graph, rng):
@@ -143,29 +67,35 @@ def _kill_a_worker(graph, rng):
 
 
 class Lasting:
-    """A graph that serves throughout, so that what grows with use is seen too."""
+    """Two graphs that serve throughout, so that what grows with use is seen too.
+
+    One takes calls, and the other keeps a state for each of its streams.
+    """
 
     def __init__(self, seed):
         rng = random.Random(seed)
-        while not (setting := Setting(rng, lasting=True)).one_for_one:
-            pass
-        self.setting, self.graph = setting, setting.build()
-        self.graph.start()
-        self._counts = Counter()
+        self._settings, self._counts = [], [Counter(), Counter()]
+        for is_suitable in (lambda each: each.takes_calls, lambda each: each.stateful):
+            while not is_suitable(setting := Setting(rng, lasting=True)) or setting.keeps_instances:
+                pass
+            setting.build()
+            setting.graph.start()
+            self._settings.append(setting)
 
     def threads(self):
-        """It starts them as it needs them, up to a limit."""
-        runtimes, count = [self.graph._runtime], 0
+        """They start them as they need them, up to a limit."""
+        runtimes, count = [setting.graph._runtime for setting in self._settings], 0
         for runtime in runtimes:
             runtimes += runtime._nested
             count += sum(thread.is_alive() for thread in runtime.threads._threads)
         return count
 
     def serve(self, rng):
-        party = Party(self.setting, self.graph)
-        party.wait(party.start_clients(rng, 1))
+        which, stallers = rng.randrange(2), rng.randrange(2)
+        party = Party(self._settings[which], rng, stallers=stallers, feeds=False, patience=PATIENCE)
+        party.play()
         party.wait_until_empty()
-        self._counts += party.audit(self._counts)
+        self._counts[which] += party.audit(self._counts[which])
 
 
 def play(seed):
@@ -173,36 +103,39 @@ def play(seed):
     rng = random.Random(seed)
     sys.setswitchinterval(rng.choice([1e-6, 2e-5, 5e-3]))
     setting = Setting(rng, with_processes=seed % PROCESS_STRIDE == 0)
-    graph = setting.build()
-    party = Party(setting, graph)
-    feeder = party.add(Feeder, rng)
-    feeds = setting.ending != "drop" and rng.random() < 0.5
-    if feeds or setting.kills or rng.random() < 0.5:  # or else the clients race to start it
+    party = Party(
+        setting,
+        rng,
+        stallers=rng.choice([0, 0, 1, 2]),
+        hanger=rng.random() < 0.5,
+        feeds=setting.ending != "drop",
+        patience=PATIENCE,
+    )
+    setting.build()
+    graph = setting.graph
+    if party.feeder or setting.kills or rng.random() < 0.5:  # or else the clients race to start it
         graph.start()
 
-    tasks = party.start_clients(rng, 1 if setting.stateful else rng.randint(1, 3))
-    tasks += [_in_thread(_kill_a_worker, graph, random.Random(n)) for n in range(setting.kills)]
-    fetching = []
-    if feeds:
-        if setting.stateful:  # one stream at a time
-            party.wait(tasks)
-        tasks.append(_in_thread(feeder.feed))
-        fetching.append(_in_thread(feeder.fetch))
-
+    killers = [in_thread(_kill_a_worker, graph, random.Random(n)) for n in range(setting.kills)]
+    playing = []
     if setting.ends_early:
-        time.sleep(rng.random() * 0.01)
+        playing.append(in_thread(party.play))
+        time.sleep(rng.random() * 0.02)
+        if party.hanger:  # close waits for a node, though never for a reader
+            party.hanger.hang.release()
     else:
-        party.wait(tasks)
-        if setting.workers != 0:
-            party.wait_until_empty()
+        party.play()
+        party.wait(killers)
+        party.wait_until_empty()
     if setting.ending == "drop" and setting.workers != 0:
         counts = party.audit()
+        feeder = Feeder(setting, len(party.clients) + 1, rng)
         for value in feeder.inputs():  # left in flight, or unfetched
-            graph.feed({setting.source: value}, 0)
+            feeder.offer(value, 0)
     else:
         closers = range(rng.randint(1, 2))
-        party.wait([_in_thread(graph.close, setting.ending != "cancel") for _ in closers])
-        party.wait(tasks + fetching)
-        feeder.judge_fetched()
+        party.wait([in_thread(graph.close, setting.ending != "cancel") for _ in closers])
+        party.wait(killers + playing)
         counts = party.audit()
-    return counts + Counter(graphs=1, killed=setting.kills)
+    hung = party.hanger is not None and party.hanger.hang.entered.done()
+    return counts + Counter(graphs=1, killed=setting.kills, stalled=len(party.stallers), hung=+hung)

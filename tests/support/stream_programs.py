@@ -1,7 +1,8 @@
 """Random streaming programs, each of which can be built as a graph or worked out in plain Python.
 
-A program is a list of operations, and each adds a port. A value is [[identity, checksum]]: the
-identity tells a join whether it was given partners, and the checksum covers all that led to it.
+A program is a list of operations, and each adds a port. A value is [[identity, checksum, owner]].
+The identity tells a join whether it was given partners, the checksum covers all that led to the
+value, and the owner is the client whose inputs those were.
 """
 
 import time
@@ -13,6 +14,8 @@ import numpy as np
 import dflow as df
 
 SKIP, ERROR = "skip", "error"
+NOBODY, SEVERAL = 0, -1  # the owners of what was made of no value, and of several clients' values
+FLOOD = 999_983  # of a value with this identity, a generator makes more than a reader's queue holds
 
 
 @dataclass
@@ -22,8 +25,9 @@ class Operation:
     options: dict
     fates: tuple = ("pass",)  # what becomes of a value, by its identity
     counts: tuple = ()  # how many results a generator makes of it
-    shape: tuple = ()  # of a window or batch; for a join, whether an object comes first
+    shape: tuple = ()  # of a window or batch; for a join or split, whether it uses a class
     inner: list = field(default_factory=list)
+    hang: object = None  # called with the owner of each value that the node is given
 
 
 class PortFacts(NamedTuple):
@@ -32,15 +36,26 @@ class PortFacts(NamedTuple):
     leftovers: bool = False  # the end of a map may add results that belong to no input
 
 
+def input_of(number, owner=1):
+    return np.array([[number, number, owner]])
+
+
+def owner_of(value):
+    return int(value[0, 2])
+
+
 def _pick(table, value):
     return table[int(value[0, 0]) % len(table)]
 
 
 def _mixed(identity, values):
-    checksum = 1
+    checksum, owner = 1, NOBODY
     for value in values:
-        checksum = (checksum * 31 + int(value[0, 1])) % 1_000_003
-    return np.array([[identity, checksum]])
+        ((_, part, whose),) = value.tolist()
+        checksum = (checksum * 31 + part) % 1_000_003
+        if whose not in (NOBODY, owner):
+            owner = whose if owner == NOBODY else SEVERAL
+    return np.array([[identity, checksum, owner]])
 
 
 def _apply(operation, *values):
@@ -50,15 +65,16 @@ def _apply(operation, *values):
 
 
 def _split(operation, value):
-    for part in range(_pick(operation.counts, value)):
-        result = _apply(operation, value * [[7, 1]] + part)
+    ((identity, checksum, owner),) = value.tolist()
+    for part in range(150 if identity == FLOOD else _pick(operation.counts, value)):
+        result = _apply(operation, np.array([[identity * 7 + part, checksum + part, owner]]))
         yield result
         if result is ERROR:
             return
 
 
 def _squeeze(rows):
-    rows = np.reshape(rows, (-1, 1, 2))
+    rows = np.reshape(rows, (-1, 1, 3))
     return _mixed(rows[-1, 0, 0], rows)
 
 
@@ -84,7 +100,10 @@ _KINDS += ["native"]
 def draw_program(rng, lossy, *, stateful=True, nested=False):
     """(operations, the facts of each port). Port 0 is the input."""
     operations, facts = [], [PortFacts()]
-    kinds = _KINDS if nested else _KINDS + ["nested"] + ["window", "count"] * stateful
+    if nested:
+        kinds = _KINDS + ["window"] * 3 * stateful
+    else:
+        kinds = _KINDS + ["nested"] + ["window", "count"] * stateful
     for number in range(1, rng.randint(1, 3 if nested else 8) + 1):
         kind = rng.choice(kinds)
         source = number - 1 - rng.choice([0, 0, 0, 1, 2, 3]) % number
@@ -102,6 +121,7 @@ def draw_program(rng, lossy, *, stateful=True, nested=False):
             fact = facts[operation.sources[0]]
         elif kind == "split":
             operation.counts = _several(rng, [0, 1, 2, 3, 9], 3)
+            operation.shape = (rng.random() < 0.25,)
             fact = fact._replace(scope=number)
         elif kind == "gather":
             operation.shape = (fact.leftovers,)
@@ -109,20 +129,47 @@ def draw_program(rng, lossy, *, stateful=True, nested=False):
         elif kind == "dynamic":
             operation.shape = (rng.randint(1, 4), rng.choice([0, 0, 0.3]))
         elif kind == "window":
-            tail = rng.choice(["drop", "drop", "keep"])
+            tail = "drop" if nested else rng.choice(["drop", "drop", "keep"])
             operation.shape = (rng.randint(1, 3), rng.randint(1, 3), tail)
             fact = PortFacts(number, fact.lossy, fact.leftovers or tail != "drop")
         elif kind == "count":
             operation.shape = (rng.randint(1, 3),)
+            if source == 0 and rng.random() < 0.5:  # only there does each item last one tick
+                operation.kind = "time"
             fact = PortFacts(number, fact.lossy, True)
         elif kind == "nested":
-            operation.inner, inner_facts = draw_program(rng, lossy, nested=True)
+            operation.inner, inner_facts = draw_program(rng, lossy, stateful=stateful, nested=True)
             operation.shape = (inner_facts[-1].scope != 0,)
             scope = number if operation.shape[0] else fact.scope
             fact = PortFacts(scope, fact.lossy or inner_facts[-1].lossy, fact.leftovers)
         operations.append(operation)
         facts.append(fact._replace(lossy=fact.lossy or "on_full" in options))
+    if nested and facts[-1].scope != 0 and keeps_state(operations):
+        # A nested graph keeps its windows from one input to the next only if it does not yield.
+        operations.append(Operation("gather", (number,), _options(rng, False), shape=(False,)))
+        facts.append(facts[-1]._replace(scope=0))
     return operations, facts
+
+
+def in_graph(operations, *, behind_latest=True):
+    """The operations that the last one depends on, by the numbers of their ports."""
+    ports = {len(operations)}
+    for port in range(len(operations), 0, -1):
+        if port in ports:
+            operation = operations[port - 1]
+            skips_side = operation.kind == "latest" and not behind_latest
+            ports.update(operation.sources[:1] if skips_side else operation.sources)
+    return {port: operations[port - 1] for port in sorted(ports) if port}
+
+
+def kinds_in(operations):
+    """The kinds of operation in the graph, and in the graphs nested in it."""
+    used = in_graph(operations).values()
+    return {operation.kind for operation in used}.union(*(kinds_in(op.inner) for op in used))
+
+
+def keeps_state(operations):
+    return not kinds_in(operations).isdisjoint(["window", "count", "time"])
 
 
 # Building
@@ -148,7 +195,10 @@ class _TwoMethods:
 
 
 def build(operations, complaints, copies=1):
-    """The program's ports. A node adds to `complaints` if it gets strangers, or overlaps."""
+    """The program's ports. A node adds to `complaints` if it gets strangers, or overlaps.
+
+    A time batch needs headers in which a stream's input number n lasts from n to n + 1.
+    """
     ports = [df.FlowData()]
     for number, operation in enumerate(operations, 1):
         ports.append(_wire(operation, f"{operation.kind}{number}", ports, complaints, copies))
@@ -168,7 +218,12 @@ def _wire(operation, name, ports, complaints, copies):
 
     inside = []
 
+    def hang_if_asked(*values):
+        if operation.hang is not None:
+            operation.hang(owner_of(_mixed(0, values)))
+
     def call(*values):
+        hang_if_asked(*values)
         if len({int(value[0, 0]) for value in values}) > 1:
             complaints.append((name, values))
         if _pick(operation.fates, values[0]) == "slow":
@@ -180,7 +235,20 @@ def _wire(operation, name, ports, complaints, copies):
         return acted(_apply(operation, *values))
 
     def split(value):
-        yield from map(acted, _split(operation, value))
+        for result in _split(operation, value):
+            hang_if_asked(value)
+            yield acted(result)
+
+    class Splitter:
+        is_splitting = False
+
+        def __call__(self, value):
+            assert not self.is_splitting, "two generators are under way on one object"
+            self.is_splitting = True
+            try:
+                yield from split(value)
+            finally:
+                self.is_splitting = False
 
     if kind == "join" and operation.shape[0]:
         options = {key: operation.options[key] for key in ("depth", "replicas")}
@@ -190,6 +258,8 @@ def _wire(operation, name, ports, complaints, copies):
         return node(call)(*sources)
     if kind == "latest":
         return node(lambda newest, value: call(value))(df.latest(sources[1]), sources[0])
+    if kind == "split" and operation.shape[0]:
+        return df.pyflow(Splitter).fnode().options(name=name, **operation.options)(*sources)
     if kind == "split":
         return node(split)(*sources)
     if kind == "native":
@@ -208,8 +278,8 @@ def _wire(operation, name, ports, complaints, copies):
         windows = df.window(*sources, size, hop, tail=tail)
         windows.node.options(depth=operation.options["depth"])
         return node(lambda rows: call(_squeeze(rows)))(windows)
-    if kind == "count":
-        batch = df.CountBatch(*operation.shape)
+    if kind in ("count", "time"):
+        batch = (df.CountBatch if kind == "count" else df.TimeBatch)(*operation.shape)
         return node(lambda rows: call(_squeeze(rows)), batch=batch)(*sources)
     copies = operation.options["replicas"] if operation.shape[0] else 1  # of the inner graph
     return node(df.FlowGraph([build(operation.inner, complaints, copies)[-1]]))(*sources)
@@ -240,12 +310,15 @@ def expect(operations, inputs, flushes):
         if kind == "native":
             ports.append(entries)
             continue
+        if kind == "nested" and not operation.shape[0]:
+            ports.append(_through_inner(operation, entries))
+            continue
         if kind in ("split", "nested"):
             ports.append([out for entry in entries for out in _expanded(operation, entry)])
             continue
         if kind == "gather":
             entries = _gathered(entries, inputs, framed=not operation.shape[0])
-        elif kind in ("window", "count"):
+        elif kind in ("window", "count", "time"):
             entries = _windows(operation, entries, -number if flushes else None)
         ports.append(
             [e._replace(result=_apply(operation, e.result)) if _is_value(e) else e for e in entries]
@@ -261,10 +334,16 @@ def _joined(operation, sources):
         yield entry._replace(result=min(markers) if markers else _apply(operation, *results))
 
 
+def _through_inner(operation, entries):
+    """A nested graph that gives one result for each input sees the values as one stream."""
+    values = [entry.result for entry in entries if _is_value(entry)]
+    results = iter(expect(operation.inner, values, False)[-1])
+    return [e._replace(result=next(results).result) if _is_value(e) else e for e in entries]
+
+
 def _expanded(operation, entry):
-    several = operation.kind == "split" or operation.shape[0]
     if not _is_value(entry):
-        return [entry._replace(paired=entry.paired and not several)]
+        return [entry._replace(paired=False)]
     if operation.kind == "split":
         results = _split(operation, entry.result)
     else:
