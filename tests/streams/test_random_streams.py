@@ -1,15 +1,20 @@
-"""Graphs that mix every kind of stage end, keep their order and account for every input."""
+"""Graphs that mix every kind of stage end, keep their order and account for every input.
+
+They do so for each of several clients, whatever the others do.
+"""
 
 import logging
+import random
 import time
 from collections import Counter
 
-import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from support.feeds import EOS, SEG
-from support.stream_programs import ERROR, SKIP, build, draw_program, expect
+from support.parties import party_with
+from support.program_subjects import Program
+from support.stream_programs import ERROR, SKIP, build, draw_program, expect, input_of
 
 import dflow as df
 
@@ -47,10 +52,11 @@ def through_feed(graph, port, inputs):
 
 def run(program, count, workers, door, flags=()):
     operations, facts = program
-    inputs = [np.array([[number, number]]) for number in range(count)]
-    if flags:
-        headers = [df.FlowInfo(flow_flags=flags[number % len(flags)]) for number in range(count)]
-        inputs = list(map(df.FlowMsg, inputs, headers))
+    values = list(map(input_of, range(count)))
+    inputs = [
+        df.FlowMsg(value, df.FlowInfo(n, n + 1, flags[n % len(flags)] if flags else 0))
+        for n, value in enumerate(values)
+    ]
     complaints = []
     ports = build(operations, complaints)
     with df.FlowGraph([ports[-1]], workers=workers) as graph:
@@ -67,9 +73,9 @@ def run(program, count, workers, door, flags=()):
     assert stats.delivered + stats.skipped + stats.dropped + stats.failed == count
     if facts[-1].lossy or flags:
         return
-    entries = expect(operations, inputs, door == "map")[-1]
-    values = [entry.result.tolist() for entry in entries if not isinstance(entry.result, str)]
-    assert [result.tolist() for result in results] == values
+    entries = expect(operations, values, door == "map")[-1]
+    wanted = [entry.result.tolist() for entry in entries if not isinstance(entry.result, str)]
+    assert [result.tolist() for result in results] == wanted
     failed = {entry.transaction for entry in entries if entry.result is ERROR}
     ended = {entry.transaction for entry in entries if entry.result is not SKIP}
     fates = Counter("failed" if n in failed else n in ended for n in range(count))
@@ -106,3 +112,21 @@ def test_a_graph_that_drops_ends_and_its_joins_stay_in_step(program, count, work
 )
 def test_so_does_one_whose_stream_has_segments(program, flags, count, workers, door):
     run(program, count, workers, door, flags)
+
+
+@pytest.mark.parametrize("independent_calls", [False, True])
+@pytest.mark.parametrize("trouble", ["stall", "leave", "hang"])
+@settings(phases=[Phase.generate], max_examples=settings().max_examples // 2)
+@given(seed=st.integers(0, 2**32))
+def test_each_client_gets_what_it_would_have_got_alone(seed, trouble, independent_calls):
+    rng = random.Random(f"{seed} {trouble} {independent_calls}")
+
+    def draw_subject():
+        return Program(
+            draw_program(rng, lossy=rng.random() < 0.3),
+            workers=rng.choice([None, None, 0, 1, 2]),
+            independent_calls=independent_calls,
+            flags=rng.choices([0, EOS, SEG], k=4) if rng.random() < 0.15 else [0],
+        )
+
+    party_with(trouble, draw_subject, rng).play_and_close()
