@@ -23,6 +23,8 @@ from support.gauges import Handles, Memory, wait_for_handles, wait_for_no_record
 # Caches and spare records still fill a little after the first third of a run.
 ALLOWED = Memory(objects=2000, heap=1 << 20, resident=16 << 20)
 ROUND = "round "
+# A generator that was paused when its worker was killed says only that the process has died.
+EXPECTED = "planned", "was killed", "its process has died", "is closed", "was closed"
 
 
 def options():
@@ -50,7 +52,7 @@ class Strays(logging.Handler):
 
     def emit(self, record):
         text = record.getMessage()
-        if not any(word in text for word in ("planned", "was killed", "is closed", "was closed")):
+        if not any(words in text for words in EXPECTED):
             self.found.append(text)
 
 
