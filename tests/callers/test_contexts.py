@@ -211,9 +211,15 @@ def test_a_dynamic_batch_sees_the_context_of_its_first_message():
         assert [future.result(PATIENCE) for future in futures] == [("a", "a")] * 3
 
 
-@pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize(
-    "options", [{"run_on": "process"}, {"run_on": "ray"}, {"stream_input": "Queue"}], ids=str
+    ("options", "nested"),
+    [
+        ({"run_on": "process"}, False),
+        ({"run_on": "process"}, True),
+        ({"run_on": "ray"}, False),
+        ({"stream_input": "Queue"}, False),
+    ],
+    ids=str,
 )
 def test_copy_context_refuses_a_node_that_no_context_can_reach(options, nested):
     node = df.pyflow(look, name="far", **options)

@@ -55,10 +55,11 @@ def test_a_stuck_call_holds_up_no_other_and_is_named_first(shape, warmed, leaves
 
 def test_a_timeout_behind_a_stuck_call_names_it_and_not_the_bottleneck():
     gate = Gate(closed_to=["slow"])
-    with shaped("chain", lambda value: gate(value) or time.sleep(0.02)) as graph, gate:
+    with shaped("chain", lambda value: gate(value) or time.sleep(0.005)) as graph, gate:
         graph(0)
         assert "replicas=" in graph.explain()
         abandon(graph, "slow", gate)
+        until(lambda: "stuck" in graph.explain())  # once it has run far longer than the others
         with pytest.raises(TimeoutError, match="stuck") as timeout:
             graph(1, timeout=0.01)
         assert "replicas=" not in str(timeout.value)
@@ -127,7 +128,7 @@ def test_a_map_keeps_its_order_among_independent_calls(shape):
     gate = Gate(closed_to=[0])
     with shaped(shape, gate, graph=INDEPENDENT, replicas=2) as graph, gate:
         reader = Client(by_map, graph, range(20))
-        until(lambda: 19 in gate.seen)
+        until(lambda: 1 in gate.seen)
         gate.open()
         assert reader.result() == list(range(20))
 

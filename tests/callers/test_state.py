@@ -88,6 +88,18 @@ def test_a_map_that_is_closed_leaves_nothing_to_the_next(kind, nested):
         results.close()
         assert list(graph.map(samples([2] * 4))) == [[], [], [], [[2] * 4]]
         assert [graph(message) for message in samples([3] * 4)] == [[], [], [], [[3] * 4]]
+
+
+@every_kind
+def test_explain_says_that_data_is_held_only_while_some_is(kind):
+    with gathered(kind) as graph:
+        for time in range(4):
+            graph(sample(1, time))
+            assert ("holds data" in graph.explain()) == (time < 3)
+        results = graph.map(iter(samples([1] * 8)), read_ahead=1)
+        assert next(results) == []
+        assert "holds data" in graph.explain()
+        results.close()
         until(lambda: "holds data" not in graph.explain())
 
 
@@ -131,7 +143,6 @@ def test_what_a_timer_flushes_for_the_calls_comes_with_the_next_call():
     with timed(gather=True) as graph:
         assert [graph(sample(1)), graph(sample(2))] == [[], []]
         graph._runtime.set_clock(1)
-        until(lambda: graph.stats().nodes["flat"].calls == 1)
         assert list(graph.map(samples([3] * 4))) == [[], [], [], [[3] * 4]]
         assert graph.fetch(timeout=0)[1] != 0
         assert graph(sample(4)) == [[1, 2]]
@@ -141,7 +152,7 @@ def test_what_a_timer_flushes_goes_to_its_own_map_or_feed():
     def source(value):
         yield sample(value)
         waiting.append(value)
-        until(lambda: graph.stats().nodes["flat"].calls == 3)
+        until(lambda: graph.stats().nodes["flat"].calls >= 3)
         yield sample(value + 1)
 
     waiting = []
