@@ -49,7 +49,8 @@ def test_a_skip_or_an_error_passes_9990_nodes_on_a_small_stack():
             from support.graphs import chain, same
 
             def main():
-                with chain(lambda value: df.SKIP if value == 1 else -value, *[same] * 9990) as graph:
+                first = lambda value: df.SKIP if value == 1 else -value
+                with chain(first, *[same] * 9990) as graph:
                     results = graph.map([1, "bad", 2], on_error="return")
                     print(*(type(result).__name__ for result in results))
                     print(type(graph.submit(1).exception()).__name__)

@@ -273,7 +273,8 @@ def departed_map(graph, gate):
 def test_promise_9_nobody_waits_for_a_stranger(shape, warmed, stranger):
     gate = Gate(closed_to=["hold"])
     options = {"independent_calls": "generator" in shape}  # or a paused one keeps its instance
-    with shaped(shape, gate, warmed, options, replicas=2, depth=4) as graph, gate:
+    replicas = 4 if shape == "nested" else 2  # whatever is inside one occupies an instance
+    with shaped(shape, gate, warmed, options, replicas=replicas, depth=4) as graph, gate:
         kept = stranger(graph, gate)
         assert Client(serve, graph, numbers, False).result() == expected(same)
         assert serve(graph, numbers) == expected(same)

@@ -128,7 +128,7 @@ def test_a_map_keeps_its_order_among_independent_calls(shape):
     gate = Gate(closed_to=[0])
     with shaped(shape, gate, graph=INDEPENDENT, replicas=2) as graph, gate:
         reader = Client(by_map, graph, range(20))
-        until(lambda: 1 in gate.seen)
+        until(lambda: len(gate.seen) > 1)
         gate.open()
         assert reader.result() == list(range(20))
 
