@@ -270,14 +270,20 @@ class Runtime:
     def explain(self) -> str:
         if not self.started:
             return "The graph is closed." if self.closed else "The graph is loading its nodes."
-        return explain(self.plan, self.snapshot(), self._causes(), closed=self.closed)
+        return self._explain(closed=self.closed)
+
+    def _explain(self, *, closed: bool) -> str:
+        return explain(self.plan, self.snapshot(), self._stuck(), self._causes(), closed=closed)
+
+    def _stuck(self) -> list[str]:
+        inside = [f"In {each._node!r}: {line}" for each in self._nested for line in each._stuck()]
+        return [*dict.fromkeys(inside), *stuck_calls(self.snapshot())]
 
     def _causes(self) -> list[str]:
         """What the counters do not show: a lost node, and the waits inside nested graphs."""
         causes = [self.loss().message] if self.losses.has_lost_node else []
         for inner in self._nested:
-            snapshot = inner.snapshot()
-            lines = [*stuck_calls(snapshot), *inner._causes(), *waits(inner.plan, snapshot)]
+            lines = [*inner._causes(), *waits(inner.plan, inner.snapshot())]
             causes += [f"In {inner._node!r}: {line}" for line in lines]
         return causes
 
@@ -336,7 +342,7 @@ class Runtime:
                 if not self._scheduler.drain(timeout):
                     late = TimeoutError(
                         f"work was still in flight after {timeout} s, and has been cancelled. "
-                        + explain(self.plan, self.snapshot(), self._causes(), closed=False)
+                        + self._explain(closed=False)
                     )
         finally:
             self.cancel()

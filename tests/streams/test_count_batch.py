@@ -240,17 +240,17 @@ def test_a_value_that_is_no_tensor_fails_with_the_reason():
     assert "this is dict" in str(error)
 
 
-def test_it_serves_one_stream_at_a_time_and_no_single_calls():
+def test_it_serves_several_streams_apart_and_no_single_calls():
     graph, port = batching(2)
     with graph:
         with pytest.raises(df.GraphError, match=r"graph\.map.*df\.gather"):
             graph(1)
         first = graph.map(range(1000))
         next(first)
-        with pytest.raises(df.GraphError, match="one stream at a time"):
-            next(graph.map(range(4)))
-        with pytest.raises(df.GraphError, match="one stream at a time"):
-            graph.feed({port: 1})
+        assert graph.feed({port: 7}) == 0
+        assert [np.ravel(each).tolist() for each in graph.map(range(4))] == [[0, 1], [2, 3]]
+        assert graph.feed({port: 8}) == 0
+        assert np.ravel(graph.fetch()[0][0]).tolist() == [7, 8]
         assert len(list(first)) == 499
 
 

@@ -7,5 +7,5 @@ CHECKED = live_records() is not None
 
 
 def in_use():
-    """Blocks of memory, and in a checked build the engine's tokens, payloads, items and streams."""
+    """Blocks of memory, and in a checked build the engine's records."""
     return Counter(blocks=live_blocks(), **live_records() or {})

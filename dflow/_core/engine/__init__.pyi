@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar, final
 
 from typing_extensions import disjoint_base
@@ -7,6 +7,7 @@ from dflow._core.data import FlowInfo
 
 __all__ = [
     "Crew",
+    "Reader",
     "Runner",
     "Scheduler",
     "Stage",
@@ -32,10 +33,21 @@ class Stage:
     @property
     def name(self) -> str: ...
     def connect(
-        self, port: int, edges: list[tuple[Stage, int, bool]], counter: int, gathered: bool
+        self, port: int, edges: list[tuple[Stage, int, bool, bool]], counter: int, gathered: bool
     ) -> None: ...
     def send_natively(self, port: int) -> None: ...
-    def place(self, reaches: Iterable[int], in_order: bool) -> None: ...
+    def place(
+        self,
+        reaches: Collection[int],
+        *,
+        in_order: bool,
+        aside: bool,
+        is_last: bool,
+        feeds_only_outputs: bool,
+    ) -> None: ...
+
+@disjoint_base
+class Reader: ...
 
 _T = TypeVar("_T")
 
@@ -65,8 +77,8 @@ class Scheduler:
         outputs: int,
         counters: int,
         cap: int,
-        capacity: int,
         by_value: bool,
+        copy_context: bool,
         spawn: Callable[[], object],
     ) -> None: ...
     def check(self) -> None: ...
@@ -75,10 +87,9 @@ class Scheduler:
     def cancel(self) -> None: ...
     def wait_until_idle(self, timeout: float | None) -> bool: ...
     def stop(self) -> None: ...
-    def catch(self, transaction_id: int) -> bool: ...
     def notify(self, stage: Stage) -> None: ...
     def set_clock(self, seconds: float) -> None: ...
-    def snapshot(self) -> tuple[list[int], list[tuple[Any, ...]], list[int]]: ...
+    def snapshot(self) -> tuple[dict[str, int], list[dict[str, Any]]]: ...
 
 def live_records() -> dict[str, int] | None: ...
 def serve_pool(scheduler: Scheduler) -> None: ...

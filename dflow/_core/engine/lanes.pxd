@@ -6,6 +6,7 @@ cdef Lane* open_lane(Stage stage, Stream* stream) noexcept nogil
 cdef void touch_producers(Lane* lane) noexcept nogil
 cdef void touch_held(Stream* stream) noexcept nogil
 cdef void touch_all(Stage stage) noexcept nogil
+cdef void touch_stream(Stream* stream) noexcept nogil
 cdef void wait_for_reader(Lane* lane) noexcept nogil
 
 

@@ -43,7 +43,15 @@ cdef void touch_held(Stream* stream) noexcept nogil:
 
 
 cdef void touch_all(Stage stage) noexcept nogil:
-    cdef Entry* entry = stage.lanes.first
+    touch_each(&stage.lanes)
+
+
+cdef void touch_stream(Stream* stream) noexcept nogil:
+    touch_each(&stream.lanes)
+
+
+cdef void touch_each(Entries* lanes) noexcept nogil:
+    cdef Entry* entry = lanes.first
     while entry != NULL:
         touch(<Lane*>entry.record)
         entry = entry.next

@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.data cimport df_header
-from dflow._core.system cimport df_futex, list_remove
+from dflow._core.system cimport df_futex, list_remove, peek
 
 
 cdef extern from "<stdint.h>":
@@ -50,6 +50,12 @@ cdef enum Role:
     CALLING
     POOL
     PINNED
+
+# What a runner keeps of a stream between inputs.
+cdef enum Holding:
+    NOTHING_HELD
+    SEGMENT_HELD  # only that a segment is under way
+    DATA_HELD
 
 # What can run nothing more after a job.
 cdef enum Loss:
@@ -177,6 +183,7 @@ cdef struct Caller:
     Stream* stream
     void* reader  # a Reader, which outlives it
     Caller* waiter  # whose sleepers wait for it: itself, or the map that it is a part of
+    Caller* outer  # or NULL: in a nested graph, the caller in the outer one that it stands for
     Item top  # its children are the transactions, live or unread
     uint64_t* counters  # the last key given at each outlet that numbers its tokens
     PyObject* listener  # owned; called once, when the transaction ends or is cancelled
@@ -296,7 +303,7 @@ cdef struct Job:
     int64_t copied
     int64_t wake_at
     bint more  # it has paused, and wants to be resumed
-    bint holds  # it keeps data that a flush would release
+    Holding holds  # a flush would release it
     int failed
     Loss lost
 
@@ -344,5 +351,10 @@ cdef inline Item* first_in_order(Caller* caller) noexcept nogil:
     return item
 
 
+cdef inline bint is_forsaken(Caller* caller) noexcept nogil:
+    """Whether nobody wants its results. Another graph's lock guards the outer caller."""
+    return caller.cancelled or (caller.outer != NULL and peek(&caller.outer.cancelled))
+
+
 cdef inline bint holds_up_later_callers(Caller* caller) noexcept nogil:
-    return caller.leads and not caller.cancelled
+    return caller.leads and not is_forsaken(caller)

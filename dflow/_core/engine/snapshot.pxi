@@ -74,6 +74,6 @@ cdef void report_on_jobs(Stage stage, Report* report) noexcept nogil:
         began = peek(&job.began) or now
         report.oldest_ns = max(report.oldest_ns, <int64_t>((now - began) * stage.core.graph.tick_ns))
         row = job.inputs
-        while row != NULL and row.caller.cancelled:
+        while row != NULL and is_forsaken(row.caller):
             row = row.next_row
         report.forsaken += row == NULL

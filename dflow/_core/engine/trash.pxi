@@ -4,7 +4,9 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF
 
 from dflow._core.data cimport Msg, drop_deferred, release_msg
-from dflow._core.system cimport give_spare, list_remove
+from dflow._core.system cimport give_spare, list_remove, raise_later
+
+from dflow._core.engine.outcomes import is_interrupt
 
 
 cdef struct Scrap:
@@ -63,11 +65,9 @@ cdef void sweep_native(Core* core) noexcept nogil:
 cdef void call_listener(object listener) noexcept:
     try:
         listener()
-    except KeyboardInterrupt:
-        # It came between the listener's steps: finish them, and raise it again afterwards.
-        from _thread import interrupt_main
-        listener()
-        interrupt_main()
-    except BaseException:  # from another signal's handler; as in a finaliser, it is only printed
-        listener()
-        raise
+    except BaseException as error:
+        is_for_the_thread = is_interrupt(error)
+        listener()  # it may have been cut short between its steps
+        if not is_for_the_thread:
+            raise  # as in a finaliser, it is only printed
+        raise_later(error)

@@ -2,10 +2,10 @@
 #
 # Each takes the GIL. An exception on the way fails the call in progress, with its text.
 
-from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from dflow._core.data cimport FlowMsg, Msg, message_from_native, native_from_message, release_msg
+from dflow._core.system cimport raise_later
 from dflow_node cimport (
     DFLOW_CLOSING, DFLOW_FAILED, DFLOW_INVALID, DFLOW_OK, DFLOW_UNSUPPORTED, dflow_api,
     dflow_context, dflow_msg,
@@ -13,9 +13,6 @@ from dflow_node cimport (
 
 from dflow._core.engine.outcomes import is_interrupt, summary
 from dflow.errors import DfAbortException
-
-cdef extern from "Python.h":
-    int Py_AddPendingCall(int (*function)(void*) except -1, void* argument)
 
 cdef dict hooks = {}
 
@@ -48,21 +45,12 @@ cdef inline object services(dflow_context* context):
     return <object>(<Context*>context).services
 
 
-cdef int raise_again(void* owned) except -1:
-    error = <object>owned
-    Py_DECREF(error)
-    raise error
-
-
 cdef int32_t failed(dflow_context* context, object error) noexcept:
     if isinstance(error, DfAbortException):
         return DFLOW_CLOSING
     cdef bytes text = summary(error).encode("utf-8", "replace")
-    # An interrupt cannot pass through C, so the main thread's next Python code raises it again.
     if is_interrupt(error):
-        Py_INCREF(error)
-        if Py_AddPendingCall(raise_again, <void*>error) != 0:
-            Py_DECREF(error)
+        raise_later(error)
     return fail(context, b"%s", <const char*>text)
 
 

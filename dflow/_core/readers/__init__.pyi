@@ -1,22 +1,25 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, Final, Protocol, final, type_check_only
+from typing import Any, ClassVar, Final, Protocol, final, type_check_only
 
 from typing_extensions import disjoint_base
 
 from dflow._core.data import FlowInfo, FlowMsg, Tensor
-from dflow._core.engine import Scheduler, Stage
+from dflow._core.engine import Runner, Scheduler, Stage
 from dflow.dtypes import TensorDesc
 from dflow.errors import NodeError
 
 __all__ = [
     "ALERTED",
+    "Course",
     "Doors",
     "Entrance",
     "Feed",
     "MapIterator",
+    "OrderedMap",
     "Ticket",
+    "UnorderedMap",
     "call",
-    "call_in_turn",
+    "call_from_node",
     "code_of",
     "present",
     "refuse",
@@ -28,21 +31,33 @@ class _Host(Protocol):
     def loss(self) -> NodeError: ...
 
 @final
+class Course:
+    MOST: ClassVar[tuple[int, int]]
+    def __init__(
+        self,
+        source: Stage,
+        legs: list[tuple[Stage, Runner, int, tuple[int, ...]]],
+        outputs: tuple[int, ...],
+    ) -> None: ...
+
+@final
 class Entrance:
     def __init__(
         self,
         scheduler: Scheduler,
         source: Stage,
-        sink: Stage,
         *,
         input_names: tuple[str, ...],
         checks: tuple[Callable[[object], object] | None, ...] | None,
         host: _Host,
-        exclusive: bool,
+        most_unread: int,
+        serves_one_map: bool,
+        independent_calls: bool,
+        course: Course | None,
     ) -> None: ...
 
 def call(entrance: Entrance, values: tuple[object, ...], timeout: float | None) -> Any: ...
-def call_in_turn(entrance: Entrance, values: tuple[object, ...]) -> Any: ...
+def call_from_node(entrance: Entrance, values: tuple[object, ...]) -> Any: ...
 
 @final
 class Ticket:
@@ -58,7 +73,7 @@ class Ticket:
     def cancel(self) -> None: ...
     def outcome(self) -> tuple[Any, BaseException | None]: ...
 
-@final
+@disjoint_base
 class MapIterator:
     def __init__(
         self,
@@ -67,13 +82,21 @@ class MapIterator:
         *,
         on_error: str,
         read_ahead: int,
-        owner: object,
+        slack: int = 0,
+        at_hand: int = 0,
+        owner: object = None,
     ) -> None: ...
     def __iter__(self) -> MapIterator: ...
     def __next__(self) -> Any: ...
     @property
     def finished(self) -> int: ...
     def close(self) -> None: ...
+
+@final
+class OrderedMap(MapIterator): ...
+
+@final
+class UnorderedMap(MapIterator): ...
 
 ALERTED: Final[int]
 
@@ -88,6 +111,7 @@ class Feed:
         entrance: Entrance,
         inputs: tuple[Hashable, ...],
         schemas: tuple[TensorDesc | None, ...],
+        keeps: list[int],
     ) -> None: ...
     def feed(
         self,
@@ -107,6 +131,8 @@ class Feed:
     ) -> tuple[int | None, FlowMsg | None, int]: ...
     def alert(self, change: int) -> None: ...
     def restart(self) -> None: ...
+    def catch(self, transaction_id: int) -> bool: ...
+    def unread(self, output: int) -> int: ...
 
 @disjoint_base
 class Doors:

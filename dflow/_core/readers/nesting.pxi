@@ -9,11 +9,11 @@ from cpython.ref cimport Py_INCREF
 
 from dflow._core.engine cimport (
     ON_ADMISSION, ON_RESULT, WHOLE_CREDIT, Caller, Core, Job, Stream, Wait, abandon_caller,
-    abandon_stream, begin_wait, cancel_caller, end_wait, keep_waiting, leave, lock, open_stream,
-    publish, this_thread, unlock,
+    abandon_stream, begin_wait, cancel_caller, end_wait, is_forsaken, keep_waiting, leave, lock,
+    open_stream, publish, settle, this_thread, touch_stream, unlock,
 )
 from dflow._core.stages cimport Request
-from dflow._core.system cimport NEVER, peek
+from dflow._core.system cimport NEVER
 
 
 @cython.final
@@ -60,16 +60,23 @@ def call_from_node(Entrance entrance not None, tuple values not None):
     wait.caller = open_call(
         core, (<InnerStream>job.kept[0]).stream, outer.leads or job.inputs.credit != WHOLE_CREDIT
     )
+    wait.caller.outer = outer
     entrance.offer_call(&request, wait.caller, values, context)
     unlock(core)
     publish(job)
     lock(core)
-    while in_time and is_pending(&request, wait.caller):
-        if peek(&outer.cancelled):
-            cancel_caller(core, wait.caller)
-            abandon_caller(core, wait.caller)
-            leave(core, True)
-            end_wait(&wait)
-            return SKIP
-        in_time = keep_waiting(core, &wait)
+    while in_time and is_pending(&request, wait.caller) and not is_forsaken(wait.caller):
+        if wait.slept_out:  # an earlier call may have been forsaken, and be too stuck to say so
+            touch_stream(wait.caller.stream)
+            settle(core)
+            wait.slept_out = False
+        else:
+            in_time = keep_waiting(core, &wait)
+    wait.caller.outer = NULL
+    if in_time and is_pending(&request, wait.caller):
+        cancel_caller(core, wait.caller)
+        abandon_caller(core, wait.caller)
+        leave(core, True)
+        end_wait(&wait)
+        return SKIP
     return end_call(entrance, &request, &wait, in_time, None)

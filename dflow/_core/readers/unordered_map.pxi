@@ -57,6 +57,8 @@ cdef class UnorderedMap(MapIterator):
         while ready.first != NULL:
             caller = <Caller*>ready.first.record
             item = first_readable(core, caller)
+            if item != NULL and item.parent == &caller.top:  # its last, so it goes next time
+                return item
             list_remove(ready, &caller.ready_entry)
             if item != NULL:
                 list_append(ready, &caller.ready_entry)

@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from dflow._core.data cimport DF_FLAG_EOS, df_header
-from dflow._core.engine cimport FLUSH, TIMER, Job, Token
+from dflow._core.engine cimport DATA_HELD, FLUSH, NOTHING_HELD, TIMER, Job, Token
 from dflow._core.system cimport NEVER
 
 
@@ -44,7 +44,7 @@ cdef class CountBatcher(NodeRunner):
             self.reset()
             raise
         finally:
-            job.holds = len(self.held) > 0
+            job.holds = DATA_HELD if self.held else NOTHING_HELD
             job.wake_at = self.deadline
         return 0
 

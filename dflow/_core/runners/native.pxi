@@ -15,6 +15,7 @@ from dflow._core.engine cimport (
 from dflow._core.native cimport (
     Context, NativeFunction, drop_sent, error_of, no_memory, prefetch_call, run_call, sort_sent,
 )
+from dflow._core.system cimport raise_later
 from dflow_node cimport DFLOW_OK
 
 
@@ -147,9 +148,9 @@ cdef void conclude(Job* job, Context* call, int32_t code) noexcept with gil:
 
 
 cdef void fail_job(Job* job, object error) noexcept:
-    if (<Runner>job.runner).fail(job, error, True) is not None:
-        from _thread import interrupt_main
-        interrupt_main()  # Ctrl-C came while the failure was logged
+    interrupt = (<Runner>job.runner).fail(job, error, True)
+    if interrupt is not None:
+        raise_later(interrupt)
 
 
 cdef inline int take_inputs(Job* job, Context* call) noexcept nogil:

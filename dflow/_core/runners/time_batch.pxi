@@ -5,7 +5,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.data cimport DF_FLAG_EOS, DF_FLAG_SEG, df_header
-from dflow._core.engine cimport FLUSH, Job, Token
+from dflow._core.engine cimport DATA_HELD, FLUSH, NOTHING_HELD, Job, Token
 
 import numpy as np
 
@@ -33,7 +33,7 @@ cdef class TimeBatcher(NodeRunner):
                 return self.close(job, False)
             return self.receive(job, job.inputs)
         finally:
-            job.holds = len(self.held) > 0
+            job.holds = DATA_HELD if self.held else NOTHING_HELD
 
     cdef int receive(self, Job* job, Token* token) except -1:
         cdef bint is_eos = token.header.flow_flags & DF_FLAG_EOS

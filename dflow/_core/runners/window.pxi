@@ -5,7 +5,9 @@ cimport numpy as cnp
 from libc.string cimport memcpy, memset
 
 from dflow._core.data cimport DF_FLAG_EOS, DF_FLAG_SEG, df_header
-from dflow._core.engine cimport FLUSH, INPUT, RESUME, Job, Token
+from dflow._core.engine cimport (
+    DATA_HELD, FLUSH, INPUT, NOTHING_HELD, RESUME, SEGMENT_HELD, Job, Token,
+)
 
 import numpy as np
 
@@ -52,7 +54,10 @@ cdef class Windower(NodeRunner):
             self.end_segment(job, job.inputs.header.flow_flags & BOUNDARY)
         else:
             self.reset()
-        job.holds = self.like is not None
+        if self.like is None:
+            job.holds = NOTHING_HELD
+        else:
+            job.holds = DATA_HELD if self.filled > self.repeated else SEGMENT_HELD
         return 0
 
     cdef int receive(self, Job* job, Token* token) except -1:

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import final
+from typing import Any, final
 
 from typing_extensions import disjoint_base
 
@@ -14,11 +14,11 @@ __all__ = [
     "Gather",
     "HoldingStage",
     "Join",
+    "LineStage",
     "LooseStage",
     "Merge",
     "NodeStage",
     "OneToOneStage",
-    "OrderedStage",
     "PullStage",
     "Puller",
     "QueueStage",
@@ -29,54 +29,38 @@ __all__ = [
 
 @disjoint_base
 class QueueStage(Stage):
-    keeps_boundaries: bool
     def __init__(self, name: str, inputs: int, outputs: int, depth: int, on_full: str) -> None: ...
 
 @disjoint_base
-class NodeStage(QueueStage):
+class LineStage(QueueStage):
+    keeps_boundaries: bool
+    def __init__(self, name: str, outputs: int, depth: int, on_full: str) -> None: ...
+
+@disjoint_base
+class NodeStage(LineStage):
     def __init__(
         self,
         name: str,
         outputs: int,
         crew: Crew,
         runners: tuple[Runner, ...],
+        *,
         depth: int,
         on_full: str,
+        ahead: int,
         routing: str,
     ) -> None: ...
-
-@disjoint_base
-class OrderedStage(NodeStage): ...
 
 @final
-class OneToOneStage(OrderedStage):
-    def __init__(
-        self,
-        name: str,
-        outputs: int,
-        crew: Crew,
-        runners: tuple[Runner, ...],
-        *,
-        depth: int,
-        on_full: str,
-        routing: str,
-        takes_turns: bool = False,
-    ) -> None: ...
+class OneToOneStage(NodeStage):
+    def __init__(self, *args: Any, enters_in_order: bool = False, **keywords: Any) -> None: ...
     def relay_to(self, follower: OneToOneStage) -> None: ...
+    @property
+    def plain_runner(self) -> Runner | None: ...
 
 @disjoint_base
-class ExpandingStage(OrderedStage):
-    def __init__(
-        self,
-        name: str,
-        outputs: int,
-        crew: Crew,
-        runners: tuple[Runner, ...],
-        *,
-        depth: int,
-        on_full: str,
-        routing: str,
-    ) -> None: ...
+class ExpandingStage(NodeStage):
+    def __init__(self, *args: Any, shares: bool = False, **keywords: Any) -> None: ...
 
 @final
 class LooseStage(ExpandingStage): ...
@@ -84,34 +68,27 @@ class LooseStage(ExpandingStage): ...
 @final
 class HoldingStage(ExpandingStage):
     def __init__(
-        self, name: str, runner: Runner, *, depth: int, on_full: str, timed: bool, aside: bool
+        self, name: str, runner: Runner, *, depth: int, on_full: str, timed: bool
     ) -> None: ...
 
 @disjoint_base
-class RowsStage(NodeStage): ...
+class RowsStage(NodeStage):
+    def __init__(self, *args: Any, **keywords: Any) -> None: ...
 
 @final
-class BundleStage(RowsStage):
-    def __init__(
-        self, name: str, outputs: int, crew: Crew, runners: tuple[Runner, ...], *, depth: int
-    ) -> None: ...
+class BundleStage(RowsStage): ...
 
 @final
 class BatchStage(RowsStage):
     def __init__(
         self,
-        name: str,
-        outputs: int,
-        crew: Crew,
-        runners: tuple[Runner, ...],
-        *,
-        depth: int,
-        on_full: str,
+        *args: Any,
         size: int,
         window: int,
         seconds: float,
         padded: bool,
         converts: bool,
+        **keywords: Any,
     ) -> None: ...
 
 @final
@@ -141,6 +118,7 @@ class Join(Stage):
         limit: int | None,
         latest: dict[int, object],
         same_rate: bool,
+        entangled: bool,
         align: tuple[int, float | None, bool] | None,
     ) -> None: ...
 
@@ -158,4 +136,4 @@ class Source(Stage):
 
 @final
 class Sink(Stage):
-    def __init__(self, keeps: list[int]) -> None: ...
+    def __init__(self, outputs: int) -> None: ...

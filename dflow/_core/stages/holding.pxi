@@ -5,15 +5,17 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
-    FLUSH, INPUT, TIMER, VALUE, Core, Crew, Job, Lane, Reason, Report, Stream, Token, blank_token,
-    clock, derive, next_serial, scramble, set_aside, set_timer, touch,
+    DATA_HELD, FLUSH, INPUT, NOTHING_HELD, TIMER, VALUE, Core, Crew, Holding, Job, Lane, Reason,
+    Report, Stream, Token, blank_token, clock, derive, next_serial, scramble, set_aside, set_timer,
+    touch,
 )
 from dflow._core.system cimport NEVER
 
 
 cdef struct HoldingLine:
     ExpandingLine expanding
-    bint holds, timer_due, flush_due
+    Holding holds
+    bint timer_due, flush_due
 
 
 @cython.final
@@ -35,9 +37,9 @@ cdef class HoldingStage(ExpandingStage):
     cdef inline bint is_at_boundary(self, Line* line) noexcept nogil:
         """Whether a marker with EOS or SEG is next, and must first end the runner's segment."""
         cdef Token* head = line.tokens.first
-        if head == NULL or head.phase != WAITING_MARKER:
+        if head == NULL or head.phase != WAITING_MARKER or not (<HoldingLine*>line).holds:
             return False
-        return (<HoldingLine*>line).holds and self.keeps_boundaries and is_boundary(head)
+        return self.keeps_boundaries and is_boundary(head)
 
     cdef bint send_for(self, Line* line, Token* token) noexcept nogil:
         return not self.is_at_boundary(line) and LineStage.send_for(self, line, token)
@@ -49,9 +51,9 @@ cdef class HoldingStage(ExpandingStage):
     cdef bint wind_up(self, Lane* lane) noexcept nogil:
         if (<Line*>lane).tokens.count:
             return False
-        (<HoldingLine*>lane).flush_due = (<HoldingLine*>lane).holds
+        (<HoldingLine*>lane).flush_due = (<HoldingLine*>lane).holds != NOTHING_HELD
         self.update(<Line*>lane)
-        return not (<HoldingLine*>lane).holds
+        return not (<HoldingLine*>lane).flush_due
 
     cdef bint has_work(self, Line* line) noexcept nogil:
         if started(line):
@@ -100,14 +102,14 @@ cdef class HoldingStage(ExpandingStage):
             self.close_port(job, 0)
         else:
             self.commit(job, not job.more)
-        (<HoldingLine*>job.lane).holds = job.holds and job.reason != FLUSH
+        (<HoldingLine*>job.lane).holds = NOTHING_HELD if job.reason == FLUSH else job.holds
         if self.timed:
             (<HoldingLine*>job.lane).timer_due = False
             set_timer(job.lane, job.wake_at)
 
     cdef void describe(self, Lane* lane, Report* report, int64_t* waiting) noexcept nogil:
         LineStage.describe(self, lane, report, waiting)
-        report.holding |= (<HoldingLine*>lane).holds and not self.aside
+        report.holding |= (<HoldingLine*>lane).holds == DATA_HELD and not self.aside
 
 
 cdef Token* share_of(Core* core, Token* marker) noexcept nogil:

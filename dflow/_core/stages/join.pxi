@@ -11,8 +11,8 @@ from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
     DROPPED, SKIPPED, VALUE, Caller, Lane, Payload, Report, Stage, Token, Tokens, clock, derive,
-    discard, discard_all, is_doomed, lane_of, made_room, new_payload, note, pop, release_payload,
-    send, set_timer, strip, touch, touch_last,
+    discard, discard_all, holds_up_later_callers, is_doomed, lane_of, made_room, new_payload, note,
+    pop, release_payload, send, set_timer, strip, touch, touch_last,
 )
 from dflow._core.system cimport NEVER, Spares, expect, free_spares, list_append, zeroed
 from dflow._core.tracing cimport DROPPED_ONE, is_tracing
@@ -102,8 +102,9 @@ cdef class Join(Stage):
     cdef bint must_take_more(self, JoinLane* lane, int port) noexcept nogil:
         """Whether refusing a value, for those that lack partners, could keep the partners away.
 
-        Calls overtake each other, so every input could fill with parts of different sets. And two
-        streams could each pause in a generator that the other's partners must come through.
+        Calls overtake each other, so an input could fill with parts of stuck calls, or every input
+        with parts of different ones. And two streams could each pause in a generator that the
+        other's partners must come through.
         What it holds is bounded all the same, by the queues in which the partners are.
         """
         cdef Group* oldest = lane.groups.first
@@ -115,7 +116,9 @@ cdef class Join(Stage):
             return False
         while oldest != NULL and oldest.marker != NULL:
             oldest = oldest.next
-        return oldest != NULL and not oldest.seen[port]
+        if oldest == NULL:
+            return False
+        return not (oldest.seen[port] and holds_up_later_callers(self.any_token(oldest).caller))
 
     cdef void advance(self, Lane* lane) noexcept nogil:
         cdef Token* token

@@ -4,3 +4,4 @@ __all__ = ["Deadline", "Origin"]
 
 include "deadlines.pxi"
 include "forks.pxi"
+include "interrupts.pxi"

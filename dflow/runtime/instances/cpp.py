@@ -100,7 +100,7 @@ class _Function:
         self._function, self._services = function, services
         self._context = context = MetaRunContext(services, function.outputs, balance)
         self._queues: list[FlowMsgQueue] = []
-        self._is_closing = False
+        self._is_aborted = False
         self.send = context.set_output
         self.raise_exception = context.raise_exception
         self.get_exception = context.get_exception
@@ -108,10 +108,10 @@ class _Function:
 
     def __call__(self, inputs: list[Any]) -> None:
         if self._function.stream_input:
-            self._queues = inputs
+            self._queues, self._is_aborted = inputs, False
             code, text = self.native.call_udf([])
             # Many a function answers any failure of Dequeue with a failure of its own.
-            self.conclude(0 if code == FLOW_FUNC_STATUS_EXIT or self._is_closing else code, text)
+            self.conclude(0 if code == FLOW_FUNC_STATUS_EXIT or self._is_aborted else code, text)
         else:
             self._context._begin(inputs)
             self.conclude(*self.native.call_udf(inputs))
@@ -128,7 +128,7 @@ class _Function:
         try:
             msg = self._queues[port]._take(None if timeout_ms < 0 else timeout_ms / 1000)
         except DfAbortException:
-            self._is_closing = True
+            self._is_aborted = True
             raise
         return FLOW_FUNC_ERR_TIME_OUT_ERROR if msg is None else 0, msg
 

@@ -7,12 +7,17 @@ from dflow.plan.steps import Outlet, Step
 from dflow.runtime.report.snapshot import Snapshot, StepState, is_own_call
 
 MOST_LINES = 12
-STUCK_SECONDS = 1.0  # a call that has run for so long, and
-STUCK_RATIO = 20  # for so many times the mean of the others, is stuck
+
+# A call is stuck once it has run for so many times the mean of the node's others.
+FORSAKEN_RATIO = 3  # if its caller has gone
+STUCK_RATIO = 20  # otherwise, and then only after STUCK_SECONDS
+STUCK_SECONDS = 1.0
 
 
-def explain(plan: Plan, snapshot: Snapshot, causes: list[str], *, closed: bool) -> str:
-    """`causes` are lines that go before those of the snapshot."""
+def explain(
+    plan: Plan, snapshot: Snapshot, stuck: list[str], causes: list[str], *, closed: bool
+) -> str:
+    """`stuck` and `causes` are lines that go before those of the snapshot."""
     stats = snapshot.stats()
     if closed:
         heading = "The graph is closed"
@@ -20,7 +25,6 @@ def explain(plan: Plan, snapshot: Snapshot, causes: list[str], *, closed: bool) 
         heading = f"The graph has {stats.in_flight} transaction(s) in flight"
     else:
         heading = "The graph is idle"
-    stuck = list(stuck_calls(snapshot))
     lines = [*stuck, *_unread(plan, snapshot), *dict.fromkeys(causes), *waits(plan, snapshot)]
     if len(lines) > MOST_LINES:
         lines[MOST_LINES:] = [f"{len(lines) - MOST_LINES} more wait further upstream."]
@@ -40,10 +44,9 @@ def stuck_calls(snapshot: Snapshot) -> Iterator[str]:
     for step, state in snapshot.steps.items():
         finished, seconds = state.calls - state.running, state.oldest_ns / 1e9
         usual = state.busy_ns / 1e9 / finished if finished > 0 else None
-        is_unusual = usual is not None and seconds > STUCK_RATIO * usual
-        if state.forsaken and (usual is None or is_unusual):
+        if state.forsaken and (usual is None or seconds > FORSAKEN_RATIO * usual):
             why = ", whose caller has timed out or cancelled it"
-        elif is_unusual and seconds > STUCK_SECONDS:
+        elif usual is not None and seconds > max(STUCK_SECONDS, STUCK_RATIO * usual):
             why = f", where the others took {usual:.2g} s on average"
         else:
             continue

@@ -1,0 +1,1 @@
+cdef void raise_later(object interrupt) noexcept
