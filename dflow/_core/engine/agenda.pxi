@@ -76,7 +76,7 @@ cdef void pass_end(Lane* lane) noexcept nogil:
     cdef Lane* consumer
     cdef int port, i
     lane.has_ended = True
-    if stream.own == NULL or stream.own.cancelled:  # it has been cut short, not ended
+    if is_cut_short(stream):
         return
     for port in range((<Stage>lane.stage).outputs):
         outlet = &(<Stage>lane.stage).outlets[port]

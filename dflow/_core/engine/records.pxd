@@ -358,3 +358,8 @@ cdef inline bint is_forsaken(Caller* caller) noexcept nogil:
 
 cdef inline bint holds_up_later_callers(Caller* caller) noexcept nogil:
     return caller.leads and not is_forsaken(caller)
+
+
+cdef inline bint is_cut_short(Stream* stream) noexcept nogil:
+    """Whether all of it has been cancelled."""
+    return stream.own == NULL or stream.own.cancelled

@@ -62,6 +62,7 @@ cdef class Scheduler:
         if core.graph.stages == NULL or self.is_forked():
             return
         lock(core)
+        core.status.stopping = True
         cancel_streams(core)
         for i in range(core.graph.stage_count):
             (<Stage>core.graph.stages[i]).clear()
@@ -166,7 +167,7 @@ cdef class Scheduler:
         return in_time
 
     def stop(self):
-        """Make every thread leave when it is next free."""
+        """After `cancel`: make every thread leave when it is next free."""
         cdef Core* core = &self.core
         cdef Stage stage
         cdef int i
@@ -179,7 +180,11 @@ cdef class Scheduler:
         while core.pool.idle.count:
             core.pool.summoned += 1
             wake_first(&core.pool.idle)
-        unlock(core)
+        cancel_streams(core)
+        if core.pool.cap:  # its threads empty the trash as they leave
+            unlock(core)
+        else:
+            sweep(core)
 
     def notify(self, Stage stage not None):
         """Have each instance of a UDF's stage called once with no input."""

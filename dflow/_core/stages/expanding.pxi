@@ -145,12 +145,19 @@ cdef class ExpandingStage(NodeStage):
                 return MOVING
         return BEHIND_PAUSED
 
-    cdef void clear(self) noexcept nogil:
-        """Every paused job is doomed, and so has become resumable."""
+    cdef void advance(self, Lane* lane) noexcept nogil:
+        LineStage.advance(self, lane)
+        if self.core.status.stopping:
+            self.drop_resumable()
+
+    cdef void drop_resumable(self) noexcept nogil:
+        """They have been cancelled, and no thread is left to abort them."""
         cdef Job* job
         while self.resumable.first != NULL:
             job = self.resumable.first
             list_remove(&self.resumable, job)
+            if self.holders != NULL:
+                self.holders[job.instance] = NULL
             self.hand_in(<Line*>job.lane, job.inputs, ANSWERED)
             touch(job.lane)
             give_job(job)

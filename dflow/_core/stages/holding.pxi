@@ -6,8 +6,8 @@ from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
     DATA_HELD, FLUSH, INPUT, NOTHING_HELD, TIMER, VALUE, Core, Crew, Holding, Job, Lane, Reason,
-    Report, Stream, Token, blank_token, clock, derive, next_serial, scramble, set_aside, set_timer,
-    touch,
+    Report, Stream, Token, blank_token, clock, derive, is_cut_short, next_serial, scramble,
+    set_aside, set_timer, touch,
 )
 from dflow._core.system cimport NEVER
 
@@ -68,7 +68,7 @@ cdef class HoldingStage(ExpandingStage):
         cdef Stream* stream = line.lane.stream
         if self.is_at_boundary(line):
             return FLUSH
-        if stream.own == NULL or stream.own.cancelled:
+        if is_cut_short(stream):
             return INPUT
         if (<HoldingLine*>line).flush_due:
             return FLUSH

@@ -7,8 +7,8 @@ from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.engine cimport (
     ERROR, NO_INSTANCE_LEFT, VALUE, Caller, Lane, Outlet, Report, Token, Tokens, can_send, discard,
-    discard_all, discard_doomed, holds_up_later_callers, is_doomed, made_room, next_serial, number,
-    pop, send, send_everywhere, strip, touch,
+    discard_all, discard_doomed, holds_up_later_callers, is_cut_short, is_doomed, made_room,
+    next_serial, number, pop, send, send_everywhere, strip, throw_away, touch,
 )
 from dflow._core.system cimport expect, list_append, list_clear, list_insert_after, list_remove
 
@@ -143,6 +143,9 @@ cdef class LineStage(QueueStage):
         line.blocked = line.awaits_value = 0
         if line.unsent:
             self.send_in_order(line)
+        if lane.kept != NULL and not line.jobs and is_cut_short(lane.stream):
+            throw_away(self.core, lane.kept)  # now, since the collector cannot see it here
+            lane.kept = NULL
         self.update(line)
 
     cdef void fail_queued(self, Line* line) noexcept nogil:
@@ -156,7 +159,7 @@ cdef class LineStage(QueueStage):
             token.origin = self.index
             token.header.ret_code = NO_INSTANCE_LEFT
             self.hold_or_pass(line, token)
-        self.trace_depth()
+            self.trace_depth()
 
     cdef inline void hand_in(self, Line* line, Token* token, int phase) noexcept nogil:
         """The token's job has ended. The caller then advances the lane."""

@@ -6,7 +6,7 @@ from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
     INPUT, NOTICE, Caller, Lane, Reason, Token, Tokens, blank_token, clone, discard, discard_doomed,
-    number, pop, send, touch,
+    is_cut_short, number, pop, send, touch,
 )
 from dflow._core.system cimport list_append, zeroed
 
@@ -85,7 +85,7 @@ cdef class LooseStage(ExpandingStage):
     cdef inline bint has_notice(self, Line* line) noexcept nogil:
         if self.notice_count == 0 or line != self.notified:
             return False
-        return not line.lane.stream.own.cancelled and started(line) < self.assured
+        return not is_cut_short(line.lane.stream) and started(line) < self.assured
 
     cdef bint has_work(self, Line* line) noexcept nogil:
         return self.has_notice(line) or ExpandingStage.has_work(self, line)
