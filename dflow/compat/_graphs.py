@@ -18,7 +18,16 @@ class FlowGraph(flow_graph.FlowGraph):
         *,
         workers: int | None = None,
         by_value: bool = True,
+        independent_calls: bool = False,
+        copy_context: bool = False,
     ) -> None:
         super().__init__(
-            outputs, graph_options, name, graphpp_builder_async, workers=workers, by_value=by_value
+            outputs,
+            graph_options,
+            name,
+            graphpp_builder_async,
+            workers=workers,
+            by_value=by_value,
+            independent_calls=independent_calls,
+            copy_context=copy_context,
         )

@@ -12,7 +12,7 @@ class FlowMsgQueue(queue.Queue[Any]):
     """One input of a stream-input function. Read-only, and its timeouts are in milliseconds.
 
     A `pyflow` function gets values from it, and a flow_func class FlowMsgs. When the graph
-    closes, its calls raise DfAbortException.
+    closes, or the map that the function serves ends, its calls raise DfAbortException.
     """
 
     def __init__(

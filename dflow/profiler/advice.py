@@ -17,6 +17,7 @@ _FEWEST_SAMPLES = 4
 _COMPUTING = 0.4  # the share of a call that is spent on a CPU
 _LEAST_UNHINDERED = 0.35
 _SHUT_OUT = 0.7  # the share of a call during which another node holds the GIL
+_LEAST_EXAMINED = 0.01  # of a node's time; otherwise its slow calls were not among those seen
 _CLOSE_SECOND = 0.7
 _LEVEL = 1.15  # a smaller lead is within the noise
 
@@ -81,7 +82,8 @@ class Load(NamedTuple):
             return "elsewhere"
         if self.traits.kind == "device model":
             return "device"
-        if not effort.examined_ns or self.traits.kind == "graph":
+        is_typical = effort.examined_ns >= _LEAST_EXAMINED * self.busy_seconds * 1e9
+        if not (effort.examined_ns and is_typical) or self.traits.kind == "graph":
             return "unknown"
         available = effort.samples - effort.excluded
         if self.is_sampled and effort.holding >= max(available / 2, effort.samples / 20):

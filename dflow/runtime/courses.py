@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from dflow._core.engine import Stage
+from dflow._core.engine import Runner, Stage
 from dflow._core.readers import Course
 from dflow._core.stages import OneToOneStage
 from dflow.plan.nodes import Plan
@@ -19,7 +19,7 @@ def find_course(plan: Plan, layout: Layout, stages: Mapping[Step, Stage]) -> Cou
     def numbers_of(outlets: list[Outlet]) -> tuple[int, ...]:
         return tuple(numbers[outlet.step, outlet.port] for outlet in outlets)
 
-    legs = []
+    legs: list[tuple[Stage, Runner, int, tuple[int, ...]]] = []
     for step in steps:
         if step.kind == "join" and not (step.latest or plan.alignment):
             continue

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from dflow._core.data import FlowInfo
 from dflow._core.engine import Scheduler, serve_instance, serve_pool, staff_for_native
-from dflow._core.engine.outcomes import in_signal_handler
+from dflow._core.engine.signals import in_signal_handler
 from dflow._core.readers import Entrance
 from dflow._core.stages import Puller, PullStage
 from dflow._core.system import Origin

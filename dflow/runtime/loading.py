@@ -7,7 +7,8 @@ from contextvars import Context
 from functools import partial
 from typing import Protocol
 
-from dflow._core.engine.outcomes import is_interrupt, summary
+from dflow._core.engine.outcomes import summary
+from dflow._core.engine.signals import is_interrupt
 from dflow._core.readers import Entrance
 from dflow.errors import GraphError
 from dflow.plan.nodes import GatherBody, GraphBody, Node, Plan, UdfBody, WindowBody

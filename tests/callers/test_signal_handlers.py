@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from dflow._core.engine.outcomes import in_signal_handler, is_interrupt
+from dflow._core.engine.signals import in_signal_handler, is_interrupt
 
 SIGNAL = signal.SIGUSR1
 

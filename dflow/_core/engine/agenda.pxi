@@ -6,7 +6,7 @@ from dflow._core.system cimport NEVER, give_spare, list_append, list_remove
 
 
 cdef void set_ready(Stage stage, int instance, Caller* caller) noexcept nogil:
-    """Announce that `instance` could begin a job, which serves only `caller` unless that is NULL."""
+    """Announce that `instance` could begin a job. If `caller` is given, it serves no other."""
     cdef Agenda* agenda = &stage.core.agenda
     cdef bint was_ready = stage.ready
     expect_locked(stage.core)

@@ -9,9 +9,9 @@ from dflow._core.data cimport has_deferred
 from dflow._core.system cimport df_ticks, poke
 from dflow._core.tracing cimport enter_hook, leave_hook
 
-from dflow._core.engine import outcomes
+from dflow._core.engine import signals
 
-cdef object breathe = outcomes.breathe
+cdef object breathe = signals.breathe
 
 
 cdef inline void keep_interrupt(Wait* wait, object error) noexcept:

@@ -63,7 +63,7 @@ cdef void report_on(Stage stage, Report* report, int64_t* waiting) noexcept nogi
 
 
 cdef void report_on_jobs(Stage stage, Report* report) noexcept nogil:
-    cdef int64_t now = df_ticks(), began
+    cdef int64_t now = df_ticks(), ticks
     cdef Token* row
     cdef Job* job
     cdef int i
@@ -71,8 +71,8 @@ cdef void report_on_jobs(Stage stage, Report* report) noexcept nogil:
         job = stage.crew.instances[i].job
         if job == NULL or job.stage != <void*>stage:
             continue
-        began = peek(&job.began) or now
-        report.oldest_ns = max(report.oldest_ns, <int64_t>((now - began) * stage.core.graph.tick_ns))
+        ticks = now - (peek(&job.began) or now)
+        report.oldest_ns = max(report.oldest_ns, <int64_t>(ticks * stage.core.graph.tick_ns))
         row = job.inputs
         while row != NULL and is_forsaken(row.caller):
             row = row.next_row

@@ -83,7 +83,7 @@ cdef class Stage:
 
     # The scheduler's view.
     cdef Crew crew
-    cdef Job** holders  # or NULL. By instance: the paused job that keeps it from this stage's others
+    cdef Job** holders  # or NULL. By instance: the paused job that keeps it
     cdef Entry offered_entry, watched_entry
     cdef bint ready, urgent, watched
     cdef bint eager  # waiting for a passing caller would cost messages

@@ -34,7 +34,7 @@ cdef Caller* join_stream(Core* core, Stream* stream, Reader reader) noexcept nog
 
 
 cdef void end_stream(Core* core, Stream* stream) noexcept nogil:
-    """Send the end after the stream's last transaction. Its own caller is woken when that is done."""
+    """Send the end after the last transaction. The stream's own caller is woken once it is out."""
     cdef Lane* lane = lane_of(<Stage>core.graph.stages[0], stream)
     stream.unended = core.graph.ending_count
     core.ledger.ending += 1

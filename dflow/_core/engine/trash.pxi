@@ -6,7 +6,7 @@ from cpython.ref cimport Py_XDECREF
 from dflow._core.data cimport Msg, drop_deferred, release_msg
 from dflow._core.system cimport give_spare, list_remove, raise_later
 
-from dflow._core.engine.outcomes import is_interrupt
+from dflow._core.engine.signals import is_interrupt
 
 
 cdef struct Scrap:

@@ -11,7 +11,8 @@ from dflow_node cimport (
     dflow_context, dflow_msg,
 )
 
-from dflow._core.engine.outcomes import is_interrupt, summary
+from dflow._core.engine.outcomes import summary
+from dflow._core.engine.signals import is_interrupt
 from dflow.errors import DfAbortException
 
 cdef dict hooks = {}

@@ -18,6 +18,7 @@ from dflow._core.stages cimport BROKEN, SECOND_STREAM, Admission, Request, Sourc
 from dflow._core.system cimport clear_record, list_append, list_clear
 
 from dflow._core.engine import outcomes
+from dflow._core.engine.signals import is_interrupt
 from dflow.errors import FAILED, GraphClosed, GraphError, NodeError, NoResult
 
 cdef object SKIP = outcomes.SKIP
@@ -273,7 +274,7 @@ cdef object prepare_one(Entrance entrance, int port, object value):
         private.payload = unwrap(<FlowMsg>value, by_value, &copied)
         return private
     except Exception as error:
-        if outcomes.is_interrupt(error):
+        if is_interrupt(error):
             raise
         return Failure.of_input(entrance.input_names[port], error)
 

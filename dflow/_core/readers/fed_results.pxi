@@ -77,6 +77,7 @@ cdef class FedResults(Reader):
         cdef Item* following
         cdef Token* token
         cdef Token* later
+        cdef uint64_t has_reached
         while item != NULL:
             token = item.results.first
             while token != NULL:
@@ -88,7 +89,8 @@ cdef class FedResults(Reader):
                 token = later
             if item == up_to:
                 return
-            if up_to == NULL and item.live and not output_word(item, output)[0] & output_bit(output):
+            has_reached = output_word(item, output)[0] & output_bit(output)
+            if up_to == NULL and item.live and not has_reached:
                 return
             following = next_in_order(item)
             if item.live == 0 and not item.results.count and item.children.first == NULL:

@@ -28,7 +28,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from dflow import errors
-from dflow._core.engine.outcomes import is_interrupt, summary
+from dflow._core.engine.outcomes import summary
+from dflow._core.engine.signals import is_interrupt
 from dflow.errors import logger
 
 cdef object MISSING = object()

@@ -15,7 +15,7 @@ from dflow._core.engine cimport (
 from dflow._core.stages cimport ADMITTED, CLOSED, SECOND_STREAM, WAITING, Admission, Request
 from dflow._core.system cimport NEVER
 
-from dflow._core.engine.outcomes import is_interrupt
+from dflow._core.engine.signals import is_interrupt
 from dflow.errors import GraphError, NodeError, logger
 
 cdef object NOTHING = object()
@@ -39,8 +39,8 @@ cdef class MapIterator:
     """The results for `inputs`, an iterator of tuples, or of values for one input.
 
     At most `read_ahead` are in flight or unread, and `slack` more while no result is ready. The
-    first `at_hand` inputs are known to be there, and to come without blocking. `owner` is kept alive
-    meanwhile. Closing or dropping the iterator cancels its work.
+    first `at_hand` inputs are known to be there, and to come without blocking. `owner` is kept
+    alive meanwhile. Closing or dropping the iterator cancels its work.
     """
 
     cdef Entrance entrance

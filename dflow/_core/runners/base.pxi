@@ -13,6 +13,7 @@ from dflow._core.engine cimport (
 
 from dflow._core.engine import outcomes
 from dflow._core.engine.outcomes import Failure
+from dflow._core.engine.signals import is_interrupt
 from dflow.errors import FLOW_FUNC_ERR_PARAM_INVALID, DfAbortException, DfException, GraphClosed
 
 cdef object SKIP = outcomes.SKIP
@@ -172,7 +173,7 @@ cdef class NodeRunner(Runner):
                 continue
             try:
                 failure = self.failure(job, error, token)
-                if in_caller and outcomes.is_interrupt(error):
+                if in_caller and is_interrupt(error):
                     interrupt = error
                     failure.collect()
             except MemoryError:

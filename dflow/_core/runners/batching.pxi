@@ -7,7 +7,8 @@ from libc.stdint cimport int64_t
 from dflow._core.data cimport DF_FLAG_EOS, Tensor
 from dflow._core.engine cimport Job, Token, coded_input
 
-from dflow._core.engine.outcomes import InstanceLost, is_interrupt
+from dflow._core.engine.outcomes import InstanceLost
+from dflow._core.engine.signals import is_interrupt
 from dflow.errors import DfAbortException, GraphClosed
 
 

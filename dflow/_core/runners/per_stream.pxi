@@ -9,7 +9,7 @@ from dflow._core.engine cimport Job, Runner
 
 @cython.final
 cdef class PerStream(NodeRunner):
-    """`function` makes a runner. It is called at a stream's first job, and freed with the stream."""
+    """`function` makes a runner at a stream's first job. That is freed with the stream."""
 
     def __init__(self, name, function):
         super().__init__(name, 1)

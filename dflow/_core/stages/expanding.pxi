@@ -17,7 +17,7 @@ cdef struct ExpandingLine:
 
 
 cdef class ExpandingStage(NodeStage):
-    """A paused generator keeps its instance from the stage's other jobs, unless the stage `shares`."""
+    """A paused generator keeps its instance from the stage's other jobs, unless it `shares`."""
 
     cdef Jobs resumable  # the paused jobs that lack only their instance, in turn
     cdef Job* next_job  # while ready: the one that would be resumed, or NULL for `next_line`'s
@@ -64,7 +64,7 @@ cdef class ExpandingStage(NodeStage):
 
     cdef bint has_work(self, Line* line) noexcept nogil:
         """Whether a new job could begin, given an instance."""
-        if line.jobs >= (max(self.depth, self.crew.size) if self.serves_many(line) else self.crew.size):
+        if line.jobs >= self.crew.size and not (self.serves_many(line) and line.jobs < self.depth):
             return False
         return self.may_take_input(line) and self.reader_has_room(&line.lane, line.waiting)
 

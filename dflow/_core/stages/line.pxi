@@ -199,7 +199,7 @@ cdef class LineStage(QueueStage):
         return holds_up_later_callers(token.caller) and not self.is_last
 
     cdef bint send_for(self, Line* line, Token* token) noexcept nogil:
-        """Send what the token has, and remove it unless its job goes on. False if some must wait."""
+        """Send what it has, and remove it unless its job goes on. False if some must wait."""
         if token.phase == REPLACED:
             if not can_send(self.outlets, line.lane.stream):
                 line.blocked = 1

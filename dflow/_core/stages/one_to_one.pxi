@@ -16,12 +16,12 @@ from dflow._core.tracing cimport is_tracing
 
 
 cdef enum:
-    MOST_LOOKS = 1000  # a job that has stayed here for so many ticks is stuck, and is watched no more
+    MOST_LOOKS = 1000  # a job that has stayed here for so many ticks is watched no more
 
 
 @cython.final
 cdef class OneToOneStage(NodeStage):
-    """With `enters_in_order`, a job begins only when the one before has ended or called `publish`."""
+    """With `enters_in_order`, a job begins only when the last has ended or called `publish`."""
 
     cdef bint enters_in_order
     cdef Job* entering
