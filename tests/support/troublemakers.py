@@ -91,6 +91,8 @@ class _Hanger:
         self._cancel, self._done = concurrent.futures.Future(), concurrent.futures.Future()
         several = door in ("map", "feed") and not self.subject.keeps_instances
         self._inputs = self.inputs()[: None if several else 1]
+        if self.rng.random() < 0.5:  # so that what follows the hung part fills the queues
+            self._inputs[0] = self.subject.flood(self.owner)[0]
         return self.subject.place(self.hang, self._inputs, self.rng)
 
     def run(self):
