@@ -22,7 +22,7 @@ class Setting(Program):
     def __init__(self, rng, *, lasting=False, with_processes=False):
         stateful = rng.random() < 0.5
         super().__init__(
-            draw_program(rng, rng.random() < 0.4, stateful=stateful),
+            draw_program(rng, rng.random() < 0.4, stateful=stateful, gathered=rng.random() < 0.4),
             workers=rng.choice(
                 [None, None, None, 1, 2, *([] if lasting or with_processes else [0])]
             ),

@@ -123,7 +123,7 @@ def test_each_client_gets_what_it_would_have_got_alone(seed, trouble, independen
 
     def draw_subject():
         return Program(
-            draw_program(rng, lossy=rng.random() < 0.3),
+            draw_program(rng, lossy=rng.random() < 0.3, gathered=rng.random() < 0.5),
             workers=rng.choice([None, None, 0, 1, 2]),
             independent_calls=independent_calls,
             flags=rng.choices([0, EOS, SEG], k=4) if rng.random() < 0.15 else [0],

@@ -102,7 +102,10 @@ class Program(Subject):
     def _sites(self, inputs):
         """(port, the nested graph if any, operation) for each node that could hang on them."""
         for port, operation in _reached(self.operations, inputs):
-            yield port, operation
+            # Generators that share an instance's own thread cannot move to another's.
+            shares = operation.kind == "split" and not self._keeps_its_instance(operation)
+            if not (shares and operation.options.get("run_on") == "thread"):
+                yield port, operation
         first = programs.expect(self.operations, inputs[:1], False)
         for port, outer in self.used.items():
             if outer.kind != "nested" or not self._has_one_message_for_each_input(outer):

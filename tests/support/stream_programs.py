@@ -97,8 +97,11 @@ _KINDS = ["call", "join", "join", "split", "split", "gather", "gather", "latest"
 _KINDS += ["native"]
 
 
-def draw_program(rng, lossy, *, stateful=True, nested=False):
-    """(operations, the facts of each port). Port 0 is the input."""
+def draw_program(rng, lossy, *, stateful=True, nested=False, gathered=False):
+    """(operations, the facts of each port). Port 0 is the input.
+
+    If `gathered`, it ends with a gather wherever that makes it give one result for each input.
+    """
     operations, facts = [], [PortFacts()]
     if nested:
         kinds = _KINDS + ["window"] * 3 * stateful
@@ -144,8 +147,9 @@ def draw_program(rng, lossy, *, stateful=True, nested=False):
             fact = PortFacts(scope, fact.lossy or inner_facts[-1].lossy, fact.leftovers)
         operations.append(operation)
         facts.append(fact._replace(lossy=fact.lossy or "on_full" in options))
-    if nested and facts[-1].scope != 0 and keeps_state(operations):
-        # A nested graph keeps its windows from one input to the next only if it does not yield.
+    # A nested graph keeps its windows from one input to the next only if it does not yield.
+    gathered = gathered or (nested and keeps_state(operations))
+    if gathered and facts[-1].scope != 0 and not facts[-1].leftovers:
         operations.append(Operation("gather", (number,), _options(rng, False), shape=(False,)))
         facts.append(facts[-1]._replace(scope=0))
     return operations, facts
