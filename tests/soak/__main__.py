@@ -8,6 +8,7 @@ failure may take many repeats to come again.
 import argparse
 import faulthandler
 import gc
+import importlib
 import itertools
 import logging
 import random
@@ -67,6 +68,7 @@ def soak(settings):
     began, first = time.monotonic(), settings.seed
     # These seed the lasting graph, so that a round's seed alone repeats the round.
     lasting, rng = Lasting(0), random.Random(0)
+    importlib.import_module("dflow.flow_func")  # the first stream input would, and may come late
     restart_watchdog()
     handles = Handles.now(lasting.threads())
     gc.collect()

@@ -404,9 +404,11 @@ class Feeder(Client):
 
     def judge_fetched(self):
         subject = self.subject
-        ignored = [FAILED] if subject.has_stream_input else []
+        # Closing cancels the values in flight, but failures that follow them are still fetched.
+        ignored = [FAILED] if subject.has_stream_input or subject.ends_early else []
         for fetched, wanted in zip(self._fetched, subject.fetched_alone(self.fed), strict=True):
             got = [r if r is FAILED else subject.plain(r, self.owner) for r in fetched]
             if subject.predictable:
+                assert subject.kills or got.count(FAILED) <= wanted.count(FAILED), (got, wanted)
                 got, wanted = _without(ignored, got), _without(ignored, wanted)
                 self.compare(got, wanted, is_whole=not subject.ends_early, has_gaps=subject.loses)
