@@ -154,6 +154,7 @@ class Runtime:
             outputs=len(plan.outputs),
             counters=assembly.counters,
             cap=self._pool_size(),
+            capacity=layout.capacity,
             by_value=plan.by_value,
             copy_context=plan.copy_context,
             spawn=self._start_worker,

@@ -102,9 +102,8 @@ class Program(Subject):
     def _sites(self, inputs):
         """(port, the nested graph if any, operation) for each node that could hang on them."""
         for port, operation in _reached(self.operations, inputs):
-            # Generators that share an instance's own thread cannot move to another's.
-            shares = operation.kind == "split" and not self._keeps_its_instance(operation)
-            if not (shares and operation.options.get("run_on") == "thread"):
+            # A hang would occupy the instance on which other streams' generators have paused.
+            if operation.kind != "split" or self._keeps_its_instance(operation):
                 yield port, operation
         first = programs.expect(self.operations, inputs[:1], False)
         for port, outer in self.used.items():

@@ -77,6 +77,7 @@ class Scheduler:
         outputs: int,
         counters: int,
         cap: int,
+        capacity: int,
         by_value: bool,
         copy_context: bool,
         spawn: Callable[[], object],

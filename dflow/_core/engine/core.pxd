@@ -19,6 +19,7 @@ cdef struct Wiring:
     int stage_count
     int ending_count  # how many of them the end of a stream passes
     int outputs
+    int64_t capacity  # how many messages of one stream fill its queues
     int counter_count  # how many outlets number their tokens
     void** outer  # the graphs in which this one is nested; only compared, never followed
     int outer_count

@@ -160,7 +160,13 @@ cdef inline bint is_doomed(Token* token) noexcept nogil:
 
 
 cdef inline bint may_grow(Token* token, Stage stage) noexcept nogil:
-    """Whether the token's reader has room for more results that the stage makes of it."""
+    """Whether the token's reader has room for more results that the stage makes of it.
+
+    The parts of a stuck call must not fill the queues that it shares. So nodes work on and keep the
+    results, and it is here that their number is bounded.
+    """
     if token.item == NULL:
         return True
+    if token.caller.stream.is_shared and token.item.children.count >= stage.core.graph.capacity:
+        return False
     return (<Reader>token.caller.reader).has_room(token, stage.reaches, stage.reach_count)

@@ -16,12 +16,12 @@ cdef class Scheduler:
     """The state that `stages` share. They come connected, in topological order.
 
     `spawn` starts a thread that calls `serve_pool`; `cap` is how many such may work at once, and
-    with 0 the callers run everything.
+    with 0 the callers run everything. `capacity` messages of one stream fill the queues.
     """
 
     def __init__(
-        self, tuple stages not None, *, int outputs, int counters, int cap, bint by_value,
-        bint copy_context, spawn,
+        self, tuple stages not None, *, int outputs, int counters, int cap, int64_t capacity,
+        bint by_value, bint copy_context, spawn,
     ):
         cdef Core* core = &self.core
         cdef Stage stage
@@ -31,7 +31,7 @@ cdef class Scheduler:
         self.spawn = spawn
         core.pool.spawn = <PyObject*>spawn
         core.graph.stages = <void**>zeroed(len(stages) * sizeof(void*))
-        core.graph.outputs = outputs
+        core.graph.outputs, core.graph.capacity = outputs, capacity
         core.graph.counter_count = counters
         core.graph.by_value = by_value
         core.graph.tick_ns = nanoseconds_per_tick()

@@ -33,6 +33,7 @@ cdef struct Line:
     int64_t markers  # and of WAITING_MARKER
     int64_t unsent  # the sum of Token.unsent: results and markers that wait to go
     int blocked  # 1 + the output that has no room
+    bint is_barred  # something unsent waits behind a message that all must follow
     bint awaits_value  # something unsent waits for a value that has not started
 
     # For NodeStage.
@@ -140,7 +141,7 @@ cdef class LineStage(QueueStage):
             self.fail_queued(line)
         while lane.passing.first != NULL:
             self.pass_marker(pop(&lane.passing))
-        line.blocked = line.awaits_value = 0
+        line.blocked = line.is_barred = line.awaits_value = 0
         if line.unsent:
             self.send_in_order(line)
         if lane.kept != NULL and not line.jobs and is_cut_short(lane.stream):
@@ -187,7 +188,8 @@ cdef class LineStage(QueueStage):
                     return
             if stays and left:
                 line.awaits_value |= token.phase == WAITING_VALUE
-                if self.bars_the_way(line, token):
+                line.is_barred = self.bars_the_way(line, token)
+                if line.is_barred:
                     return
                 passed = token.caller.stamp = passed or next_serial(self.core)
             token = following

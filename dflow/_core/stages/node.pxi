@@ -91,7 +91,9 @@ cdef class NodeStage(LineStage):
             return False
         if started(line) < self.assured:
             return True
-        return not line.blocked and (line.unsent < self.ahead or line.awaits_value)
+        if line.blocked:
+            return False
+        return line.unsent < self.ahead or line.awaits_value or not line.is_barred
 
     cdef void update(self, Line* line) noexcept nogil:
         self.set_turn(line, self.may_take_input(line))
