@@ -18,7 +18,7 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
         _keep_boundaries(steps)
     _choose_policies(steps)
     _find_last(steps)
-    _find_entangled(steps)
+    _find_rivals(steps)
     keeps_data = any(step.kind in ("absorb", "stream_input") for step in steps)
     return Layout(
         steps,
@@ -110,17 +110,15 @@ def _find_last(steps: list[Step]) -> None:
         step.is_last = all(c.kind in ("sink", "gather") for each in step.consumers for c, _ in each)
 
 
-def _find_entangled(steps: list[Step]) -> None:
-    """Two streams could each pause in one of a join's generators, and wait for the other."""
+def _find_rivals(steps: list[Step]) -> None:
+    """Generators wait for each other where branches with different ones meet, even at the end."""
     upstream: dict[Step, frozenset[Step]] = {}  # the generators, itself included
     for step in steps:
-        branches = {upstream[producer] for producer in _producers(step)}
-        before = frozenset().union(*branches) if len(branches) != 1 else next(iter(branches))
+        branches = {upstream[producer] for producer in _producers(step)} - {frozenset()}
+        before = next(iter(branches)) if len(branches) == 1 else frozenset().union(*branches)
         upstream[step] = before | {step} if step.rate == "yields" else before
-        if step.kind == "join" and len(branches) > 1 and before not in branches:
-            step.entangled = True
-            for generator in before if step.by_arrival else ():
-                generator.entangled = True
+        for generator in before if len(branches) > 1 else ():
+            generator.has_rivals = True
 
 
 def _capacity(plan: Plan, step: Step) -> int:

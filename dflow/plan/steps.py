@@ -47,7 +47,7 @@ class Step:
     keeps_boundaries: bool = False  # nor must those with EOS or SEG, which a window needs
     gathered: bool = False
     is_last: bool = False  # it feeds only outputs and gathers, so no node needs its calls in order
-    entangled: bool = False  # a join of what different generators give, or such a generator
+    has_rivals: bool = False  # a generator whose results may wait for those of another
 
     @property
     def name(self) -> str:

@@ -27,6 +27,7 @@ from dflow._core.stages import (
     Merge,
     OneToOneStage,
     PullStage,
+    Rivals,
     Sink,
     Source,
 )
@@ -57,6 +58,11 @@ class Assembly:
         self._plan, self._layout, self._loaded = plan, layout, loaded
         self.crews: dict[str, Crew] = {}
         self.runners: list[Runner] = []
+        rivals = [s.node for s in layout.steps if s.has_rivals and not self._shares(s)]
+        self._rivals = Rivals(
+            sum(node.instances for node in rivals if node),
+            zipped=any(step.by_arrival or step.kind == "stream_input" for step in layout.steps),
+        )
         self.stages: dict[Step, Stage] = {
             step: getattr(self, f"_{step.kind}")(step) for step in layout.steps
         }
@@ -83,6 +89,11 @@ class Assembly:
         self.has_native = any(map(_is_native, layout.steps))
         if not plan.by_value:
             self._offer_relays()
+
+    def _shares(self, step: Step) -> bool:
+        """Whether the step's generators advance in turn on one instance."""
+        assert step.node is not None
+        return self._plan.independent_calls and has_plain_function(step.node)
 
     def _edge(self, step: Step, consumer: Step, inlet: int) -> tuple[Stage, int, bool, bool]:
         carries_end = not consumer.aside and inlet not in consumer.latest
@@ -117,7 +128,6 @@ class Assembly:
             limit=self._layout.capacity if is_lossy else None,
             latest=step.latest,
             same_rate=not step.by_arrival,
-            entangled=step.entangled,
             align=self._plan.alignment,
         )
 
@@ -193,8 +203,9 @@ class Assembly:
         }
         if step.rate == "same":
             options["enters_in_order"] = isinstance(node.body, GraphBody)
-        elif step.rate == "yields" and has_plain_function(node):
-            options["shares"] = self._plan.independent_calls or step.entangled
+        elif step.rate == "yields":
+            options["shares"] = self._shares(step)
+            options["rivals"] = self._rivals if step.has_rivals else None
         stage_type: Callable[..., Stage] = _STAGES_BY_RATE[step.rate]
         return stage_type(node.name, step.outputs, crew, runners, **options)
 

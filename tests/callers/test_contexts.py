@@ -225,3 +225,14 @@ def test_copy_context_refuses_a_node_that_no_context_can_reach(options, nested):
     node = df.pyflow(look, name="far", **options)
     with pytest.raises(df.GraphError, match=r"(?s)'far'.*copy_context|copy_context.*'far'"):
         graph_from(df.pyflow(graph_from(node)) if nested else node, **COPIES).start()
+
+
+def test_a_generator_on_its_own_thread_keeps_variables_from_one_input_to_the_next():
+    seen = contextvars.ContextVar("seen", default=0)
+
+    def count(_):
+        seen.set(seen.get() + 1)
+        yield seen.get()
+
+    with df.FlowGraph([df.pyflow(count, run_on="thread")(df.FlowData())]) as graph:
+        assert list(graph.map(range(4))) == [1, 2, 3, 4]

@@ -161,3 +161,44 @@ def test_one_slow_item_of_a_map_does_not_idle_the_replicas(depth, replicas, fini
         until(lambda: len(gate.seen) >= finish)
         gate.open()
         assert reader.result() == list(range(100))
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_calls_that_have_returned_keep_their_order_behind_latest(nested):
+    tracked = []
+    with Gate(closed_to=[0]) as gate:
+
+        def track(port):
+            return df.pyflow(tracked.append)(df.pyflow(gate, replicas=2)(port))
+
+        frame = df.FlowData()
+        step = df.pyflow(df.FlowGraph([track(df.FlowData())]), replicas=4) if nested else track
+        with df.FlowGraph([df.pyflow(lambda a, _: a)(frame, df.latest(step(frame)))]) as graph:
+            assert [graph(number) for number in range(4)] == [0, 1, 2, 3]
+            until(lambda: 3 in gate.seen)
+            gate.open()
+            until(lambda: len(tracked) == 4)
+    assert tracked == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("nested", "count"), [(False, 3), (False, 2000), (True, 3)])
+def test_the_parts_of_a_stuck_call_keep_their_order_and_hold_up_no_other(nested, count):
+    seen = []
+
+    def parts(name):
+        yield from ((name, number) for number in range(count))
+
+    with Gate(closed_to=[("stuck", 0)]) as gate:
+
+        def work(port):
+            return df.pyflow(seen.append)(df.pyflow(gate, replicas=8)(port))
+
+        items = df.pyflow(parts, replicas=2)(df.FlowData())
+        step = df.pyflow(df.FlowGraph([work(df.FlowData())]), replicas=8) if nested else work
+        with df.FlowGraph([df.gather(step(items))]) as graph:
+            stuck = Client(graph, "stuck")
+            gate.wait_until_entered()
+            assert len(Client(graph, "other").result()) == count
+            gate.open()
+            assert len(stuck.result()) == count
+    assert seen == [(name, number) for name in ("other", "stuck") for number in range(count)]

@@ -76,8 +76,6 @@ cdef void pass_end(Lane* lane) noexcept nogil:
     cdef Lane* consumer
     cdef int port, i
     lane.has_ended = True
-    if is_cut_short(stream):
-        return
     for port in range((<Stage>lane.stage).outputs):
         outlet = &(<Stage>lane.stage).outlets[port]
         for i in range(outlet.count):
@@ -89,7 +87,8 @@ cdef void pass_end(Lane* lane) noexcept nogil:
     stream.unended -= 1
     if stream.unended == 0:
         core.ledger.ending -= 1
-        wake_caller(core, stream.own, ON_RESULT)
+        if stream.own != NULL:
+            wake_caller(core, stream.own, ON_RESULT)
 
 
 cdef void free_stream(Core* core, Stream* stream) noexcept nogil:

@@ -2,7 +2,10 @@
 
 
 cdef inline bint enter_context(Job* job, Stage stage) noexcept:
-    """True if `leave_context` must follow. An instance's own thread keeps its context."""
+    """True if `leave_context` must follow.
+
+    An instance's own thread keeps its context, except from generators that take turns on it.
+    """
     cdef Contexts contexts = job.core.graph.contexts
     cdef bint is_new = job.reason != RESUME and job.reason != ABORT
     job.written = NULL
@@ -11,7 +14,7 @@ cdef inline bint enter_context(Job* job, Stage stage) noexcept:
             job.context = copy_of_context(job.inputs.context.object)
         swap_context(&job.context)
         return True
-    if contexts == THE_THREADS or (job.role == PINNED and not stage.pauses):
+    if contexts == THE_THREADS or (job.role == PINNED and not stage.interleaves):
         return False
     if is_new and job.role == PINNED:
         job.context = copy_of_context(NULL)

@@ -191,6 +191,7 @@ cdef struct Caller:
     Sleepers sleepers
     Entry ready_entry  # in Stream.ready, if its record is set
     uint64_t serial
+    uint64_t family  # or 0. Callers of one family keep their order, being parts of one outer call
     uint64_t stamp  # set by a walk that must know whether it has met this caller
     int64_t refs
     int64_t backlog  # items that are done and unread
@@ -354,10 +355,6 @@ cdef inline Item* first_in_order(Caller* caller) noexcept nogil:
 cdef inline bint is_forsaken(Caller* caller) noexcept nogil:
     """Whether nobody wants its results. Another graph's lock guards the outer caller."""
     return caller.cancelled or (caller.outer != NULL and peek(&caller.outer.cancelled))
-
-
-cdef inline bint holds_up_later_callers(Caller* caller) noexcept nogil:
-    return caller.leads and not is_forsaken(caller)
 
 
 cdef inline bint is_cut_short(Stream* stream) noexcept nogil:

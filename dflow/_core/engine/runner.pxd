@@ -22,7 +22,7 @@ cdef class Runner:
 
 
 cdef inline bint may_relay(Job* job) noexcept nogil:
-    return job.relayed < job.relay and not peek(&job.inputs.caller.cancelled)
+    return job.relayed < peek(&job.relay) and not peek(&job.inputs.caller.cancelled)
 
 
 cdef inline void* relay(Job* job, void* runner) noexcept nogil:

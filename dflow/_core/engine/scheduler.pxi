@@ -230,12 +230,3 @@ cdef bint hurry(Core* core) noexcept nogil:
             break
     settle(core)
     return has_started
-
-
-cdef void cancel_streams(Core* core) noexcept nogil:
-    cdef Stream* stream = core.ledger.streams.first
-    cdef Stream* following
-    while stream != NULL:
-        following = stream.next
-        cancel_stream(core, stream)
-        stream = following

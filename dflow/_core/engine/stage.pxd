@@ -76,6 +76,7 @@ cdef class Stage:
     cdef uint64_t native_ports  # the outputs that a native node reads, as bits
     cdef bint is_native  # its jobs run without the GIL
     cdef bint pauses  # its jobs are generators
+    cdef bint interleaves  # and several may be open on one instance
     cdef bint mixes  # a job may serve several transactions
 
     cdef Entries lanes
@@ -83,7 +84,9 @@ cdef class Stage:
 
     # The scheduler's view.
     cdef Crew crew
-    cdef Job** holders  # or NULL. By instance: the paused job that keeps it
+    cdef Job** holders  # or NULL. By instance: the job that keeps it, even while paused
+    cdef Job** awaited_holders  # those and any others whose end may let a new job begin
+    cdef int awaited_count
     cdef Entry offered_entry, watched_entry
     cdef bint ready, urgent, watched
     cdef bint eager  # waiting for a passing caller would cost messages
@@ -121,3 +124,16 @@ cdef class Stage:
     cdef Outlook outlook(self, Lane* lane) noexcept nogil
     cdef void describe(self, Lane* lane, Report* report, int64_t* waiting) noexcept nogil
     cdef int64_t verify(self, Lane* lane) noexcept nogil
+
+
+cdef inline bint is_followed(Stage stage, Caller* caller) noexcept nogil:
+    """Whether, in a shared stream, all later callers must leave the stage after this one.
+
+    Work behind `latest` outlasts its calls, delays none of them, and must not go back in time.
+    """
+    return (stage.aside or (caller.leads and not stage.is_last)) and not is_forsaken(caller)
+
+
+cdef inline bint are_kin(Stage stage, Caller* caller, Caller* other) noexcept nogil:
+    """Whether two callers keep their order on leaving the stage, whoever else does."""
+    return caller.family != 0 and caller.family == other.family and not stage.is_last

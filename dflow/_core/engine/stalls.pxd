@@ -1,1 +1,2 @@
+cdef bint is_moving(Stream* stream) noexcept nogil
 cdef bint is_stalled(Core* core, Stream* stream) noexcept nogil

@@ -62,21 +62,40 @@ cdef void cancel_caller(Core* core, Caller* caller) noexcept nogil:
 
 
 cdef void cancel_stream(Core* core, Stream* stream) noexcept nogil:
+    doom_all(core, stream)
+    settle(core)
+
+
+cdef void cancel_streams(Core* core) noexcept nogil:
+    cdef Stream* stream = core.ledger.streams.first
+    cdef Stream* following
+    while stream != NULL:
+        following = stream.next
+        doom_all(core, stream)
+        stream = following
+    settle(core)
+
+
+cdef void doom_all(Core* core, Stream* stream) noexcept nogil:
     cdef Caller* caller = stream.callers.first
     while caller != NULL:
         doom(core, caller)
         caller = caller.next
-    purge_stream(core, stream, NULL)
+    purge_lanes(core, stream, NULL)
 
 
 cdef void purge_stream(Core* core, Stream* stream, Caller* caller) noexcept nogil:
     """Discard the stream's doomed tokens. If `caller` is given, they are all its own."""
+    purge_lanes(core, stream, caller)
+    settle(core)
+
+
+cdef void purge_lanes(Core* core, Stream* stream, Caller* caller) noexcept nogil:
     cdef Entry* entry = stream.lanes.first
     expect_locked(core)
     while entry != NULL:
         (<Stage>(<Lane*>entry.record).stage).purge(<Lane*>entry.record, caller)
         entry = entry.next
-    settle(core)
 
 
 cdef void tell_listener(Core* core, Caller* caller) noexcept nogil:

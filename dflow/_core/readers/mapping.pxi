@@ -18,7 +18,7 @@ from dflow._core.system cimport NEVER
 from dflow._core.engine.signals import is_interrupt
 from dflow.errors import GraphError, NodeError, logger
 
-cdef object NOTHING = object()
+cdef object NOTHING = object(), PREPARED = object()
 
 cdef enum:
     BREATH_PULLS = 256  # inputs after which other threads and signals get a turn
@@ -53,6 +53,7 @@ cdef class MapIterator:
     cdef int top_ups  # how many more it may make before it yields
     cdef bint single, returns_errors, skips_errors, gives_places
     cdef bint exhausted, closed, busy
+    cdef bint is_plain  # `offered` is the inputs as they came
     cdef bint wants_input  # nothing of its own is in the graph, so it need not look before it pulls
 
     def __init__(
@@ -120,7 +121,7 @@ cdef class MapIterator:
         self.entrance.scheduler.check_caller()
         with cython.critical_section(self):
             was_busy, is_closed = self.busy, self.closed
-            self.busy = True
+            self.busy = was_busy or not is_closed
         if is_closed:  # by another thread, just now
             raise StopIteration
         if was_busy:
@@ -221,7 +222,6 @@ cdef inline Action next_action(MapIterator self, Wait* wait, Item** item) noexce
     cdef bint is_complete
     while wait.interrupt == NULL:
         if self.closed:
-            self.late_error = None
             return FINISH
         if core.pool.cap == 0 and run_own(core, wait, False):
             continue
@@ -260,45 +260,50 @@ cdef inline bint may_top_up(MapIterator self) noexcept:
 
 
 cdef inline object pull(MapIterator self):
-    """The next input, or NOTHING. An interrupt does not wait for the results before it."""
+    """The next input, if the graph takes it as it is; else PREPARED, for `offered`; or NOTHING."""
+    cdef Entrance entrance = self.entrance
     if self.offered is not None:
         self.offered = None
     try:
-        return next(self.inputs, NOTHING)
+        values = next(self.inputs, NOTHING)
     except Exception as error:
-        if is_interrupt(error):
+        if is_interrupt(error):  # it does not wait for the results before it
             raise
         self.late_error = error
         return NOTHING
+    if values is NOTHING or (self.single and entrance.takes_as_is(values)):
+        return values
+    self.offered = entrance.prepare((values,) if self.single else values)
+    self.is_plain = self.offered is values
+    self.context = entrance.context()
+    return PREPARED
 
 
-cdef object offer_and_lock(MapIterator self, object values, Wait* wait):
-    """Offer what was pulled, and give UNFINISHED, with the lock.
+cdef object offer_and_lock(MapIterator self, object pulled, Wait* wait):
+    """Offer what `pull` gave, and give UNFINISHED, with the lock.
 
     Given a `wait`, it may sprint instead, and so give the result, without the lock.
     """
     cdef Entrance entrance = self.entrance
-    cdef Core* core = entrance.core
-    cdef PyObject* only = <PyObject*>values
+    cdef PyObject* only = <PyObject*>pulled
     cdef PyObject** inputs
-    cdef bint is_bare = self.single and entrance.takes_as_is(values)
-    if values is NOTHING:
+    cdef bint is_bare = pulled is not PREPARED
+    lock(entrance.core)
+    if pulled is NOTHING:
         self.exhausted = True
-        lock(core)
-        end_stream(core, self.caller.stream)
+        end_stream(entrance.core, self.caller.stream)
         return UNFINISHED
     self.pulled += 1
     self.request.place = self.pulled
-    if not is_bare:
-        self.offered = entrance.prepare((values,) if self.single else values)
-        self.context = entrance.context()
-    lock(core)
     if wait != NULL and entrance.course is not None and not self.gives_places:
-        if (is_bare or self.offered is values) and may_sprint(entrance.course, self.caller):
-            inputs = &only if is_bare else PySequence_Fast_ITEMS(values)
-            return sprint(entrance.course, inputs, &self.request, wait)
+        if (is_bare or self.is_plain) and may_sprint(entrance.course, self.caller):
+            inputs = &only if is_bare else PySequence_Fast_ITEMS(self.offered)
+            result = sprint(entrance.course, inputs, &self.request, wait)
+            if is_bare and result is UNFINISHED:
+                self.offered = pulled  # the graph may have let go of it
+            return result
     if is_bare:
-        entrance.add_input(&self.request, 0, values)
+        entrance.add_input(&self.request, 0, pulled)
     entrance.offer(&self.request, self.next_caller(), <tuple>self.offered, self.context)
     return UNFINISHED
 
@@ -309,4 +314,4 @@ cdef object last_word(MapIterator self, Action action):
     if action == STALL:
         return GraphError(f"this map can make no progress. {self.entrance.host.explain()}")
     error, self.late_error = self.late_error, None
-    return StopIteration() if error is None else error
+    return StopIteration() if error is None or self.closed else error

@@ -8,9 +8,9 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 
 from dflow._core.engine cimport (
-    ON_ADMISSION, ON_RESULT, WHOLE_CREDIT, Caller, Core, Job, Stream, Wait, abandon_caller,
-    abandon_stream, begin_wait, cancel_caller, end_wait, is_forsaken, keep_waiting, leave, lock,
-    open_stream, publish, settle, this_thread, touch_stream, unlock,
+    ON_ADMISSION, ON_RESULT, Caller, Core, Job, Stage, Stream, Wait, abandon_caller, abandon_stream,
+    begin_wait, cancel_caller, end_wait, is_forsaken, keep_waiting, leave, lock, open_stream,
+    publish, settle, this_thread, touch_stream, unlock,
 )
 from dflow._core.stages cimport Request
 from dflow._core.system cimport NEVER
@@ -53,13 +53,13 @@ def call_from_node(Entrance entrance not None, tuple values not None):
         Py_INCREF(inner)
         job.kept[0] = <PyObject*>inner
     cdef Caller* outer = job.inputs.caller
+    cdef bint leads = outer.leads or (<Stage>job.stage).aside
     values = entrance.prepare(values)
     context = entrance.context()
     begin_wait(&wait, NULL, ON_RESULT | ON_ADMISSION, NEVER)
     lock(core)
-    wait.caller = open_call(
-        core, (<InnerStream>job.kept[0]).stream, outer.leads or job.inputs.credit != WHOLE_CREDIT
-    )
+    wait.caller = open_call(core, (<InnerStream>job.kept[0]).stream, leads)
+    wait.caller.family = 0 if leads else outer.family or outer.serial
     wait.caller.outer = outer
     entrance.offer_call(&request, wait.caller, values, context)
     unlock(core)

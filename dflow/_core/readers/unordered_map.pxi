@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from dflow._core.engine cimport (
     ON_RESULT, Caller, Core, Entries, Item, abandon_caller, join_stream, open_stream, wake_caller,
 )
-from dflow._core.stages cimport BROKEN, CLOSED, Admission
+from dflow._core.stages cimport ADMITTED, WAITING, Admission
 from dflow._core.system cimport list_append, list_remove
 
 
@@ -71,4 +71,5 @@ cdef class UnorderedMap(MapIterator):
 
     cdef int64_t count_unread(self) noexcept:
         cdef Admission state = self.request.state
-        return self.members - (state == CLOSED or state == BROKEN) * (self.pulled > 0)
+        cdef bint was_refused = self.pulled > 0 and state != ADMITTED and state != WAITING
+        return self.members - was_refused

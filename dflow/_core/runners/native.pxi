@@ -15,7 +15,7 @@ from dflow._core.engine cimport (
 from dflow._core.native cimport (
     Context, NativeFunction, drop_sent, error_of, no_memory, prefetch_call, run_call, sort_sent,
 )
-from dflow._core.system cimport raise_later
+from dflow._core.system cimport peek, raise_later
 from dflow_node cimport DFLOW_OK
 
 
@@ -63,7 +63,7 @@ cdef class NativeRunner(NodeRunner):
         cdef int32_t code
         cdef Context* following = NULL
         while True:
-            if job.relayed < job.relay:
+            if job.relayed < peek(&job.relay):
                 following = call.following
                 prefetch_call(following)
             code = run_call(call, count)

@@ -22,6 +22,7 @@ __all__ = [
     "PullStage",
     "Puller",
     "QueueStage",
+    "Rivals",
     "RowsStage",
     "Sink",
     "Source",
@@ -58,9 +59,15 @@ class OneToOneStage(NodeStage):
     @property
     def plain_runner(self) -> Runner | None: ...
 
+@final
+class Rivals:
+    def __new__(cls, instances: int, zipped: bool) -> Rivals: ...
+
 @disjoint_base
 class ExpandingStage(NodeStage):
-    def __init__(self, *args: Any, shares: bool = False, **keywords: Any) -> None: ...
+    def __init__(
+        self, *args: Any, shares: bool = False, rivals: Rivals | None = None, **keywords: Any
+    ) -> None: ...
 
 @final
 class LooseStage(ExpandingStage): ...
@@ -118,7 +125,6 @@ class Join(Stage):
         limit: int | None,
         latest: dict[int, object],
         same_rate: bool,
-        entangled: bool,
         align: tuple[int, float | None, bool] | None,
     ) -> None: ...
 

@@ -5,7 +5,7 @@ cimport numpy as cnp
 __all__ = [
     "BatchStage", "BundleStage", "ExpandingStage", "Gather", "HoldingStage", "Join", "LineStage",
     "LooseStage", "Merge", "NodeStage", "OneToOneStage", "PullStage", "Puller", "QueueStage",
-    "RowsStage", "Sink", "Source",
+    "Rivals", "RowsStage", "Sink", "Source",
 ]
 
 cnp.import_array()
@@ -14,6 +14,7 @@ include "queue.pxi"
 include "line.pxi"
 include "node.pxi"
 include "one_to_one.pxi"
+include "rivals.pxi"
 include "expanding.pxi"
 include "loose.pxi"
 include "holding.pxi"

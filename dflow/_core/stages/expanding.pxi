@@ -1,43 +1,56 @@
 # The stage of a generator: any number of results for each input, made a few at a time.
 
-from libc.stdint cimport uint64_t
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
     ABORT, BEHIND_PAUSED, END, INPUT, MOVING, RESUME, SKIPPED, STILL, Item, Job, Jobs, Lane,
-    Outlook, Reason, Token, advance_lane, derive, give_job, is_doomed, may_grow, next_serial,
-    open_item, scramble, set_ready, set_unready, strip, touch, wait_for_reader,
+    Outlook, Reason, Stage, Token, advance_lane, clock, derive, give_job, is_doomed, is_moving,
+    may_grow, next_serial, open_item, scramble, set_ready, set_timer, set_unready, strip, touch,
+    wait_for_reader,
 )
 from dflow._core.system cimport list_append, list_remove, zeroed
+
+
+cdef enum:
+    GIVING_WAY_NS = 5000000  # how often a line that gives way looks whether its stream needs it
 
 
 cdef struct ExpandingLine:
     Line line
     Jobs paused  # those that may not yet be resumed
+    bint is_needed  # its stream cannot move until it begins a job, so it gives way to no other
 
 
+@cython.no_gc_clear
 cdef class ExpandingStage(NodeStage):
-    """A paused generator keeps its instance from the stage's other jobs, unless it `shares`."""
+    """A paused generator keeps its instance from the stage's other jobs, unless it `shares`.
 
+    Generators that could wait for each other have `rivals` in common.
+    """
+
+    cdef Rivals rivals  # None if it shares
     cdef Jobs resumable  # the paused jobs that lack only their instance, in turn
     cdef Job* next_job  # while ready: the one that would be resumed, or NULL for `next_line`'s
     cdef bint silence_skips  # an input that gives nothing on a port is reported as skipped
     cdef int* remaining  # scratch space of commit, by port
     cdef Item** children
 
-    def __init__(self, *args, bint shares=False, **keywords):
+    def __init__(self, *args, bint shares=False, Rivals rivals=None, **keywords):
         super().__init__(*args, **keywords)
         self.spare_lanes.size = sizeof(ExpandingLine)
         self.renumbers = self.pauses = self.silence_skips = True
         self.remaining = <int*>zeroed(self.outputs * sizeof(int))
         self.children = <Item**>zeroed(self.outputs * sizeof(Item*))
+        self.interleaves = shares
         if not shares:
-            self.holders = <Job**>zeroed(self.crew.size * sizeof(Job*))
+            self.rivals = rivals or Rivals(self.crew.size, False)
+            self.rivals.seat(self)
 
     def __dealloc__(self):
         free(self.remaining)
         free(self.children)
-        free(self.holders)
 
     # Choosing the next job
 
@@ -70,7 +83,7 @@ cdef class ExpandingStage(NodeStage):
 
     cdef inline bint serves_many(self, Line* line) noexcept nogil:
         """Whether its generators advance in turn. Those of one caller gain nothing by that."""
-        return self.holders == NULL and line.lane.stream.is_shared
+        return self.interleaves and line.lane.stream.is_shared
 
     cdef bint reader_has_room(self, Lane* lane, Token* token) noexcept nogil:
         if may_grow(token, self):
@@ -78,7 +91,34 @@ cdef class ExpandingStage(NodeStage):
         wait_for_reader(lane)
         return False
 
+    cdef inline bint has_rivals(self) noexcept nogil:
+        return not self.interleaves and self.rivals.count > 1
+
+    cdef int instance_for(self, Line* line) noexcept nogil:
+        cdef int instance = NodeStage.instance_for(self, line)
+        if instance < 0 or not self.has_rivals():
+            return instance
+        if not self.rivals.is_safe(self, line):
+            return -1
+        if (<ExpandingLine*>line).is_needed or self.rivals.is_fair(line):
+            return instance
+        if self.rivals.zipped and not line.lane.timer:  # its results may pair with earlier ones
+            set_timer(&line.lane, clock(self.core) + GIVING_WAY_NS)
+        return -1
+
+    cdef void expire(self, Lane* lane, int64_t now) noexcept nogil:
+        (<ExpandingLine*>lane).is_needed = not is_moving(lane.stream)
+        touch(lane)
+
     cdef void review(self) noexcept nogil:
+        cdef int i
+        if not self.has_rivals():
+            self.review_own()
+            return
+        for i in range(self.rivals.count):
+            (<ExpandingStage>self.rivals.stages[i]).review_own()
+
+    cdef inline void review_own(self) noexcept nogil:
         cdef int instance = self.find_turn() if self.turns.count else -1
         cdef Job* job = self.resumable.first if self.running < self.crew.size else NULL
         while job != NULL and self.crew.instances[job.instance].job != NULL:
@@ -123,6 +163,9 @@ cdef class ExpandingStage(NodeStage):
             inputs.next_row = NULL
             line.jobs += 1
         cdef Job* job = self.new_job(line, inputs, reason)
+        (<ExpandingLine*>line).is_needed = False
+        if self.holders != NULL:
+            self.holders[job.instance] = job
         if job.credit_capacity < self.outputs:
             free(job.credit)
             job.credit = <uint64_t*>zeroed(self.outputs * sizeof(uint64_t))
@@ -138,10 +181,13 @@ cdef class ExpandingStage(NodeStage):
             return MOVING
         if not line.turn:
             return STILL
-        if self.holders == NULL or self.ready:
+        if self.interleaves:
             return MOVING
         for i in range(self.crew.size):
             if self.crew.instances[i].job != NULL:
+                return MOVING
+        for i in range(self.rivals.count):
+            if (<Stage>self.rivals.stages[i]).ready:
                 return MOVING
         return BEHIND_PAUSED
 
@@ -173,8 +219,8 @@ cdef class ExpandingStage(NodeStage):
         cdef Line* line = <Line*>job.lane
         self.release(job)
         self.conclude(job)
-        if self.holders != NULL:
-            self.holders[job.instance] = job if job.more else NULL
+        if self.holders != NULL and not job.more:
+            self.holders[job.instance] = NULL
         if job.more:
             set_unsent(line, job.inputs, job.inputs.results.count)
             list_append(&(<ExpandingLine*>line).paused, job)

@@ -10,7 +10,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.engine cimport (
     ERROR, NO_MEMORY_LEFT, SKIPPED, VALUE, WHOLE_CREDIT, Caller, Lane, Ledger, Report, Stage, Token,
-    Tokens, can_send, derive, discard, discard_all, holds_up_later_callers, is_doomed, made_room,
+    Tokens, are_kin, can_send, derive, discard, discard_all, is_doomed, is_followed, made_room,
     new_payload, pop, retire, send, strip, touch,
 )
 from dflow._core.system cimport (
@@ -135,16 +135,21 @@ cdef class Gather(Stage):
         lane.blocked = False
         while lane.complete and tally != NULL:
             following = tally.next
-            if tally.credit == WHOLE_CREDIT:
+            if tally.credit == WHOLE_CREDIT and not self.is_behind_its_kin(tally):
                 if not self.send_list(lane, tally):
                     lane.blocked = True
                     return
-            elif not base.stream.is_shared or (
-                holds_up_later_callers(tally.result.caller) and not self.is_last
-            ):
+            elif not base.stream.is_shared or is_followed(self, tally.result.caller):
                 break
             tally = following
         made_room(base)
+
+    cdef inline bint is_behind_its_kin(self, Tally* tally) noexcept nogil:
+        cdef Caller* caller = tally.result.caller
+        cdef Tally* earlier = tally.prev if caller.family else NULL
+        while earlier != NULL and not are_kin(self, caller, earlier.result.caller):
+            earlier = earlier.prev
+        return earlier != NULL
 
     cdef bint send_list(self, GatherLane* lane, Tally* tally) noexcept nogil:
         if tally.result.kind == VALUE:
@@ -196,7 +201,7 @@ cdef class Gather(Stage):
         report.fullest = max(report.fullest, lane.tallies.count)
         if lane.blocked:
             report.blocked_port = 0
-        elif base.stream.is_shared:
+        elif base.stream.is_shared and not self.aside:
             report.overtaking += lane.complete
 
     cdef int64_t verify(self, Lane* lane) noexcept nogil:

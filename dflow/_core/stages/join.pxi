@@ -11,8 +11,8 @@ from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
     DROPPED, SKIPPED, VALUE, Caller, Lane, Payload, Report, Stage, Token, Tokens, clock, derive,
-    discard, discard_all, holds_up_later_callers, is_doomed, lane_of, made_room, new_payload, note,
-    pop, release_payload, send, set_timer, strip, touch, touch_last,
+    discard, discard_all, is_doomed, is_followed, lane_of, made_room, new_payload, note, pop,
+    release_payload, send, set_timer, strip, touch, touch_last,
 )
 from dflow._core.system cimport NEVER, Spares, expect, free_spares, list_append, zeroed
 from dflow._core.tracing cimport DROPPED_ONE, is_tracing
@@ -38,27 +38,26 @@ cdef class Join(Stage):
 
     `latest` maps such inputs to their defaults. `limit` bounds each input of a lossy node.
     `same_rate` says that all inputs carry the same markers for items further upstream.
-    It is `entangled` if different generators feed its inputs.
     `align` is None or (most groups, seconds or None, whether to drop an incomplete group).
     """
 
     cdef Payload** newest  # by input; not NULL for one that is `latest`
     cdef int lead, paired
     cdef int64_t limit
-    cdef bint same_rate, entangled
+    cdef bint same_rate
     cdef public bint keeps_boundaries  # as a LineStage's
     cdef Spares spare_groups
     cdef dict defaults  # of the `latest` inputs
     cdef int64_t cache, patience
     cdef bint dropout
 
-    def __init__(self, name, int inputs, *, depth, limit, dict latest, same_rate, entangled, align):
+    def __init__(self, name, int inputs, *, depth, limit, dict latest, same_rate, align):
         super().__init__(name, inputs, 1)
         self.spare_lanes.size = sizeof(JoinLane) + inputs * sizeof(int64_t)
         self.spare_groups.size = group_size(inputs)
         self.depth = depth
         self.limit = limit or 0
-        self.same_rate, self.entangled = same_rate, entangled
+        self.same_rate = same_rate
         self.newest = <Payload**>zeroed(inputs * sizeof(Payload*))
         self.lead = min(set(range(inputs)) - set(latest))
         self.paired = inputs - len(latest)
@@ -103,22 +102,17 @@ cdef class Join(Stage):
         """Whether refusing a value, for those that lack partners, could keep the partners away.
 
         Calls overtake each other, so an input could fill with parts of stuck calls, or every input
-        with parts of different ones. And two streams could each pause in a generator that the
-        other's partners must come through.
-        What it holds is bounded all the same, by the queues in which the partners are.
+        with parts of different ones. What it holds is bounded all the same, by the queues in which
+        the partners are.
         """
         cdef Group* oldest = lane.groups.first
-        if not self.same_rate:
-            return False
-        if self.entangled and (<Stage>self.core.graph.stages[0]).lanes.count > 1:
-            return True
-        if not lane.lane.stream.is_shared:
+        if not (self.same_rate and lane.lane.stream.is_shared):
             return False
         while oldest != NULL and oldest.marker != NULL:
             oldest = oldest.next
         if oldest == NULL:
             return False
-        return not (oldest.seen[port] and holds_up_later_callers(self.any_token(oldest).caller))
+        return not (oldest.seen[port] and is_followed(self, self.any_token(oldest).caller))
 
     cdef void advance(self, Lane* lane) noexcept nogil:
         cdef Token* token

@@ -6,8 +6,8 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.engine cimport (
-    ERROR, NO_INSTANCE_LEFT, VALUE, Caller, Lane, Outlet, Report, Token, Tokens, can_send, discard,
-    discard_all, discard_doomed, holds_up_later_callers, is_cut_short, is_doomed, made_room,
+    ERROR, NO_INSTANCE_LEFT, VALUE, Caller, Lane, Outlet, Report, Stage, Token, Tokens, are_kin,
+    can_send, discard, discard_all, discard_doomed, is_cut_short, is_doomed, is_followed, made_room,
     next_serial, number, pop, send, send_everywhere, strip, throw_away, touch,
 )
 from dflow._core.system cimport expect, list_append, list_clear, list_insert_after, list_remove
@@ -182,7 +182,7 @@ cdef class LineStage(QueueStage):
         while left:
             following, stays = token.next, True
             left -= token.unsent
-            if token.unsent and (passed == 0 or token.caller.stamp != passed):
+            if token.unsent and not (passed and self.is_behind_its_own(token, passed)):
                 stays = token.phase == IN_A_JOB
                 if not self.send_for(line, token):
                     return
@@ -194,11 +194,17 @@ cdef class LineStage(QueueStage):
                 passed = token.caller.stamp = passed or next_serial(self.core)
             token = following
 
+    cdef inline bint is_behind_its_own(self, Token* token, uint64_t passed) noexcept nogil:
+        cdef Token* earlier = token.prev if token.caller.family else NULL
+        while earlier != NULL and not are_kin(self, token.caller, earlier.caller):
+            earlier = earlier.prev
+        return earlier != NULL or token.caller.stamp == passed
+
     cdef inline bint bars_the_way(self, Line* line, Token* token) noexcept nogil:
         """Whether all that is behind the token must wait for it."""
         if self.is_strict or not line.lane.stream.is_shared:
             return True
-        return holds_up_later_callers(token.caller) and not self.is_last
+        return is_followed(self, token.caller)
 
     cdef bint send_for(self, Line* line, Token* token) noexcept nogil:
         """Send what it has, and remove it unless its job goes on. False if some must wait."""
@@ -295,8 +301,8 @@ cdef class LineStage(QueueStage):
         report.fullest = max(report.fullest, line.queued)
         if line.blocked:
             report.blocked_port = line.blocked - 1
-        elif lane.stream.is_shared and not (self.is_last or self.is_strict):
-            report.overtaking += count_behind_others(line)
+        elif lane.stream.is_shared and not (self.aside or self.is_strict):
+            report.overtaking += count_behind_others(self, line)
 
     cdef int64_t verify(self, Lane* lane) noexcept nogil:
         cdef Line* line = <Line*>lane
@@ -319,7 +325,7 @@ cdef class LineStage(QueueStage):
         return queued
 
 
-cdef int64_t count_behind_others(Line* line) noexcept nogil:
+cdef int64_t count_behind_others(Stage stage, Line* line) noexcept nogil:
     """How many messages have results that wait only because another call was made earlier."""
     cdef Token* token = line.tokens.first
     cdef Caller* leader = NULL
@@ -327,7 +333,7 @@ cdef int64_t count_behind_others(Line* line) noexcept nogil:
     while token != NULL:
         if leader != NULL:
             count += token.unsent > 0 and token.caller != leader
-        elif holds_up_later_callers(token.caller):
+        elif is_followed(stage, token.caller):
             leader = token.caller
         token = token.next
     return count

@@ -11,12 +11,12 @@ from dflow._core.engine cimport (
     INPUT, Crew, Job, Runner, Stage, Token, advance_lane, give_job, lane_of, record_time, set_ready,
     set_unready, touch, watch_relay,
 )
-from dflow._core.system cimport observe
+from dflow._core.system cimport observe, poke
 from dflow._core.tracing cimport is_tracing
 
 
 cdef enum:
-    MOST_LOOKS = 1000  # a job that has stayed here for so many ticks is watched no more
+    MOST_LOOKS = 20  # a job that has stayed for so many ticks goes no further, and needs no watch
 
 
 @cython.final
@@ -31,10 +31,6 @@ cdef class OneToOneStage(NodeStage):
     def __init__(self, *args, bint enters_in_order=False, **keywords):
         super().__init__(*args, **keywords)
         self.enters_in_order = enters_in_order
-
-    cdef void update(self, Line* line) noexcept nogil:
-        self.set_turn(line, self.may_take_input(line))
-        self.review()
 
     cdef void review(self) noexcept nogil:
         cdef int instance = self.find_turn() if self.turns.count and self.entering == NULL else -1
@@ -108,7 +104,7 @@ cdef class OneToOneStage(NodeStage):
 
     cdef inline bint may_be_elsewhere(self) noexcept nogil:
         cdef Job* job = self.crew.instances[0].job
-        return job != NULL and job.followed < job.relay and self.looks < MOST_LOOKS
+        return job != NULL and job.followed < job.relay
 
     cdef bint follow(self) noexcept nogil:
         cdef Job* job = self.crew.instances[0].job
@@ -119,6 +115,8 @@ cdef class OneToOneStage(NodeStage):
         cdef void* runner = self.runner_of[0]
         if entered == job.followed:
             self.looks += 1
+            if self.looks == MOST_LOOKS:
+                poke(&job.relay, entered)
             return self.turns.count > 0 and self.may_be_elsewhere()
         while job.followed < entered:
             record_time(<Stage>stage, (<Runner>runner).relayed_at - job.began)

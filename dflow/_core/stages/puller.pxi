@@ -69,6 +69,7 @@ cdef class Puller:
             stage.found_nothing(state)
         elif token == NULL:
             stage.let_go(state)
+        token = stage.first_for(self.instance, port)  # letting go may have admitted one
         self.go_on_or_unlock_and_raise(token)
         while token == NULL and df_now_ns() < deadline:
             state.grace = 0

@@ -80,4 +80,5 @@ cdef class RowsStage(NodeStage):
 cdef inline bint has_one_waiter(Line* line) noexcept nogil:
     """Whether the shared stream serves one call, or one map, for certain."""
     cdef Stream* stream = line.lane.stream
-    return stream.callers.count <= 2 or line.waiting.caller.waiter == stream.own
+    cdef int64_t calls = stream.callers.count - (stream.own != NULL)
+    return calls == 1 or line.waiting.caller.waiter == stream.own

@@ -8,6 +8,7 @@ cdef extern from "<stdatomic.h>" nogil:
     long atomic_load(atomic_long* value)
     long atomic_exchange(atomic_long* value, long new)
     long atomic_fetch_add(atomic_long* value, long step)
+    bint atomic_compare_exchange_strong(atomic_long* value, long* expected, long new)
     bint atomic_compare_exchange_weak(atomic_long* value, long* expected, long new)
 
 
