@@ -66,7 +66,8 @@ cdef class ExpandingStage(NodeStage):
                 list_append(&self.resumable, job)
             job = following
         self.set_turn(line, self.has_work(line))
-        self.review()
+        if self.ready or self.turns.count or self.resumable.count or self.has_rivals():
+            self.review()
 
     cdef inline bint may_resume(self, Job* job) noexcept nogil:
         if is_doomed(job.inputs):

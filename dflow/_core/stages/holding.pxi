@@ -66,6 +66,8 @@ cdef class HoldingStage(ExpandingStage):
 
     cdef Reason reason_for(self, Line* line, int instance) noexcept nogil:
         cdef Stream* stream = line.lane.stream
+        if not (line.markers or (<HoldingLine*>line).flush_due or (<HoldingLine*>line).timer_due):
+            return INPUT
         if self.is_at_boundary(line):
             return FLUSH
         if is_cut_short(stream):

@@ -7,7 +7,7 @@ from libc.stdlib cimport free
 from dflow._core.engine cimport (
     ERROR, INPUT, MOVING, NO_INSTANCE_LEFT, NO_LOSS, NODE_LOST, STILL, VALUE, Crew, Emission,
     Instance, Job, Lane, Outlook, Payload, Reason, Runner, Stage, Token, coded_input, derive,
-    new_payload, next_serial, set_ready, set_unready, strip, take_job, touch_all,
+    new_payload, next_serial, set_unready, strip, take_job, touch_all,
 )
 from dflow._core.system cimport expect, list_append, list_remove, zeroed
 
@@ -97,7 +97,8 @@ cdef class NodeStage(LineStage):
 
     cdef void update(self, Line* line) noexcept nogil:
         self.set_turn(line, self.may_take_input(line))
-        self.review()
+        if self.ready or self.turns.count:
+            self.review()
 
     cdef inline void set_turn(self, Line* line, bint has_work) noexcept nogil:
         if has_work and not line.turn:
@@ -115,11 +116,6 @@ cdef class NodeStage(LineStage):
 
     cdef void review(self) noexcept nogil:
         """Call set_ready or set_unready."""
-        cdef int instance = self.find_turn() if self.turns.count else -1
-        if instance >= 0:
-            set_ready(self, instance, self.next_line.waiting.caller)
-        elif self.ready:
-            set_unready(self)
 
     cdef inline int find_turn(self) noexcept nogil:
         """Set `next_line` to the first whose work an instance can take, and give that, or -1."""

@@ -6,9 +6,9 @@ from libc.stdlib cimport free
 from libc.string cimport memset
 
 from dflow._core.engine cimport (
-    ON_ADMISSION, VALUE, WHOLE_CREDIT, Caller, Core, Item, Lane, Reader, Report, Stage, Token,
-    can_send, derive, discard_all, lane_of, next_serial, number, open_item, pop, release_item, send,
-    touch, wait_for_reader, wake_caller,
+    ON_ADMISSION, VALUE, WHOLE_CREDIT, Caller, Core, Item, Lane, Outlet, Reader, Report, Stage,
+    Token, can_send, derive, discard_all, lane_of, next_serial, number, open_item, pop,
+    release_item, send, touch, wait_for_reader, wake_caller,
 )
 from dflow._core.system cimport list_append, list_clear, list_remove, zeroed
 
@@ -107,11 +107,13 @@ cdef inline bint reader_admits(Source source, SourceLane* lane, Request* request
 
 cdef inline bint inputs_have_room(Source source, SourceLane* lane, Request* request) noexcept nogil:
     cdef Token* token = request.tokens.first
+    cdef Outlet* to_gathers
     while token != NULL:
         lane.blocked = token.port
         if token.kind == VALUE and not can_send(&source.outlets[token.port], lane.lane.stream):
             return False
-        if not can_send(&source.outlets[source.width + token.port], lane.lane.stream):
+        to_gathers = &source.outlets[source.width + token.port]
+        if to_gathers.count and not can_send(to_gathers, lane.lane.stream):
             return False
         token = token.next
     return True
