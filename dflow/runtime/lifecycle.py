@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from dflow._core.data import FlowInfo
 from dflow._core.engine import Scheduler, serve_instance, serve_pool, staff_for_native
-from dflow._core.engine.signals import in_signal_handler
+from dflow._core.engine.signals import in_signal_handler, is_interrupt
 from dflow._core.readers import Entrance
 from dflow._core.stages import Puller, PullStage
 from dflow._core.system import Origin
@@ -130,8 +130,7 @@ class Runtime:
                 if not self.closed:
                     self._launch()
         except BaseException as error:
-            interrupted = not isinstance(error, Exception)
-            if interrupted:
+            if not isinstance(error, Exception) or is_interrupt(error):
                 self._start_error = GraphClosed("its start was interrupted")
                 raise
             if not self.closed:  # closing ends the loading of workers, which is no fault of theirs

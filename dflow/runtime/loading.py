@@ -77,11 +77,12 @@ class Loader:
         if not (host.pinned or host.remote or (plan.loads_in_parallel and plan.workers != 0)):
             return None
         name = node.name if node.instances == 1 else f"{node.name} {seat.identity[1]}"
-        thread = LoadingThread(self._threads, name, partial(host.load, seat, self._context))
+        thread = LoadingThread(partial(host.load, seat, self._context))
         if host.pinned:
             self.own_threads[node.name, seat.identity[1]] = thread
         else:
             thread.then(None)
+        self._threads.start(name, thread.run)  # last, so that a signal cannot leave it forgotten
         return thread
 
     def _seats(self, node: Node) -> list[Seat]:
@@ -107,16 +108,16 @@ class Loader:
 class LoadingThread:
     """Loads an instance, and then waits to be given more work or dismissed."""
 
-    def __init__(self, threads: Threads, name: str, load: Callable[[], Instance]) -> None:
+    def __init__(self, load: Callable[[], Instance]) -> None:
+        self._load = load
         self._done = threading.Event()
         self._result: Instance | None = None
         self._error: BaseException | None = None
         self._sequel: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        threads.start(name, lambda: self._run(load))
 
-    def _run(self, load: Callable[[], Instance]) -> None:
+    def run(self) -> None:
         try:
-            self._result = load()
+            self._result = self._load()
         except BaseException as error:
             self._error = error
         self._done.set()

@@ -149,6 +149,7 @@ def test_a_signal_while_the_graph_starts_is_not_blamed_on_a_node(run_on):
 
     with graph_from(Slow.fnode()) as graph, handling(stop), pytest.raises(Shutdown):
         graph.start()
+    until(lambda: not any("Slow" in thread.name for thread in threading.enumerate()))
 
 
 def test_an_endless_c_iterator_into_a_dropping_node_gives_results_and_heeds_signals():
