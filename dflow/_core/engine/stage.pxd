@@ -9,7 +9,8 @@ from dflow._core.system cimport Spares
 
 cdef enum:
     SAVING_NS = 20000  # by running a job on its caller, and waking no thread
-    FIRST_BALANCE_NS = -4 * SAVING_NS  # so a new stage is short after four quick runs
+    FIRST_RUNS = 4  # quick ones, after which a new stage is short
+    FIRST_BALANCE_NS = -FIRST_RUNS * SAVING_NS
 
 
 # What a lane will do if nobody reads, feeds or cancels anything.
@@ -94,7 +95,7 @@ cdef class Stage:
     cdef int next_instance  # while ready: who would run the job
     cdef Caller* owner  # while ready: who may run it in place of a worker, or NULL
     cdef uint64_t ready_tick
-    cdef int64_t balance_ns  # see timing.pxd
+    cdef int64_t balance_ns, quick_runs  # see timing.pxd
     cdef bint is_short, is_slow  # before it has been measured, it is neither
 
     cdef int64_t depth, running, queued, max_queued  # the first and last count for each lane

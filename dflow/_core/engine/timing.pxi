@@ -18,7 +18,10 @@ cdef void judge_anew(Stage stage, int64_t elapsed) noexcept nogil:
     cdef bint is_first = stage.calls <= stage.crew.size and not stage.pauses
     cdef bint was_slow = stage.is_slow
     if elapsed < QUICK_NS:
-        stage.balance_ns += SAVING_NS + QUICK_WEIGHT * elapsed
+        stage.quick_runs += 1
+        stage.balance_ns += SAVING_NS
+        if stage.quick_runs > FIRST_RUNS:
+            stage.balance_ns += QUICK_WEIGHT * elapsed
     elif is_first:  # it may have had something to load
         stage.balance_ns = FIRST_BALANCE_NS
     else:
