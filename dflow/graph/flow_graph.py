@@ -137,8 +137,8 @@ class FlowGraph(GraphDefinition, Doors):
 
         Skipped and dropped inputs give nothing. `on_error="return"` gives the NodeError or
         NoResult in place, and "skip" logs failures and leaves them out. At most `read_ahead`
-        inputs are in flight or unread; by default, what fills the queues. Closing or dropping the
-        iterator, from any thread, cancels its work.
+        inputs are in flight or unread; by default, what fills the queues and keeps replicas busy.
+        Closing the iterator, from any thread, or dropping it cancels its work.
         """
         from dflow.runtime.readers.maps import start_map
 
@@ -213,7 +213,7 @@ class FlowGraph(GraphDefinition, Doors):
             return self._runtime.snapshot().stats()
         from dflow.runtime.report.snapshot import Snapshot
 
-        return Snapshot.before_start(self._build()[1]).stats()
+        return Snapshot.of(self._build()[1], None).stats()
 
     def explain(self) -> str:
         """In words: who waits for whom, which queue is full or unread, and what to change."""

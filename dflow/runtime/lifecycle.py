@@ -256,10 +256,7 @@ class Runtime:
 
     def snapshot(self) -> Snapshot:
         self.check_process()
-        if self.started and self._scheduler is not None:
-            snapshot = Snapshot.of(self.layout, self._scheduler, self.feeding.unread())
-        else:
-            snapshot = Snapshot.before_start(self.layout)
+        snapshot = Snapshot.of(self.layout, self._scheduler if self.started else None)
         for node, instance in self.adopted:
             snapshot.add_copied(node, instance.copied_bytes)
         return snapshot
@@ -273,19 +270,20 @@ class Runtime:
         return self._explain(closed=self.closed)
 
     def _explain(self, *, closed: bool) -> str:
-        return explain(self.plan, self.snapshot(), self._stuck(), self._causes(), closed=closed)
+        snapshot = self.snapshot()
+        stuck, causes = self._findings(snapshot)
+        return explain(self.plan, snapshot, self.feeding.unread(), stuck, causes, closed=closed)
 
-    def _stuck(self) -> list[str]:
-        inside = [f"In {each._node!r}: {line}" for each in self._nested for line in each._stuck()]
-        return [*dict.fromkeys(inside), *stuck_calls(self.snapshot())]
-
-    def _causes(self) -> list[str]:
-        """What the counters do not show: a lost node, and the waits inside nested graphs."""
+    def _findings(self, snapshot: Snapshot) -> tuple[list[str], list[str]]:
+        """Stuck calls; and what the counters do not show: a lost node, and nested graphs' waits."""
+        stuck: list[str] = []
         causes = [self.loss().message] if self.losses.has_lost_node else []
         for inner in self._nested:
-            lines = [*inner._causes(), *waits(inner.plan, inner.snapshot())]
-            causes += [f"In {inner._node!r}: {line}" for line in lines]
-        return causes
+            state, place = inner.snapshot(), f"In {inner._node!r}: "
+            inner_stuck, inner_causes = inner._findings(state)
+            stuck += [place + line for line in inner_stuck]
+            causes += [place + line for line in (*inner_causes, *waits(inner.plan, state))]
+        return [*dict.fromkeys(stuck), *stuck_calls(snapshot)], causes
 
     def traced(self) -> "TracedGraph":
         from dflow.runtime.report.tracing import traced

@@ -15,9 +15,15 @@ STUCK_SECONDS = 1.0
 
 
 def explain(
-    plan: Plan, snapshot: Snapshot, stuck: list[str], causes: list[str], *, closed: bool
+    plan: Plan,
+    snapshot: Snapshot,
+    unread: tuple[int, ...],
+    stuck: list[str],
+    causes: list[str],
+    *,
+    closed: bool,
 ) -> str:
-    """`stuck` and `causes` are lines that go before those of the snapshot."""
+    """`unread` is by output. `stuck` and `causes` are lines that go before the snapshot's."""
     stats = snapshot.stats()
     if closed:
         heading = "The graph is closed"
@@ -25,7 +31,7 @@ def explain(
         heading = f"The graph has {stats.in_flight} transaction(s) in flight"
     else:
         heading = "The graph is idle"
-    lines = [*stuck, *_unread(plan, snapshot), *dict.fromkeys(causes), *waits(plan, snapshot)]
+    lines = [*stuck, *_unread(plan, unread), *dict.fromkeys(causes), *waits(plan, snapshot)]
     if len(lines) > MOST_LINES:
         lines[MOST_LINES:] = [f"{len(lines) - MOST_LINES} more wait further upstream."]
     lines += [
@@ -64,8 +70,8 @@ def waits(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
         yield from _waits(plan, snapshot, step, state)
 
 
-def _unread(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
-    for output, count in enumerate(snapshot.unread):
+def _unread(plan: Plan, unread: tuple[int, ...]) -> Iterator[str]:
+    for output, count in enumerate(unread):
         node = plan.nodes[plan.outputs[output].node]
         if count >= node.queues.size and not node.queues.overwrite:
             yield (

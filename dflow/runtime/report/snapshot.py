@@ -38,18 +38,15 @@ class StepState(NamedTuple):
 class Snapshot(NamedTuple):
     totals: dict[str, int]  # as in GraphStats
     steps: dict[Step, StepState]
-    unread: tuple[int, ...]  # by output
 
     @classmethod
-    def before_start(cls, layout: Layout) -> "Snapshot":
-        totals = {each.name: 0 for each in fields(GraphStats) if each.name != "nodes"}
-        return cls(totals, dict.fromkeys(layout.steps, StepState()), ())
-
-    @classmethod
-    def of(cls, layout: Layout, scheduler: Scheduler, unread: tuple[int, ...]) -> "Snapshot":
+    def of(cls, layout: Layout, scheduler: Scheduler | None) -> "Snapshot":
+        if scheduler is None:
+            totals = {each.name: 0 for each in fields(GraphStats) if each.name != "nodes"}
+            return cls(totals, dict.fromkeys(layout.steps, StepState()))
         totals, stages = scheduler.snapshot()
         states = [StepState(**stage) for stage in stages]
-        return cls(totals, dict(zip(layout.steps, states, strict=True)), unread)
+        return cls(totals, dict(zip(layout.steps, states, strict=True)))
 
     def add_copied(self, node: str, size: int) -> None:
         step = next(step for step in self.steps if step.name == node)
