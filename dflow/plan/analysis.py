@@ -107,7 +107,9 @@ def _choose_policies(steps: list[Step]) -> None:
 def _find_last(steps: list[Step]) -> None:
     """A gather puts calls in order again, if a node lies after it."""
     for step in steps:
-        step.is_last = all(c.kind in ("sink", "gather") for each in step.consumers for c, _ in each)
+        kinds = {consumer.kind for each in step.consumers for consumer, _ in each}
+        step.is_last = kinds <= {"sink", "gather"}
+        step.feeds_only_outputs = kinds <= {"sink"}
 
 
 def _find_rivals(steps: list[Step]) -> None:

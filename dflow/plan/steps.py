@@ -47,6 +47,7 @@ class Step:
     keeps_boundaries: bool = False  # nor must those with EOS or SEG, which a window needs
     gathered: bool = False
     is_last: bool = False  # it feeds only outputs and gathers, so no node needs its calls in order
+    feeds_only_outputs: bool = False
     has_rivals: bool = False  # a generator whose results may wait for those of another
 
     @property

@@ -73,9 +73,7 @@ class Assembly:
                 in_order=step.in_order,
                 aside=step.aside,
                 is_last=step.is_last,
-                feeds_only_outputs=all(
-                    c.kind == "sink" for each in step.consumers for c, _ in each
-                ),
+                feeds_only_outputs=step.feeds_only_outputs,
             )
             if step.keeps_boundaries and hasattr(stage, "keeps_boundaries"):  # not the source
                 stage.keeps_boundaries = True

@@ -83,7 +83,7 @@ cdef inline object end_call(
 ):
     """Give the result of a call that has waited, or raise. Releases the lock."""
     cdef bint is_error = True
-    if in_time and entrance.core.pool.cap == 0:
+    if in_time:
         run_all(entrance.core, wait)
     if in_time and wait.interrupt == NULL:
         result = outcome(entrance, request, wait.caller, &is_error)

@@ -1,4 +1,3 @@
 # What other extensions may use, from the bottom up.
 
 include "source.pxd"
-include "sink.pxd"

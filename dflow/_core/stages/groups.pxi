@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memset
 
-from dflow._core.engine cimport Token, Tokens, scramble
+from dflow._core.engine cimport Token, scramble
 from dflow._core.system cimport (
     Spares, give_spare, list_append, list_insert_after, list_remove, take_spare, zeroed,
 )
@@ -35,7 +35,7 @@ cdef struct Group:
     Token* marker  # the greatest so far: the set will not run
     Token** tokens  # by port
     bint* seen
-    Tokens trailers  # markers with EOS or SEG that must follow it
+    Token* trailer  # a marker with EOS or SEG that must follow it, or NULL
 
 
 cdef struct Groups:

@@ -10,9 +10,9 @@ from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
-    DROPPED, SKIPPED, VALUE, Caller, Lane, Payload, Report, Stage, Token, Tokens, clock, derive,
-    discard, discard_all, is_doomed, is_followed, lane_of, made_room, new_payload, note, pop,
-    release_payload, send, set_timer, strip, touch, touch_last,
+    DROPPED, SKIPPED, VALUE, Caller, Lane, Payload, Report, Stage, Token, clock, derive, discard,
+    is_doomed, is_followed, lane_of, made_room, new_payload, note, pop, release_payload, send,
+    set_timer, strip, touch, touch_last,
 )
 from dflow._core.system cimport NEVER, Spares, expect, free_spares, list_append, zeroed
 from dflow._core.tracing cimport DROPPED_ONE, is_tracing
@@ -143,8 +143,8 @@ cdef class Join(Stage):
                 if group.seen[self.lead] and (host == NULL or host.key < group.key):
                     host = group
             group = group.next
-        if host != NULL and host.trailers.count == 0:
-            list_append(&host.trailers, marker)
+        if host != NULL and host.trailer == NULL:
+            host.trailer = marker
             return
         marker.is_echo |= host != NULL
         self.pass_on(lane, marker)
@@ -248,7 +248,7 @@ cdef class Join(Stage):
     cdef void complete(self, JoinLane* lane, Group* group) noexcept nogil:
         cdef Token* lead = group.tokens[self.lead]
         cdef Token* marker = group.marker
-        cdef Tokens trailers = group.trailers
+        cdef Token* trailer = group.trailer
         cdef uint64_t key = group.key
         cdef Token* token
         cdef int port
@@ -270,8 +270,8 @@ cdef class Join(Stage):
             self.pass_on(lane, lead)
         else:
             self.pass_in_turn(lane, lead, key)
-        while trailers.first != NULL:
-            self.pass_in_turn(lane, pop(&trailers), key)
+        if trailer != NULL:
+            self.pass_in_turn(lane, trailer, key)
 
     cdef Token* any_token(self, Group* group) noexcept nogil:
         cdef int port
@@ -330,7 +330,7 @@ cdef class Join(Stage):
                         held_in(lane)[port] -= group.marker == NULL
                         discard(self.core, group.tokens[port])
                 discard(self.core, group.marker)
-                discard_all(self.core, group.trailers.first)
+                discard(self.core, group.trailer)
                 remove_group(&lane.groups, group)
                 made_room(&lane.lane)
             group = following

@@ -1,8 +1,0 @@
-cimport cython
-
-from dflow._core.engine cimport Stage
-
-
-@cython.final
-cdef class Sink(Stage):
-    pass
