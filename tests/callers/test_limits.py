@@ -3,11 +3,12 @@
 import itertools
 import mmap
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.callers import SANITIZED, Gate, graph_from
+from support.callers import SANITIZED, Client, Gate, graph_from
 from support.graphs import PATIENCE, finish, python, same, until
 
 import dflow as df
@@ -102,3 +103,24 @@ def test_a_gather_with_no_memory_left_fails_only_its_transaction(monkeypatch):
         """)
     )
     assert (status, output, errors) == (0, "1000\nMemoryError\n1000 1\n", "")
+
+
+def test_drops_that_must_each_keep_their_place_hold_up_their_producer_past_4096():
+    def many(count):
+        yield from range(count)
+
+    def choose(port):
+        return df.pyflow(abs, choice_output=lambda _: True)(port)
+
+    with Gate() as gate, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of the join by arrival
+        source = df.FlowData()
+        lossy = df.pyflow(gate, depth=1, on_full="drop_newest")(df.pyflow(many)(source))
+        with df.FlowGraph([df.pyflow(max)(choose(lossy), df.pyflow(many)(source))]) as graph:
+            reader = Client(list, graph.map([6000]))
+            until(lambda: "waits for room in the queue of 'gate'" in graph.explain())
+            assert graph.stats().nodes["gate"].dropped == 4096
+            gate.open()
+            results = reader.result()
+            assert results == sorted(results)
+            assert len(results) + graph.stats().nodes["gate"].dropped == 6000

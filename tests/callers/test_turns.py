@@ -20,6 +20,7 @@ from support.callers import (
 from support.graphs import PATIENCE, same, until
 
 import dflow as df
+from dflow.profiler.advice import Effort, Load, Traits
 
 
 def queued(graph):
@@ -148,3 +149,9 @@ def test_a_node_carries_on_while_the_next_one_blocks(on_full, blocker, warmed):
         second.open()
         assert held.result() == "hold"
         assert [future.result(PATIENCE) for future in futures] == list(range(1, 11))
+
+
+@pytest.mark.parametrize(("examined_ns", "cause"), [(1000, "unknown"), (10**8, "computing")])
+def test_no_cause_is_named_if_the_slow_calls_were_not_among_those_examined(examined_ns, cause):
+    traits = Traits("node", "function", instances=1, is_batched=False, is_remote=False)
+    assert Load(traits, 8, 1.0, Effort(examined_ns, cpu_ns=examined_ns)).cause == cause
