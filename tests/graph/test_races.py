@@ -6,23 +6,21 @@ import threading
 import weakref
 
 import pytest
-from support.graphs import PATIENCE, Gate, chain, counts, finish, python, same, until, warm
+from support.graphs import (
+    PATIENCE,
+    Gate,
+    chain,
+    counts,
+    finish,
+    in_thread,
+    python,
+    same,
+    until,
+    warm,
+)
 
 import dflow as df
 from dflow.runtime.lifecycle import Runtime
-
-
-def in_thread(function, *args):
-    future = concurrent.futures.Future()
-
-    def run():
-        try:
-            future.set_result(function(*args))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 def test_a_second_close_joins_the_drain_of_the_first():

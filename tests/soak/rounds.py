@@ -5,7 +5,8 @@ import sys
 import time
 from collections import Counter
 
-from support.clients import Feeder, in_thread
+from support.clients import Feeder
+from support.graphs import in_thread
 from support.parties import Party
 from support.program_subjects import Program
 from support.stream_programs import draw_program

@@ -5,11 +5,11 @@ import contextlib
 import ctypes
 import signal
 import threading
-from concurrent.futures import Future
+from concurrent.futures import wait
 
 import pytest
 from support import graphs
-from support.graphs import PATIENCE, same, until
+from support.graphs import PATIENCE, in_thread, same, until
 
 import dflow as df
 
@@ -108,19 +108,10 @@ class Client:
     """Calls a function on a thread of its own."""
 
     def __init__(self, function, *args):
-        self._future = Future()
-        self._thread = threading.Thread(target=self._run, args=(function, args), daemon=True)
-        self._thread.start()
-
-    def _run(self, function, args):
-        try:
-            self._future.set_result(function(*args))
-        except BaseException as error:
-            self._future.set_exception(error)
+        self._future = in_thread(function, *args)
 
     def result(self):
-        self._thread.join(PATIENCE)
-        assert self._future.done(), "the client still waits"
+        assert wait([self._future], PATIENCE).done, "the client still waits"
         return self._future.result()
 
 

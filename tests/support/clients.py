@@ -7,6 +7,8 @@ import itertools
 import threading
 from collections import Counter, defaultdict
 
+from support.graphs import in_thread
+
 import dflow as df
 from dflow import errors
 
@@ -71,19 +73,6 @@ class Subject:
     def place(self, hang, inputs, rng):
         """Have a node that the inputs reach call `hang`, with a replica to spare, if it can."""
         raise NotImplementedError
-
-
-def in_thread(function, *args):
-    task = concurrent.futures.Future()
-
-    def run():
-        try:
-            task.set_result(function(*args))
-        except BaseException as error:
-            task.set_exception(error)
-
-    threading.Thread(target=run, name=f"client {function.__name__}", daemon=True).start()
-    return task
 
 
 def _outcome_of(call, *args, **options):

@@ -1,5 +1,6 @@
 """Small graphs, and nodes that a test can hold still."""
 
+import concurrent.futures
 import gc
 import os
 import subprocess
@@ -55,6 +56,21 @@ class Gate:
 
     def open(self):
         self._open.set()
+
+
+def in_thread(function, *args):
+    """A future for the call, which a thread of its own makes."""
+    future = concurrent.futures.Future()
+
+    def run():
+        try:
+            future.set_result(function(*args))
+        except BaseException as error:
+            future.set_exception(error)
+
+    name = f"client {getattr(function, '__name__', '')}"
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return future
 
 
 def until(condition):

@@ -7,8 +7,8 @@ import time
 from collections import Counter
 from concurrent.futures import wait
 
-from support.clients import Client, Feeder, in_thread
-from support.graphs import PATIENCE
+from support.clients import Client, Feeder
+from support.graphs import PATIENCE, in_thread
 from support.troublemakers import CallHanger, FeedHanger, HalfReader, LateFetcher, MapHanger
 
 ENDS = "delivered", "skipped", "dropped", "failed", "cancelled"
