@@ -10,7 +10,7 @@ from dflow._core.data import (
     Tensor,
     alloc_tensor,
 )
-from dflow._core.engine import current_info
+from dflow._core.engine import cancelled, current_info, current_infos, current_stream
 from dflow._core.engine.outcomes import SKIP
 from dflow.codecs import msg_type_register
 from dflow.dtypes import (
@@ -69,6 +69,7 @@ from dflow.graph.session import (
     get_running_instance_num,
     init,
 )
+from dflow.graph.stream import Stream
 from dflow.plan.batches import CountBatch, DynamicBatch, TimeBatch
 from dflow.profiler import (
     disable_profiler,
@@ -131,12 +132,16 @@ __all__ = [
     "QueueClosed",
     "RingQueue",
     "ScaleOffset",
+    "Stream",
     "Tensor",
     "TensorDesc",
     "TimeBatch",
     "TransportError",
     "alloc_tensor",
+    "cancelled",
     "current_info",
+    "current_infos",
+    "current_stream",
     "disable_profiler",
     "enable_profiler",
     "finalize",

@@ -88,6 +88,10 @@ class GraphClosed(_PlainError):
     _default_code = FAILED
 
 
+class StreamEnded(GraphClosed, GraphError):
+    """A send to a stream that has ended: a mistake, or else a race with whoever ended it."""
+
+
 class QueueClosed(_PlainError):
     """A RingQueue is closed: at once for `put`, and for `get` when it has been drained."""
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from dflow.graph import flow_graph
 from dflow.graph.nodes import FlowOutput
+from dflow.plan.nodes import DEFAULT_MAX_BYTES
 
 
 class FlowGraph(flow_graph.FlowGraph):
@@ -20,6 +21,7 @@ class FlowGraph(flow_graph.FlowGraph):
         by_value: bool = True,
         independent_calls: bool = False,
         copy_context: bool = False,
+        max_bytes: int | None = DEFAULT_MAX_BYTES,
     ) -> None:
         super().__init__(
             outputs,
@@ -30,4 +32,5 @@ class FlowGraph(flow_graph.FlowGraph):
             by_value=by_value,
             independent_calls=independent_calls,
             copy_context=copy_context,
+            max_bytes=max_bytes,
         )

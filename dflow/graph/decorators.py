@@ -19,7 +19,7 @@ from dflow.graph.signatures import (
     name_of,
 )
 from dflow.plan.arguments import Arguments, Placeholder
-from dflow.plan.nodes import Body, ClassBody, Function, FunctionBody, GraphBody
+from dflow.plan.nodes import Body, ClassBody, Function, FunctionBody, GraphBody, state_of
 from dflow.plan.options import NodeOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -148,7 +148,10 @@ class NestedGraph(FlowFunction):
             raise OptionError(
                 f"node {graph.name!r}: a graph's ports are its own; give only options"
             )
-        if layout.keeps_data and self._yields:
+        from dflow.plan.analysis import all_nodes
+
+        has_state = any(node.options.per_stream or state_of(node) for node in all_nodes(self._plan))
+        if (layout.keeps_data or has_state) and self._yields:
             raise GraphError(
                 f"node {graph.name!r} keeps data between transactions, so as a node it must give "
                 "one result for each; end it with df.gather, or wire its nodes into the outer graph"

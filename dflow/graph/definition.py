@@ -6,11 +6,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from dflow.errors import GraphError, OptionError
+from dflow.errors import GraphError
 from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, LatestPort
 from dflow.graph.session import checked_options, init_options, other_names
 from dflow.plan.batches import check_count
-from dflow.plan.nodes import Alignment, Input, Plan, StartError
+from dflow.plan.nodes import DEFAULT_MAX_BYTES, Alignment, Input, Plan, StartError
+from dflow.plan.options import check_flag
 
 if TYPE_CHECKING:
     from dflow.plan.steps import Layout
@@ -29,20 +30,18 @@ class GraphDefinition:
         by_value: bool = False,
         independent_calls: bool = False,
         copy_context: bool = False,
+        max_bytes: int | None = DEFAULT_MAX_BYTES,
     ) -> None:
         self._outputs = _checked_outputs(outputs)
         self._own_options = checked_options(graph_options or {}, "graph_options")
         self._options = init_options() | self._own_options
         if workers is not None:
             check_count("workers", workers, 0)
-        flags = {
-            "by_value": by_value,
-            "independent_calls": independent_calls,
-            "copy_context": copy_context,
-        }
-        for option, value in flags.items():
-            if not isinstance(value, bool):
-                raise OptionError(f"{option} must be a bool, not {value!r}")
+        if max_bytes is not None:
+            max_bytes = check_count("max_bytes", max_bytes, 1, 2**62)
+        check_flag("by_value", by_value)
+        check_flag("independent_calls", independent_calls)
+        check_flag("copy_context", copy_context)
         self.name = other_names.take(name, "FlowGraph")
         self._settings = Plan(
             self.name,
@@ -54,6 +53,7 @@ class GraphDefinition:
             loads_in_parallel=bool(graphpp_builder_async),
             independent_calls=independent_calls,
             copy_context=copy_context,
+            max_bytes=max_bytes,
         )
         self._is_fixed = False
         self._warned: set[str] = set()

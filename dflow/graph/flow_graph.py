@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,7 +13,9 @@ from dflow.errors import FAILED, SUCCESS, DfException, GraphClosed, GraphError, 
 from dflow.graph.definition import GraphDefinition
 from dflow.graph.nodes import FlowNode
 from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION
+from dflow.graph.stream import Stream
 from dflow.plan.nodes import Plan
+from dflow.plan.options import DEFAULT_DEPTH
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -37,7 +39,8 @@ class FlowGraph(GraphDefinition, Doors):
     `workers` caps the pool's threads; with 0 there are none, and each call runs the nodes itself.
     `by_value` snapshots each mutable value as it is sent. `independent_calls` lets calls overtake
     each other, and a function's generators advance in turn. `copy_context` runs each transaction in
-    a copy of its caller's context variables. Raises GraphError for a wrong graph.
+    a copy of its caller's context variables. Maps and streams wait while their arrays in the graph
+    exceed `max_bytes`. Raises GraphError for a wrong graph.
     Calling it, `feed` and `fetch` come from the compiled base class.
     """
 
@@ -162,6 +165,29 @@ class FlowGraph(GraphDefinition, Doors):
         runtime = self._prepared()
         return start_map(runtime, self, iterables, on_error, read_ahead, progress, ordered=False)
 
+    def stream(
+        self,
+        *sources: Iterable[object] | AsyncIterable[object],
+        name: str | int | None = None,
+        on_error: Literal["raise", "return", "skip"] = "raise",
+        on_result: Callable[[Any], object] | None = None,
+        depth: int = DEFAULT_DEPTH,
+        on_full: Literal["block", "drop_oldest"] = "block",
+    ) -> Stream:
+        """Open a stream, which has its own order, state and room. It never blocks an event loop.
+
+        With `sources`, one iterable or async iterable for each input, dflow pulls the inputs by
+        itself; without, `send` them. Results are read in order, or else given to `on_result`.
+        `depth` of them may be unread, and `on_full` says what then happens. `on_error` is as for
+        `map`. Nodes know the stream by `name`, which is made up if none is given.
+        """
+        from dflow.runtime.readers.streams.opening import open_stream
+
+        runtime = self._prepared()
+        return Stream(
+            open_stream(runtime, sources, name, on_error, on_result, depth, on_full), self
+        )
+
     def _open_for_feeding(self) -> "tuple[Feed, tuple[int, ...] | None] | int":
         """Start the graph for CANN's calls, which give a code where the others would raise."""
         if self._runtime is not None:
@@ -188,10 +214,11 @@ class FlowGraph(GraphDefinition, Doors):
         return ([], FlowInfo(), FAILED) if as_tensors else ([], FAILED)
 
     def close(self, drain: bool = True, timeout: float | None = None) -> None:
-        """Finish what is in flight, or without `drain` cancel it, and stop. Safe to repeat.
+        """End every stream and finish what is in flight, or without `drain` cancel it; and stop.
 
         It never waits for a reader. If draining takes over `timeout` seconds, the rest is
-        cancelled and TimeoutError raised. A node still running 2 s after that is abandoned.
+        cancelled and TimeoutError raised. A node still running 2 s after that is abandoned. Safe to
+        repeat.
         """
         self._closed = self._is_fixed = True  # first, for a thread that is about to start it
         if self._runtime is not None:
@@ -206,6 +233,27 @@ class FlowGraph(GraphDefinition, Doors):
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
         self.close(drain=kind is None)
+
+    async def aclose(self, drain: bool = True, timeout: float | None = None) -> None:
+        """As `close`, without blocking the loop. Cancelling it cancels what is in flight."""
+        import asyncio
+
+        self._closed = self._is_fixed = True
+        try:
+            await asyncio.to_thread(self.close, drain, timeout)
+        except asyncio.CancelledError:
+            if self._runtime is not None:
+                self._runtime.abandon()
+                self._runtime.cancel()  # which ends a drain that has begun
+            raise
+
+    async def __aenter__(self) -> "Self":
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: object, traceback: object
+    ) -> None:
+        await self.aclose(drain=kind is None)
 
     def stats(self) -> "GraphStats":
         """The counts of transactions, and of each node's work, at one instant."""

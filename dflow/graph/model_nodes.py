@@ -10,7 +10,7 @@ from dflow.errors import GraphError, OptionError
 from dflow.graph.definition import warn
 from dflow.graph.nodes import FlowNode, ReadyPoint
 from dflow.graph.signatures import find_ports
-from dflow.plan.arguments import Placeholder
+from dflow.plan.arguments import Arguments, Placeholder
 from dflow.plan.batches import DynamicBatch
 from dflow.plan.nodes import Body, Function, ModelBody
 from dflow.plan.options import NodeOptions
@@ -30,16 +30,21 @@ def model(
     device: "Literal['cpu', 'npu'] | Context | None" = None,
     threads: int | None = None,
     fallback: Literal["cpu"] | None = None,
+    state: Mapping[str, str] | None = None,
+    initial_state: Mapping[str, Any] | None = None,
     **options: "Unpack[OptionKeywords]",
 ) -> "FlowModel":
     """An ONNX file, its bytes, or a CompiledGraph, which takes and gives ndarrays.
 
     Call the result with ports, by position or input name, to add a node, or with values to run
     it at once. `threads` defaults to its share of the CPUs among the graph's models. `device` runs
-    it on a simulated NPU; with `fallback="cpu"` it carries on when that is lost. Raises GraphError
-    for a file that cannot be used.
+    it on a simulated NPU; with `fallback="cpu"` it carries on when that is lost.
+
+    `state` maps inputs to the outputs that are fed back to them, for each stream. Those ports leave
+    the node, and start as zeros, or as `initial_state` has them by input. Raises GraphError for a
+    file or a state that cannot be used.
     """
-    return FlowModel(source, device, threads, fallback, options)
+    return FlowModel(source, device, threads, fallback, options, state, initial_state)
 
 
 class FlowModel:
@@ -52,23 +57,35 @@ class FlowModel:
         threads: int | None,
         fallback: str | None,
         options: Mapping[str, object],
+        state: Mapping[str, str] | None = None,
+        initial_state: Mapping[str, Any] | None = None,
     ) -> None:
+        from dflow.graph.model_state import read_state
         from dflow.runtime.instances.model_sources import model_source
 
         self._source = model_source(source, device, threads, fallback, options.get("name"))
         self._name = self._source.name
         self._options = NodeOptions().updated(
-            self._name, options, ("device", "threads", "fallback")
+            self._name, options, ("device", "threads", "fallback", "state", "initial_state")
         )
         self._threads = threads
         self._lock = threading.Lock()
         self._direct: Any = None
-        self.inputs, self.outputs = self._source.inputs, self._source.outputs
+        inputs, outputs = self._source.inputs, self._source.outputs
+        self._state = read_state(self._name, inputs, outputs, state, initial_state)
+        names, fed_back = [each.name for each in self._state], {each.output for each in self._state}
+        self.inputs = tuple(port for port in inputs if port.name not in names)
+        self.outputs = tuple(port for i, port in enumerate(outputs) if i not in fed_back)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """With ports, one port for each output; with values, the results. Several are a tuple."""
         values = self._in_order(args, kwargs)
         ports, arguments = find_ports(self._name, values, {})
+        if not ports and self._state:
+            raise GraphError(
+                f"model {self._name!r} keeps its state for each stream, so it runs only as a node; "
+                "call it with ports, or make one without state= to run at once"
+            )
         if not ports:
             with self._lock:
                 self._direct = self._direct or self._source.open(self._threads)
@@ -82,8 +99,15 @@ class FlowModel:
             for port, value in wired
             if type(value) is Placeholder
         ]
+        by_name = dict(zip((port.name for port in self.inputs), arguments.positional, strict=True))
+        by_name |= {each.name: Placeholder(len(ports) + i) for i, each in enumerate(self._state)}
         body = ModelBody(
-            self._source.open, arguments, self._threads, self._source.weight, tuple(converters)
+            self._source.open,
+            Arguments(tuple(by_name[port.name] for port in self._source.inputs), {}),
+            self._threads,
+            self._source.weight,
+            tuple(converters),
+            state=self._state,
         )
         function = Function("run", tuple(range(len(ports))), tuple(range(len(self.outputs))))
         point = _ModelPoint(self._name, body, [function])
@@ -93,6 +117,10 @@ class FlowModel:
     def _in_order(self, args: Sequence[object], kwargs: Mapping[str, object]) -> list[object]:
         names = [port.name for port in self.inputs]
         for name in kwargs:
+            if any(name == each.name for each in self._state):
+                raise OptionError(
+                    f"node {self._name!r} feeds {name!r} back by itself; leave it out"
+                )
             if name not in names:
                 raise OptionError(
                     f"node {self._name!r} has no input {name!r}; {suggestion(name, names)}"
@@ -128,6 +156,11 @@ class _ModelPoint(ReadyPoint):
                 f"a device context cannot leave its process, so run_on={options.run_on!r} cannot "
                 'work; give device="npu" instead, and each worker makes its own'
             )
+        if isinstance(options.batch, DynamicBatch):
+            from dflow.graph.model_state import check_batchable
+
+            assert isinstance(self._body, ModelBody)
+            check_batchable(self._body.state, self.source.inputs)
         batched = isinstance(options.batch, DynamicBatch) and options.batch.max_size > 1
         if batched and self.source.dynamically_quantized and not self._warned:
             self._warned = True

@@ -60,9 +60,10 @@ class FlowOutput:
 class LatestPort:
     """What `latest` gives: a port that a node reads without waiting for it."""
 
-    def __init__(self, port: FlowData | FlowOutput, default: object) -> None:
+    def __init__(self, port: FlowData | FlowOutput, default: object, shared: bool) -> None:
         self.port = port
         self.default = default
+        self.shared = shared
 
 
 Port = FlowData | FlowOutput | LatestPort

@@ -71,7 +71,7 @@ def read_nodes(
         source = node._inputs[number]
         assert source is not None
         if isinstance(source, LatestPort):
-            return Wire(port(source.port), Latest(source.default))
+            return Wire(port(source.port), Latest(source.default, source.shared))
         return Wire(port(source), None, _batch(node, number))
 
     nodes = []

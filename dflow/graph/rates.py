@@ -7,7 +7,7 @@ from dflow.errors import GraphError
 from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, LatestPort, ReadyPoint
 from dflow.plan.batches import check_count
 from dflow.plan.nodes import Body, Function, GatherBody, WindowBody
-from dflow.plan.options import NodeOptions
+from dflow.plan.options import NodeOptions, check_flag
 
 TAILS = ("drop", "pad", "keep")
 
@@ -21,7 +21,7 @@ def window(
 ) -> FlowOutput:
     """Windows of `size` samples along axis 0, one every `hop` (default: `size`). Each is a copy.
 
-    EOS, SEG and the end of a map close the last window if it has a sample that no other
+    EOS, SEG and the end of a stream close the last window if it has a sample that no other
     had: `tail` says whether to drop it, pad it with zeros, or keep it short.
     """
     size = check_count("node 'window': size", size, 1)
@@ -31,21 +31,25 @@ def window(
     return _built_in("window", WindowBody(size, hop, tail), port)
 
 
-def gather(port: FlowData | FlowOutput) -> FlowOutput:
+def gather(port: FlowData | FlowOutput, *, keep_skips: bool = False) -> FlowOutput:
     """All that one transaction produced on the port, as one list, possibly empty.
 
-    A failed or dropped item fails or drops the list.
+    A failed or dropped item fails or drops the list. With `keep_skips`, a transaction that was
+    skipped before it was split stays skipped, and gives no list.
     """
-    return _built_in("gather", GatherBody(), port)
+    return _built_in("gather", GatherBody(check_flag("keep_skips", keep_skips)), port)
 
 
-def latest(port: FlowData | FlowOutput, default: object = None) -> LatestPort:
+def latest(
+    port: FlowData | FlowOutput, default: object = None, *, shared: bool = False
+) -> LatestPort:
     """As an input of a node: the newest value seen on the port so far, or else `default`.
 
     The work behind it never delays or fails a transaction, so unless told otherwise its first
     queue drops its oldest message when full. A skip, drop or error there keeps the old value.
+    Calls, maps and the feed have one value. Each `graph.stream()` has its own, unless `shared`.
     """
-    return LatestPort(_checked("latest", port), default)
+    return LatestPort(_checked("latest", port), default, check_flag("shared", shared))
 
 
 def _built_in(name: str, body: Body, port: FlowData | FlowOutput) -> FlowOutput:

@@ -1,7 +1,9 @@
 """Works out what each step must know about the rest of the graph."""
 
+from collections.abc import Iterator
+
 from dflow.plan.batches import CountBatch, DynamicBatch
-from dflow.plan.nodes import Plan
+from dflow.plan.nodes import GraphBody, Node, Plan, state_of
 from dflow.plan.steps import Layout, Step
 
 QUEUES = ("call", "batch", "stream_input", "absorb")
@@ -25,9 +27,13 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
         capacity=1 + sum(_capacity(plan, step) for step in steps),
         slack=sum(step.ahead for step in steps if step.node and step.node.instances > 1),
         several=_why_several(steps),
+        no_streams=_why_no_streams(plan),
         keeps_data=keeps_data,
         serves_one_map=any(step.kind == "stream_input" for step in steps),
         n_mapping=plan.n_mapping or plan.catches or keeps_data,
+        needs_its_depths=any(
+            step.by_arrival or step.kind == "stream_input" or plan.alignment for step in steps
+        ),
         warnings=warnings,
     )
 
@@ -152,8 +158,31 @@ def why_order_matters(plan: Plan, layout: Layout) -> str | None:
     for step in layout.steps:
         if step.kind == "absorb":
             return f"node {step.name!r} makes windows or batches of successive messages"
+        if step.node and state_of(step.node):
+            return f"node {step.name!r} carries its state from one message to the next"
         if step.kind == "stream_input":
             return f"node {step.name!r} reads successive messages from a stream input"
         if step.kind == "join" and (step.by_arrival or plan.alignment):
             return f"node {step.name!r} pairs its inputs by arrival or by id"
+    return None
+
+
+def all_nodes(plan: Plan) -> Iterator[Node]:
+    """Those of its nested graphs too."""
+    for node in plan.nodes:
+        yield node
+        if isinstance(node.body, GraphBody):
+            yield from all_nodes(node.body.plan)
+
+
+def _why_no_streams(plan: Plan) -> str | None:
+    """Why `graph.stream()` would not be kept apart from others, if there is a reason."""
+    for node in all_nodes(plan):
+        if isinstance(node.body, GraphBody) and node.functions[0].yields:
+            wires = (wire for inner in all_nodes(node.body.plan) for wire in inner.inputs)
+            if any(wire.latest and not wire.latest.shared for wire in wires):
+                return (
+                    f"node {node.name!r} is a graph that gives several results, and so cannot keep "
+                    "a `latest` value for each stream; end it with df.gather, or use shared=True"
+                )
     return None

@@ -22,7 +22,8 @@ class Arguments(NamedTuple):
         positional, keywords = self
         if not any(type(value) is Placeholder for value in keywords.values()):
             leading = next(i for i, value in enumerate(positional) if type(value) is Placeholder)
-            if all(type(value) is Placeholder for value in positional[leading:]):
+            rest = enumerate(positional[leading:])
+            if all(type(value) is Placeholder and value.port == port for port, value in rest):
                 if not leading and not keywords:
                     return function
                 return partial(function, *positional[:leading], **keywords)

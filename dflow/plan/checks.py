@@ -4,6 +4,7 @@ from dflow.errors import GraphError
 from dflow.plan.batches import DynamicBatch
 from dflow.plan.nodes import (
     GRAPH_INPUT,
+    ClassBody,
     GatherBody,
     GraphBody,
     ModelBody,
@@ -24,6 +25,7 @@ def check_plan(plan: Plan) -> None:
     for node in plan.nodes:
         for problem in (
             _option_problem(node),
+            _per_stream_problem(node),
             _thread_problem(plan, node),
             _context_problem(plan, node),
         ):
@@ -62,6 +64,23 @@ def _option_problem(node: Node) -> str | None:
         most = max(len(function.outputs) for function in node.functions)
         if isinstance(trim, tuple) and trim and max(trim) >= most:
             return f"trim names output {max(trim)}, but the outputs are 0 to {most - 1}"
+    return None
+
+
+def _per_stream_problem(node: Node) -> str | None:
+    if not node.options.per_stream:
+        return None
+    if isinstance(node.body, ModelBody):
+        return "per_stream is for a pyflow class; give a model state={input: output} instead"
+    if not isinstance(node.body, ClassBody):
+        return (
+            "per_stream makes an object for each stream, so it is for a pyflow class, which this "
+            "is not; keep the state in a class with a @df.method()"
+        )
+    if node.options.batch or any(wire.batch for wire in node.inputs):
+        return "per_stream gives an object one message at a time, so it takes no batch"
+    if any(function.stream_input for function in node.functions):
+        return "per_stream cannot reach a stream input, whose one call serves every stream"
     return None
 
 

@@ -47,7 +47,11 @@ class _Lowering:
             outlets = self.lower_function(self.plan.nodes[index], function)
             for port, outlet in zip(function.outputs, outlets, strict=True):
                 self.written[Port(index, port)].append(outlet)
+                outlet.step.is_one_for_one = outlet.several is None
         outputs = [self.outlet(port) for port in self.plan.outputs]
+        for node in self.plan.nodes:
+            if node.options.per_stream:
+                self.add(Step("teardown", [], 0, node, depth=1))
         self.add(Step("sink", outputs, 0))
         return analyse(self.plan, self.steps, self.warnings)
 
@@ -109,6 +113,7 @@ class _Lowering:
         self, node: Node, wire: Wire, outlet: Outlet, how: WindowBody | CountBatch | TimeBatch
     ) -> Outlet:
         step = self.add(Step("absorb", [outlet], 1, node, absorber=how, rate="absorbs"))
+        step.is_one_for_one = False
         step.depth, step.on_full = self.queue(node, [wire])
         if not isinstance(how, WindowBody) and node.options.on_full:
             step.on_full = "block"  # the option is about the batches that wait for the node
@@ -129,7 +134,7 @@ class _Lowering:
 
     def join(self, consumer: Step, wires: list[Wire], inputs: list[Outlet]) -> Outlet:
         join = self.add(Step("join", inputs, 1, consumer.node, depth=consumer.depth))
-        join.latest = {i: wire.latest.default for i, wire in enumerate(wires) if wire.latest}
+        join.latest = {i: wire.latest for i, wire in enumerate(wires) if wire.latest}
         paired = [outlet for i, outlet in enumerate(inputs) if i not in join.latest]
         lead = paired[0]
         join.by_arrival = any(outlet.scope != lead.scope for outlet in paired)

@@ -15,6 +15,7 @@ from dflow.plan.batches import CountBatch, TimeBatch
 from dflow.plan.options import DEFAULT_DEPTH, NodeOptions
 
 GRAPH_INPUT: Final = -1
+DEFAULT_MAX_BYTES: Final = 512 * 2**20
 
 
 class StartError(GraphError):
@@ -52,8 +53,20 @@ class UdfBody(NamedTuple):
     is_cpp: bool = False  # `construct` then gives the path of a library with the functions
 
 
+class State(NamedTuple):
+    """A model's input that is fed back from one of its outputs."""
+
+    name: str  # of the input
+    output: int  # among all the model's
+    initial: Any
+    axis: int | None  # along which a batch is stacked; None if it is not known
+
+
 class ModelBody(NamedTuple):
-    """`open` takes a number of threads and gives an object with the face of `models.Model`."""
+    """`open` takes a number of threads and gives an object with the face of `models.Model`.
+
+    An instance takes the `state` after the node's inputs, and gives it after the node's outputs.
+    """
 
     open: Callable[[int | None], Any]
     arguments: Arguments | None = None
@@ -61,6 +74,7 @@ class ModelBody(NamedTuple):
     weight: float = 1  # its claim on the graph's threads; 0 if it does not run on them
     converters: tuple[Callable[[Any], Any], ...] | None = None  # make arrays of lists, for batches
     gives_tensors: bool = False
+    state: tuple[State, ...] = ()
 
 
 class NativeBody(NamedTuple):
@@ -84,7 +98,7 @@ class WindowBody(NamedTuple):
 
 
 class GatherBody(NamedTuple):
-    pass
+    keep_skips: bool = False
 
 
 Body = (
@@ -112,6 +126,7 @@ class Port(NamedTuple):
 
 class Latest(NamedTuple):
     default: object
+    shared: bool = False
 
 
 class Wire(NamedTuple):
@@ -193,6 +208,11 @@ class Plan(NamedTuple):
     loads_in_parallel: bool = False
     independent_calls: bool = False
     copy_context: bool = False
+    max_bytes: int | None = DEFAULT_MAX_BYTES
+
+
+def state_of(node: Node) -> tuple[State, ...]:
+    return node.body.state if isinstance(node.body, ModelBody) else ()
 
 
 def has_plain_function(node: Node) -> bool:

@@ -26,6 +26,7 @@ class OptionKeywords(TypedDict, total=False):
     run_on: str
     max_restarts: int
     resources: Mapping[str, float] | None
+    per_stream: bool
 
 
 class NodeOptions(NamedTuple):
@@ -39,6 +40,7 @@ class NodeOptions(NamedTuple):
     run_on: str = "pool"
     max_restarts: int = 3
     resources: Mapping[str, float] | None = None
+    per_stream: bool = False
 
     def updated(
         self, node: str | None, options: Mapping[str, object], others: Iterable[str] = ()
@@ -57,6 +59,12 @@ class NodeOptions(NamedTuple):
         return self._replace(**options)  # type: ignore[arg-type]
 
 
+def check_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise OptionError(f"{name} must be a bool, not {value!r}")
+    return value
+
+
 def _check(option: str, value: object) -> None:
     if option in CHOICES:
         if value not in CHOICES[option]:
@@ -67,6 +75,8 @@ def _check(option: str, value: object) -> None:
         check_count(option, value, 1, MAX_INSTANCES)
     elif option == "max_restarts":
         check_count(option, value, 0)
+    elif option == "per_stream":
+        check_flag(option, value)
     elif value is None:
         return
     elif option == "name" and not (isinstance(value, str) and value):

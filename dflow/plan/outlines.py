@@ -14,6 +14,7 @@ from dflow.plan.nodes import (
     WindowBody,
     Wire,
     runs_in_c,
+    state_of,
 )
 from dflow.profiler.advice import Traits
 from dflow.profiler.outline import Arrow, Box, Outline
@@ -66,6 +67,8 @@ def _details(node: Node) -> list[str]:
         details.append("stream input")
     if isinstance(options.batch, DynamicBatch):
         details.append(f"batches of {options.batch.max_size}")
+    if options.per_stream or state_of(node):
+        details.append("per stream" if options.per_stream else "with state")
     if node.instances > 1:
         details.append(f"{node.instances} replicas")
     if options.run_on != "pool":

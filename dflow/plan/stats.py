@@ -1,4 +1,4 @@
-"""What `graph.stats()` gives."""
+"""What `graph.stats()` and `stream.stats()` give."""
 
 from dataclasses import dataclass
 

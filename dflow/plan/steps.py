@@ -5,10 +5,19 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from dflow.plan.batches import CountBatch, TimeBatch
-from dflow.plan.nodes import Function, Node, WindowBody
+from dflow.plan.nodes import Function, Latest, Node, WindowBody
 
 Kind = Literal[
-    "source", "join", "call", "batch", "stream_input", "absorb", "gather", "merge", "sink"
+    "source",
+    "join",
+    "call",
+    "batch",
+    "stream_input",
+    "absorb",
+    "gather",
+    "merge",
+    "teardown",
+    "sink",
 ]
 
 
@@ -36,8 +45,9 @@ class Step:
     depth: int = 0
     ahead: int = 0  # how many results may wait for their turn
     on_full: str | None = None
-    latest: dict[int, object] = field(default_factory=dict)  # a join's inputs, with their defaults
+    latest: dict[int, Latest] = field(default_factory=dict)  # by input of a join
     by_arrival: bool = False  # a join of inputs that do not come one for one
+    is_one_for_one: bool = True  # a transaction has one result here, unless it is skipped
 
     # What `lower` works out from the whole graph.
     consumers: list[list[tuple["Step", int]]] = field(default_factory=list)  # by output
@@ -62,7 +72,9 @@ class Layout(NamedTuple):
     capacity: int  # how many transactions fill all the queues
     slack: int  # how many more may have finished behind a slow one
     several: str | None  # why a transaction might not have exactly one outcome per output
+    no_streams: str | None  # why it cannot serve `graph.stream()`
     keeps_data: bool  # between transactions
     serves_one_map: bool  # some node cannot keep streams apart
     n_mapping: bool
+    needs_its_depths: bool  # with shorter queues, some node might wait for ever
     warnings: list[str]

@@ -13,6 +13,8 @@ from dflow._core.runners import (
     MessageRunner,
     NativeRunner,
     PerStream,
+    StreamMethod,
+    TeardownRunner,
     TimeBatcher,
     UdfRunner,
     Windower,
@@ -25,14 +27,17 @@ from dflow._core.stages import (
     Join,
     LooseStage,
     Merge,
+    NodeStage,
     OneToOneStage,
     PullStage,
     Rivals,
     Sink,
     Source,
+    TeardownStage,
 )
 from dflow.plan.batches import CountBatch, DynamicBatch
 from dflow.plan.nodes import (
+    GatherBody,
     GraphBody,
     ModelBody,
     Node,
@@ -41,6 +46,7 @@ from dflow.plan.nodes import (
     WindowBody,
     has_plain_function,
     runs_in_c,
+    state_of,
 )
 from dflow.plan.steps import Layout, Step
 from dflow.runtime.hosts.table import HOSTS
@@ -63,9 +69,9 @@ class Assembly:
             sum(node.instances for node in rivals if node),
             zipped=any(step.by_arrival or step.kind == "stream_input" for step in layout.steps),
         )
-        self.stages: dict[Step, Stage] = {
-            step: getattr(self, f"_{step.kind}")(step) for step in layout.steps
-        }
+        self.stages: dict[Step, Stage] = {}
+        for step in layout.steps:
+            self.stages[step] = getattr(self, f"_{step.kind}")(step)
         self.counters = 0
         for step, stage in self.stages.items():
             stage.place(
@@ -74,7 +80,10 @@ class Assembly:
                 aside=step.aside,
                 is_last=step.is_last,
                 feeds_only_outputs=step.feeds_only_outputs,
+                is_one_for_one=step.is_one_for_one,
             )
+            if step.kind in ("call", "batch") and isinstance(stage, NodeStage):
+                self._connect_aborts(step, stage)
             if step.keeps_boundaries and hasattr(stage, "keeps_boundaries"):  # not the source
                 stage.keeps_boundaries = True
             numbers = step.kind in ("source", "merge", "stream_input") or step.rate != "same"
@@ -91,7 +100,14 @@ class Assembly:
     def _shares(self, step: Step) -> bool:
         """Whether the step's generators advance in turn on one instance."""
         assert step.node is not None
+        if step.node.options.per_stream:
+            return True
         return self._plan.independent_calls and has_plain_function(step.node)
+
+    def _connect_aborts(self, step: Step, stage: NodeStage) -> None:
+        instances = [instance for _, instance in self._loaded[step.name]]
+        if instances[0].can_abort:
+            stage.abort_with([instance.abort for instance in instances])
 
     def _edge(self, step: Step, consumer: Step, inlet: int) -> tuple[Stage, int, bool, bool]:
         carries_end = not consumer.aside and inlet not in consumer.latest
@@ -115,7 +131,23 @@ class Assembly:
         return Merge(step.name, len(step.inputs))
 
     def _gather(self, step: Step) -> Stage:
-        return Gather(step.name, self._layout.capacity)
+        assert step.node is not None and isinstance(step.node.body, GatherBody)
+        return Gather(step.name, self._layout.capacity, keep_skips=step.node.body.keep_skips)
+
+    def _teardown(self, step: Step) -> Stage:
+        """Only the pool's objects move, and only if no two of a stream's calls could then meet."""
+        node = step.node
+        assert node is not None
+        methods = [s for s in self.stages if s.node is node and s.kind == "call"]
+        can_move = node.options.run_on == "pool" and len(methods) == 1 and not node.devices
+        return TeardownStage(
+            node.name,
+            self._crew(node),
+            tuple(TeardownRunner(node.name, seat.identity) for seat, _ in self._loaded[node.name]),
+            [self.stages[method] for method in methods],
+            binds=not can_move,
+            gets_end=not any(method.aside for method in methods),
+        )
 
     def _join(self, step: Step) -> Stage:
         is_lossy = step.consumers[0][0][0].on_full != "block"
@@ -162,6 +194,7 @@ class Assembly:
             step.name,
             PerStream(step.name, runner),
             timed=isinstance(how, CountBatch) and how.timeout > 0,
+            ends_feed=isinstance(how, WindowBody),
             **_queue(step),
         )
 
@@ -174,6 +207,8 @@ class Assembly:
                 kind: Any = UdfRunner if isinstance(node.body, UdfBody) else NativeRunner
                 native: Runner = kind(node.name, step.outputs, seat.identity, target)
                 return native
+            if state_of(node):
+                return _batch_runner(step, seat, lambda items: [target(*items[0])], False)
             if isinstance(node.body, UdfBody):
                 return MessageRunner(node.name, step.outputs, seat.identity, target)
             return FunctionRunner(
@@ -201,8 +236,10 @@ class Assembly:
         }
         if step.rate == "same":
             options["enters_in_order"] = isinstance(node.body, GraphBody)
+            options["is_serial"] = bool(state_of(node))
         elif step.rate == "yields":
             options["shares"] = self._shares(step)
+            options["shares_for_streams"] = has_plain_function(node)
             options["rivals"] = self._rivals if step.has_rivals else None
         stage_type: Callable[..., Stage] = _STAGES_BY_RATE[step.rate]
         return stage_type(node.name, step.outputs, crew, runners, **options)
@@ -212,13 +249,12 @@ class Assembly:
         assert node is not None and isinstance(node.options.batch, DynamicBatch)
         batch = node.options.batch
         converters = node.body.converters if isinstance(node.body, ModelBody) else None
+        axes = tuple(each.axis for each in state_of(node))
 
         def runner(seat: Seat, target: Callable[..., Any]) -> Runner:
             if not self._loaded[node.name][0][1].stacks_batches:
-                target = Batcher(target, step.outputs, batch, converters)
-            return BatchRunner(
-                node.name, step.outputs, seat.identity, target, isolate_errors=batch.isolate_errors
-            )
+                target = Batcher(target, step.outputs + len(axes), batch, converters, axes)
+            return _batch_runner(step, seat, target, batch.isolate_errors)
 
         return BatchStage(
             node.name,
@@ -232,13 +268,15 @@ class Assembly:
             seconds=0 if self._plan.workers == 0 else batch.max_wait_ms / 1000,
             padded=batch.pad is not None,
             converts=converters is not None,
+            is_serial=bool(axes),
             **_queue(step),
         )
 
     def _crew(self, node: Node) -> Crew:
         if node.name not in self.crews:
             pinned = HOSTS[node.options.run_on].pinned
-            self.crews[node.name] = Crew(node.instances, len(node.functions), pinned)
+            stages = len(node.functions) + node.options.per_stream
+            self.crews[node.name] = Crew(node.instances, stages, pinned)
         return self.crews[node.name]
 
     def _runners(
@@ -246,9 +284,21 @@ class Assembly:
     ) -> tuple[Runner, ...]:
         assert step.node is not None and step.function is not None
         position = step.node.functions.index(step.function)
-        runners = [runner(seat, each.functions[position]) for seat, each in self._loaded[step.name]]
+        runners = [
+            runner(seat, StreamMethod(instance.new_object, position))
+            if step.node.options.per_stream
+            else runner(seat, instance.functions[position])
+            for seat, instance in self._loaded[step.name]
+        ]
         self.runners += runners
         return tuple(runners)
+
+
+def _batch_runner(step: Step, seat: Seat, target: Callable[..., Any], isolates: bool) -> Runner:
+    initial = tuple(each.initial for each in state_of(seat.node))
+    return BatchRunner(
+        step.name, step.outputs, seat.identity, target, isolate_errors=isolates, initial=initial
+    )
 
 
 def _is_native(step: Step) -> bool:

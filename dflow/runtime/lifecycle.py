@@ -12,9 +12,10 @@ from dflow._core.engine import Scheduler, serve_instance, serve_pool, staff_for_
 from dflow._core.engine.signals import in_signal_handler, is_interrupt
 from dflow._core.readers import Entrance
 from dflow._core.stages import Puller, PullStage
-from dflow._core.system import Origin
+from dflow._core.system import Deadline, Origin
 from dflow.errors import GraphClosed, GraphError, NodeError, logger
 from dflow.plan.nodes import Function, Node, Plan, UdfBody
+from dflow.plan.stats import GraphStats
 from dflow.plan.steps import Layout
 from dflow.profiler import hooks
 from dflow.runtime.assembly import Assembly
@@ -28,11 +29,12 @@ from dflow.runtime.readers.deadlines import Deadlines
 from dflow.runtime.readers.early import EarlyCalls
 from dflow.runtime.readers.feeding import Feeding
 from dflow.runtime.readers.schemas import schema_checks
-from dflow.runtime.report.explanation import explain, stuck_calls, waits
-from dflow.runtime.report.snapshot import Snapshot
+from dflow.runtime.report.explanation import explain, full_streams, stuck_calls, waits
+from dflow.runtime.report.snapshot import Counters, Snapshot
 from dflow.runtime.services import registry
 from dflow.runtime.services.losses import Losses
 from dflow.runtime.services.registry import GRACE_SECONDS
+from dflow.runtime.services.streams import StreamServices
 from dflow.runtime.services.threads import Callbacks, Threads
 from dflow.runtime.services.udf import Catcher, Invoke
 
@@ -58,6 +60,7 @@ class Runtime:
         self._callbacks = Callbacks(self.threads)
         self.deadlines = Deadlines(self.threads, self._callbacks)
         self.early_calls = EarlyCalls()
+        self.streams = StreamServices(self.threads)
         self.losses = Losses((lambda: self.feeding.recover()) if plan.dynamic_schedule else None)
         self.started = False
         self.closed = False
@@ -157,6 +160,8 @@ class Runtime:
             by_value=plan.by_value,
             copy_context=plan.copy_context,
             spawn=self._start_worker,
+            max_bytes=plan.max_bytes,
+            narrows=not layout.needs_its_depths,
         )
         self.entrance = Entrance(
             scheduler,
@@ -256,10 +261,14 @@ class Runtime:
 
     def snapshot(self) -> Snapshot:
         self.check_process()
-        snapshot = Snapshot.of(self.layout, self._scheduler if self.started else None)
+        scheduler = self._scheduler if self.started else None
+        snapshot = Snapshot.of(self.layout, scheduler and scheduler.snapshot())
         for node, instance in self.adopted:
             snapshot.add_copied(node, instance.copied_bytes)
         return snapshot
+
+    def stats_of(self, counters: Counters | None) -> GraphStats:
+        return Snapshot.of(self.layout, counters).stats()
 
     def _is_idle(self) -> bool:
         return self.snapshot().stats().in_flight == 0
@@ -272,6 +281,8 @@ class Runtime:
     def _explain(self, *, closed: bool) -> str:
         snapshot = self.snapshot()
         stuck, causes = self._findings(snapshot)
+        assert self._scheduler is not None
+        causes += full_streams(*self._scheduler.full_streams())
         return explain(self.plan, snapshot, self.feeding.unread(), stuck, causes, closed=closed)
 
     def _findings(self, snapshot: Snapshot) -> tuple[list[str], list[str]]:
@@ -335,19 +346,26 @@ class Runtime:
         try:
             with self._lock:
                 self.closed = True
-            if drain and self.started:
-                assert self._scheduler is not None
-                if not self._scheduler.drain(timeout):
-                    late = TimeoutError(
-                        f"work was still in flight after {timeout} s, and has been cancelled. "
-                        + self._explain(closed=False)
-                    )
+            if drain and self.started and not self._drain(Deadline(timeout)):
+                late = TimeoutError(
+                    f"work was still in flight after {timeout} s, and has been cancelled. "
+                    + self._explain(closed=False)
+                )
         finally:
             self.cancel()
             grace = GRACE_SECONDS if timeout is None else 0 if late else min(timeout, GRACE_SECONDS)
             self.finish(time.monotonic() + grace)
         if late is not None:
             raise late
+
+    def _drain(self, deadline: Deadline) -> bool:
+        assert self._scheduler is not None
+        if not self._scheduler.drain(deadline.left()):
+            return False
+        if not self.streams.working:
+            return True
+        # What on_result reads may let paused generators go on, and those make way for others.
+        return self.streams.finish(deadline) and self._scheduler.drain(deadline.left())
 
     def _close_later(self, drain: bool, timeout: float | None) -> None:
         """For a signal handler that has come in the middle of a node, which it cannot wait for."""
@@ -364,6 +382,7 @@ class Runtime:
         self.early_calls.let_in()  # to be refused, without waiting for a constructor
         if self._scheduler is not None:
             self._scheduler.cancel()
+        self.streams.cancel()
         for inner in self._nested:
             inner.cancel()
         for instances in list(self._loader.loaded.values()):
@@ -422,6 +441,7 @@ class Runtime:
             else:
                 inner._dismantle(0)
         self._callbacks.stop()
+        self.streams.stop(deadline)
         if deadline:
             self.threads.join(deadline)
         registry.discard(self)

@@ -193,7 +193,7 @@ def test_each_map_flushes_its_last_batch_and_starts_afresh(workers):
 
 
 @pytest.mark.parametrize("drain", [True, False])
-def test_a_map_tells_of_a_close_that_came_before_its_last_batch(drain):
+def test_a_close_before_the_last_batch_of_a_map_flushes_it_or_else_tells(drain):
     graph = df.FlowGraph([df.pyflow(np.ndarray.tolist, batch=df.CountBatch(4))(df.FlowData())])
 
     def inputs():
@@ -202,8 +202,11 @@ def test_a_map_tells_of_a_close_that_came_before_its_last_batch(drain):
 
     results = graph.map(inputs(), read_ahead=1)
     assert next(results) == [0, 1, 2, 3]
-    with pytest.raises(df.GraphClosed):
-        next(results)
+    if drain:
+        assert list(results) == [[4, 5]]
+    else:
+        with pytest.raises(df.GraphClosed):
+            next(results)
 
 
 @pytest.mark.parametrize(

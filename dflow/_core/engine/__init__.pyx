@@ -1,14 +1,16 @@
 """The scheduler. It names no kind of stage or reader: docs/architecture.md shows how it works."""
 
 __all__ = [
-    "Crew", "Reader", "Runner", "Scheduler", "Stage", "call_as", "current_identity", "current_info",
-    "current_is_fed", "live_records", "serve_instance", "serve_pool", "staff_for_native",
+    "Crew", "Reader", "Runner", "Scheduler", "Stage", "answer_for_calls", "call_as", "cancelled",
+    "current_identity", "current_info", "current_infos", "current_is_fed", "current_stream",
+    "live_records", "serve_instance", "serve_pool", "staff_for_native",
 ]
 
 include "reader.pxi"
 include "stage.pxi"
 include "lanes.pxi"
 include "ledger.pxi"
+include "counts.pxi"
 include "timers.pxi"
 include "agenda.pxi"
 include "streams.pxi"
@@ -18,6 +20,7 @@ include "checks.pxi"
 include "trash.pxi"
 include "pool.pxi"
 include "thread.pxi"
+include "current.pxi"
 include "emissions.pxi"
 include "runner.pxi"
 include "timing.pxi"

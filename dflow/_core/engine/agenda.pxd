@@ -13,6 +13,12 @@ cdef inline void* first_offered(Core* core) noexcept nogil:
     return core.agenda.offered.first.record
 
 
+cdef inline void end_one_input(Lane* lane) noexcept nogil:
+    lane.ends += 1
+    lane.is_ending = lane.ends == (<Stage>lane.stage).awaited
+    touch(lane)
+
+
 cdef inline void advance_lane(Lane* lane) noexcept nogil:
     (<Stage>lane.stage).advance(lane)
     if lane.is_ending and not lane.has_ended and (<Stage>lane.stage).wind_up(lane):

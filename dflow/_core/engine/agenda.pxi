@@ -1,6 +1,7 @@
 # Advances the lanes that were touched, and keeps the lists of stages that need a thread.
 
 from libc.stdint cimport int64_t
+from libc.stdlib cimport free
 
 from dflow._core.system cimport NEVER, give_spare, list_append, list_remove
 
@@ -73,22 +74,18 @@ cdef void pass_end(Lane* lane) noexcept nogil:
     cdef Stream* stream = lane.stream
     cdef Core* core = (<Stage>lane.stage).core
     cdef Outlet* outlet
-    cdef Lane* consumer
     cdef int port, i
     lane.has_ended = True
     for port in range((<Stage>lane.stage).outputs):
         outlet = &(<Stage>lane.stage).outlets[port]
         for i in range(outlet.count):
             if outlet.edges[i].carries_end:
-                consumer = lane_of(<Stage>outlet.edges[i].stage, stream)
-                consumer.ends += 1
-                consumer.is_ending = consumer.ends == (<Stage>consumer.stage).awaited
-                touch(consumer)
+                end_one_input(lane_of(<Stage>outlet.edges[i].stage, stream))
     stream.unended -= 1
     if stream.unended == 0:
         core.ledger.ending -= 1
         if stream.own != NULL:
-            wake_caller(core, stream.own, ON_RESULT)
+            (<Reader>stream.own.reader).ended(core, stream.own)
 
 
 cdef void free_stream(Core* core, Stream* stream) noexcept nogil:
@@ -102,6 +99,10 @@ cdef void free_stream(Core* core, Stream* stream) noexcept nogil:
         list_remove(&stream.lanes, &lane.in_stream)
         list_remove(&(<Stage>lane.stage).lanes, &lane.in_stage)
         give_spare(&(<Stage>lane.stage).spare_lanes, lane)
+    if stream.name != NULL:
+        throw_away(core, stream.name)
+    core.ledger.counted -= stream.counts != NULL
+    free(stream.counts)
     core.ledger.ending -= stream.unended > 0
     list_remove(&core.agenda.deserted, stream)
     give_spare(&core.ledger.spare_streams, stream)

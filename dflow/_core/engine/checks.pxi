@@ -67,22 +67,27 @@ cdef int64_t verify_lanes(Stage stage) noexcept nogil:
 cdef int64_t verify_streams(Core* core) noexcept nogil:
     """Returns how many records it met."""
     cdef Stream* stream = core.ledger.streams.first
-    cdef int64_t met = 0, in_flight = 0, ending = 0
+    cdef int64_t met = 0, in_flight = 0, ending = 0, bytes = 0, holders = 0
+    cdef int64_t unread
     cdef Caller* caller
     while stream != NULL:
         ending += stream.unended > 0
-        caller = stream.callers.first
+        bytes += stream.bytes
+        holders += stream.bytes > 0
+        caller, unread = stream.callers.first, 0
         while caller != NULL:
             expect(caller.stream == stream, b"a caller is in another's stream")
-            met += 1 + verify_items(caller, &in_flight)
+            met += 1 + verify_items(caller, &in_flight, &unread)
             caller = caller.next
+        expect(unread == stream.unread, b"unread results are miscounted")
         stream = stream.next
     expect(in_flight == core.totals.in_flight, b"transactions in flight are miscounted")
+    expect(bytes == core.budget.bytes and holders == core.budget.holders, b"bytes are miscounted")
     expect(ending == core.ledger.ending, b"the streams that are ending are miscounted")
     return met
 
 
-cdef int64_t verify_items(Caller* caller, int64_t* in_flight) noexcept nogil:
+cdef int64_t verify_items(Caller* caller, int64_t* in_flight, int64_t* unread) noexcept nogil:
     cdef Item* item = first_in_order(caller)
     cdef int64_t met = 0, done = 0
     expect(caller.refs >= caller.top.children.count + (not caller.abandoned), b"a ref is missing")
@@ -91,6 +96,7 @@ cdef int64_t verify_items(Caller* caller, int64_t* in_flight) noexcept nogil:
         expect(item.caller == caller, b"an item is in another caller's tree")
         expect(item.live >= live_children(item), b"an item is done before its children")
         done += item.live == 0
+        unread[0] += item.live == 0 and item.has_result
         in_flight[0] += item.counted and item.live > 0
         met += 1
         item = next_in_order(item)

@@ -14,7 +14,7 @@ cdef inline bint enter_context(Job* job, Stage stage) noexcept:
             job.context = copy_of_context(job.inputs.context.object)
         swap_context(&job.context)
         return True
-    if contexts == THE_THREADS or (job.role == PINNED and not stage.interleaves):
+    if contexts == THE_THREADS or (job.role == PINNED and not job.lane.shares):
         return False
     if is_new and job.role == PINNED:
         job.context = copy_of_context(NULL)

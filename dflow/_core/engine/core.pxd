@@ -68,6 +68,8 @@ cdef struct Ledger:
     Streams streams
     Caller* unprompted  # gets what a node sends before any input, or on a notice
     int ending  # streams whose end is under way
+    int counted  # streams that have counts of their own
+    Counts uncounted  # takes those of the others
     uint64_t serial
     Spares spare_tokens, spare_payloads, spare_items, spare_callers, spare_streams
     Jobs spare_jobs
@@ -81,9 +83,11 @@ cdef struct Trash:
     bint sweeper  # a worker waits for the GIL, only to empty the trash
 
 
-# Transactions. Those fed are the sum of the rest.
-cdef struct Totals:
-    int64_t fed, delivered, skipped, dropped, failed, cancelled, in_flight
+# The bytes of the arrays that maps and streams have in the graph.
+cdef struct Budget:
+    int64_t bytes, limit
+    int64_t holders  # streams that have some
+    bint narrows  # past the limit, queues take less. Not if a join could then wait for ever
 
 
 cdef struct Status:
@@ -119,6 +123,7 @@ cdef struct Core:
     Ledger ledger
     Trash trash
     Totals totals
+    Budget budget
     Checks checks
 
 

@@ -20,6 +20,7 @@ cdef inline Emission* emit_blank(Job* job, int port, Kind kind, int row) noexcep
     emission.kind = kind
     emission.port = port
     emission.row = row
+    emission.bytes = 0
     emission.wrapped = emission.shared = emission.has_header = False
     return emission
 

@@ -73,13 +73,18 @@ cdef void fail_execution(Job* job, object error, Wait* wait) noexcept:
         keep_interrupt(wait, interrupt)
 
 
+cdef inline bint is_apart(Caller* caller) noexcept nogil:
+    """Whether it is a stream's, which outlasts the waits of its readers and senders."""
+    return caller.stream.is_apart and caller == caller.stream.own
+
+
 cdef void end_execution(Job* job, int64_t ended, Wait* wait) noexcept:
     """Complete a Python job, and then do what had to wait for that."""
     cdef Core* core = job.core
     cdef Role role = job.role
     cdef bint is_long = job.is_long
     if wait != NULL and wait.interrupt != NULL:
-        if wait.caller != NULL and not wait.caller.takes_codes:
+        if wait.caller != NULL and not (wait.caller.takes_codes or is_apart(wait.caller)):
             cancel_caller(core, wait.caller)
     cdef int64_t elapsed = complete_job(job, ended)
     core.agenda.unbreathed_ns += elapsed + OVERHEAD_NS

@@ -10,6 +10,8 @@ cdef Job* start_job(Core* core, Stage stage, Role role) noexcept nogil:
     job.role = role
     job.is_long = not stage.is_short
     job.began = 0
+    if core.ledger.counted:
+        count_calls(stage, job)
     core.agenda.running += 1
     core.pool.working += role == POOL
     settle(core)
@@ -24,6 +26,8 @@ cdef int64_t complete_job(Job* job, int64_t ended) noexcept nogil:
     if job.relayed:
         (<Stage>job.stage).follow()
     cdef int64_t elapsed = record_time(<Stage>job.stage, ended - job.began)
+    if core.ledger.counted:
+        count_work(<Stage>job.stage, job, elapsed)
     if job.bequest != NULL:
         release_payload(core, job.inputs.context)
         job.inputs.context = new_payload(core, job.bequest)

@@ -13,6 +13,7 @@ cdef void free_caller(Core* core, Caller* caller) noexcept nogil
 cdef Item* open_item(Core* core, Item* parent) noexcept nogil
 cdef void finish_item(Core* core, Item* item) noexcept nogil
 cdef void remove_item(Core* core, Item* item) noexcept nogil
+cdef void drop_item(Core* core, Item* item) noexcept nogil
 cdef Item* next_in_order(Item* item) noexcept nogil
 
 cdef Token* blank_token(Core* core, Caller* caller) noexcept nogil
@@ -25,6 +26,7 @@ cdef inline Payload* new_payload(Core* core, PyObject* owned) noexcept nogil:
     cdef Payload* payload = <Payload*>take_spare(&core.ledger.spare_payloads)
     payload.object = owned
     payload.native = NULL
+    payload.charged = NULL
     payload.refs = 1
     payload.wrapped = payload.is_list = payload.shared = payload.is_listener = False
     return payload
@@ -39,6 +41,8 @@ cdef inline void release_payload(Core* core, Payload* payload) noexcept nogil:
     payload.refs -= 1
     if payload.refs:
         return
+    if payload.charged != NULL:
+        refund(core, payload)
     if payload.object != NULL:
         list_prepend(&core.trash.objects, payload)
     elif payload.native != NULL:
@@ -51,6 +55,14 @@ cdef inline void release_payload(Core* core, Payload* payload) noexcept nogil:
 
 cdef inline void throw_away(Core* core, PyObject* owned) noexcept nogil:
     release_payload(core, new_payload(core, owned))
+
+
+cdef inline void call_later(Core* core, PyObject* listener, bint is_borrowed) noexcept nogil:
+    """Have it called by the next thread that empties the trash."""
+    cdef Payload* payload = new_payload(core, listener)
+    payload.is_listener, payload.is_borrowed = True, is_borrowed
+    core.trash.listeners += 1
+    release_payload(core, payload)
 
 
 cdef inline Token* new_token(Core* core) noexcept nogil:

@@ -42,13 +42,29 @@ cdef void close_ledger(Core* core) noexcept nogil:
 
 
 cdef void free_caller(Core* core, Caller* caller) noexcept nogil:
-    """A stream goes with its last caller, but only once none of its lanes is being advanced."""
     cdef Stream* stream = caller.stream
     list_remove(&stream.callers, caller)
     if stream.own == caller:
         stream.own = NULL
+    if stream.sender == caller:
+        stream.sender = stream.own
     give_spare(&core.ledger.spare_callers, caller)
-    if stream.callers.count == 0:
+    desert_if_unused(core, stream)
+
+
+cdef void refund(Core* core, Payload* payload) noexcept nogil:
+    """Take a payload that was charged out of the budget."""
+    cdef Stream* stream = payload.charged
+    payload.charged = NULL
+    core.budget.bytes -= payload.bytes
+    stream.bytes -= payload.bytes
+    core.budget.holders -= stream.bytes == 0
+    desert_if_unused(core, stream)
+
+
+cdef inline void desert_if_unused(Core* core, Stream* stream) noexcept nogil:
+    """It is freed only once none of its lanes is being advanced."""
+    if stream.callers.count == 0 and stream.bytes == 0:
         list_remove(&core.ledger.streams, stream)
         list_append(&core.agenda.deserted, stream)
 
@@ -69,18 +85,20 @@ cdef Item* open_item(Core* core, Item* parent) noexcept nogil:
     return item
 
 
-cdef inline void count_outcome(Core* core, Item* item) noexcept nogil:
-    core.totals.in_flight -= 1
+cdef inline int64_t* total_for(Totals* totals, Item* item) noexcept nogil:
+    """The one in which a transaction that is done counts."""
     if item.cut:
-        core.totals.cancelled += 1
-    elif item.outcome & SAW_ERROR:
-        core.totals.failed += 1
-    elif item.outcome & SAW_VALUE:
-        core.totals.delivered += 1
-    elif item.outcome & SAW_DROP:
-        core.totals.dropped += 1
-    else:
-        core.totals.skipped += 1
+        return &totals.cancelled
+    if item.outcome & SAW_ERROR:
+        return &totals.failed
+    if item.outcome & SAW_VALUE:
+        return &totals.delivered
+    return &totals.dropped if item.outcome & SAW_DROP else &totals.skipped
+
+
+cdef inline void count_outcome(Totals* totals, Item* item) noexcept nogil:
+    totals.in_flight -= 1
+    total_for(totals, item)[0] += 1
 
 
 cdef void finish_item(Core* core, Item* item) noexcept nogil:
@@ -94,8 +112,11 @@ cdef void finish_item(Core* core, Item* item) noexcept nogil:
         parent.outcome |= item.outcome
         item.cut = caller.cancelled
         if item.counted:
-            count_outcome(core, item)
+            count_outcome(&core.totals, item)
+            if caller.stream.counts != NULL:
+                count_outcome(&caller.stream.totals, item)
         caller.backlog += 1
+        caller.stream.unread += item.has_result
         # A reader must stop at a cancelled item, not pass over it.
         is_kept = item.results.count or item.children.count or item.cut
         if caller.abandoned or not is_kept:
@@ -118,12 +139,29 @@ cdef void remove_item(Core* core, Item* item) noexcept nogil:
     expect(not item.live and not item.children.count, b"an item is freed before it is done")
     if item.results.count:
         discard_all(core, item.results.first)
+    caller.stream.unread -= item.has_result
     list_remove(&parent.children, item)
     give_spare(&core.ledger.spare_items, item)
     caller.backlog -= 1
     reader_moved(caller.stream)
     if parent == &caller.top:
         release_caller(core, caller)
+
+
+cdef void drop_item(Core* core, Item* item) noexcept nogil:
+    """As `remove_item`, counting its values as dropped by the node that made them."""
+    cdef Stream* stream = item.caller.stream
+    cdef Token* value = item.results.first
+    while value != NULL and value.kind != VALUE:
+        value = value.next
+    if value != NULL:
+        count_dropped(<Stage>core.graph.stages[value.origin], stream)
+    if value != NULL and item.counted and total_for(&core.totals, item) == &core.totals.delivered:
+        core.totals.delivered -= 1
+        core.totals.dropped += 1
+        stream.totals.delivered -= 1
+        stream.totals.dropped += 1
+    remove_item(core, item)
 
 
 cdef Item* next_in_order(Item* item) noexcept nogil:

@@ -4,7 +4,7 @@ from dflow._core.system cimport CHECKED, df_mutex_lock, df_mutex_unlock, expect,
 
 
 cdef inline void lock_as_it_is(Core* core) noexcept nogil:
-    """Only for the thread whose work may be unbooked."""
+    """Only for a thread whose own work may be unbooked, or that changes no record."""
     if CHECKED:
         expect(not holds_lock(core), b"a thread takes the lock that it holds")
     df_mutex_lock(&core.lock)

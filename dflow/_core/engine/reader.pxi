@@ -20,6 +20,10 @@ cdef class Reader:
     cdef void finished(self, Core* core, Caller* caller, bint is_kept) noexcept nogil:
         """An item is done. Unless `is_kept`, it had nothing to read, and has been removed."""
 
+    cdef void ended(self, Core* core, Caller* own) noexcept nogil:
+        """The end of the stream has left every stage."""
+        wake_caller(core, own, ON_RESULT)
+
     cdef bint has_removed(self, Token* token) noexcept nogil:
         """For a caller that `filters`: whether the token's transaction is to fail."""
         return False

@@ -86,11 +86,14 @@ cdef struct Payload:
     PyObject* object  # owned, or NULL
     void* native  # owned, or NULL: the value as a native Msg, in place of `object` or beside it
     Token* parts  # the items of a gathered list, owned
+    Stream* charged  # or NULL: whose share of the budget its `bytes` are
+    int64_t bytes
     int refs
     bint wrapped  # `object` is a FlowMsg, since its type cannot be told from its value
     bint is_list
     bint shared  # more than one consumer may see it
     bint is_listener  # in the trash: call `object` before dropping it
+    bint is_borrowed  # that listener is not to be dropped
 
 
 cdef struct Payloads:
@@ -155,6 +158,7 @@ cdef struct Item:
     int outcome
     bint counted  # a fed transaction
     bint cut  # cancelled before it was done
+    bint has_result  # a value or an error is among its `results`
 
 
 # A thread that sleeps until another wakes it. Lives on that thread's stack.
@@ -175,14 +179,14 @@ cdef struct Sleepers:
     int64_t count
 
 
-# Whoever waits for the results of some transactions: one call, a map, or all of feed and fetch.
-# It is the unit of reading and cancelling.
+# Whoever waits for the results of some transactions: one call, a map, all of feed and fetch, or a
+# `graph.stream()` between two interrupts. It is the unit of reading and cancelling.
 cdef struct Caller:
     Caller* prev  # in its stream
     Caller* next
     Stream* stream
     void* reader  # a Reader, which outlives it
-    Caller* waiter  # whose sleepers wait for it: itself, or the map that it is a part of
+    Caller* waiter  # whose sleepers wait for it: itself, or its stream's own
     Caller* outer  # or NULL: in a nested graph, the caller in the outer one that it stands for
     Item top  # its children are the transactions, live or unread
     uint64_t* counters  # the last key given at each outlet that numbers its tokens
@@ -192,6 +196,7 @@ cdef struct Caller:
     Entry ready_entry  # in Stream.ready, if its record is set
     uint64_t serial
     uint64_t family  # or 0. Callers of one family keep their order, being parts of one outer call
+    uint64_t epoch  # its stream's, when it joined
     uint64_t stamp  # set by a walk that must know whether it has met this caller
     int64_t refs
     int64_t backlog  # items that are done and unread
@@ -211,19 +216,47 @@ cdef struct Callers:
     int64_t count
 
 
+# Transactions. Those fed are the sum of the rest.
+cdef struct Totals:
+    int64_t fed, delivered, skipped, dropped, failed, cancelled, in_flight
+
+
+# One stream's share of a stage's counters.
+cdef struct Counts:
+    int64_t calls, busy_ns, max_queued, dropped, failed, copied
+
+
 # The unit of order, state, room and dropping. After the struct comes a Lane* for each stage.
 cdef struct Stream:
     Stream* prev
     Stream* next
-    Callers callers  # it lasts as long as any does
-    Caller* own  # the one that opened it, and gets what no input started; or NULL
+    Callers callers  # it lasts as long as any does, or any payload is charged to it
+    Caller* own  # the one that opened it; or NULL
+    Caller* sender  # gets what no input started: `own`, unless the stream can be interrupted
+    PyObject* name  # owned, or NULL
     Entries lanes
     Entries held  # the lanes that wait for a reader
     Entries ready  # callers that have something to read, if their reader lists them
     uint64_t stamp  # as a Caller's
-    unsigned long thread  # the last to read it
-    int unended  # once its end is under way: how many stages that has yet to leave
+    uint64_t epoch  # how often it has been interrupted
+    unsigned long thread  # or task: the last to read it; 0 if none has
     bint is_shared  # each transaction has a caller of its own
+    bint is_apart  # it is a `graph.stream()`, or stands for one in a nested graph
+
+    int64_t unread  # items that are done and have a result
+    int64_t depth  # how many there may be
+    bint drops  # the oldest of them then goes, and nothing waits for room
+
+    int64_t bytes  # of the payloads that are charged to it
+    bint is_metered  # its payloads are
+    bint is_exempt  # for now, the budget does not hold it back
+
+    bint is_ending  # no more input will come
+    int unended  # how many stages its end has yet to leave
+    bint is_complete  # it was cancelled only to free its state, when all had come out
+
+    Counts* counts  # by stage; or NULL, and then `totals` are not kept either
+    Totals totals
 
 
 cdef struct Streams:
@@ -245,6 +278,7 @@ cdef struct Lane:
     int64_t timer  # its place in the heap of timers, from 1; or 0
     int ends  # the inputs on which the stream has ended
     bint dirty, held
+    bint shares  # its paused generators keep no instance, and wait for none that others keep
     bint was_full  # a producer waits for room
     bint is_ending  # all its inputs have ended
     bint has_ended  # and it has passed the end on
@@ -263,6 +297,7 @@ cdef struct Emission:
     Kind kind
     int port
     int row  # which input of a batch it answers
+    int64_t bytes  # of the arrays in `object`
     bint wrapped
     bint shared
     bint has_header  # otherwise the input's is carried on
@@ -280,7 +315,9 @@ cdef struct Job:
     PyObject* identity  # borrowed: the instance's (device id, instance id, instance count)
     df_header* header  # of the message in hand
     Token* inputs  # one set, linked by `partner`; a batch links its sets by `next_row`
-    PyObject** kept  # its lane's, or NULL for a batch
+    Token* only_row  # or NULL: the one row of a batch that is being run alone
+    Caller* caller  # or NULL: whom it serves, if it has no `inputs`
+    PyObject** kept  # where its node keeps the stream's state, or NULL for a batch
     int rows
     int instance
     Reason reason
@@ -313,6 +350,7 @@ cdef struct Job:
     Lane* lane  # of its first input
     int followed  # how many of the stages that it has entered know of that
     uint64_t turn  # when it became ready to be resumed
+    bint is_given_up  # its instance has been told that nobody wants its results
     uint64_t* credit  # by port: what is left of the input's
     int credit_capacity
 
@@ -355,6 +393,21 @@ cdef inline Item* first_in_order(Caller* caller) noexcept nogil:
 cdef inline bint is_forsaken(Caller* caller) noexcept nogil:
     """Whether nobody wants its results. Another graph's lock guards the outer caller."""
     return caller.cancelled or (caller.outer != NULL and peek(&caller.outer.cancelled))
+
+
+cdef inline bint serves_nobody(Job* job) noexcept nogil:
+    cdef Token* row = job.inputs
+    while row != NULL and is_forsaken(row.caller):
+        row = row.next_row
+    return row == NULL
+
+
+cdef inline bint is_readable(Stream* stream) noexcept nogil:
+    """Whether a reader that takes items in order could take one now."""
+    cdef Entry* ready = stream.ready.first
+    cdef Caller* caller = stream.sender if ready == NULL else <Caller*>ready.record
+    cdef Item* item = NULL if caller == NULL else first_in_order(caller)
+    return item != NULL and item.live == 0
 
 
 cdef inline bint is_cut_short(Stream* stream) noexcept nogil:

@@ -10,5 +10,6 @@ cdef class Scheduler:
     cdef unsigned long fork_depth
 
     cdef Caller* open_for_good(self, Reader reader, bint is_shared) except NULL
+    cdef tuple snapshot_of(self, Stream* stream)
     cdef bint is_forked(self) noexcept
     cdef int check_caller(self) except -1

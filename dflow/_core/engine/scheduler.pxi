@@ -16,12 +16,13 @@ cdef class Scheduler:
     """The state that `stages` share. They come connected, in topological order.
 
     `spawn` starts a thread that calls `serve_pool`; `cap` is how many such may work at once, and
-    with 0 the callers run everything. `capacity` messages of one stream fill the queues.
+    with 0 the callers run everything. `capacity` messages of one stream fill the queues. With
+    `narrows`, they take fewer while the arrays in them are over `max_bytes`.
     """
 
     def __init__(
         self, tuple stages not None, *, int outputs, int counters, int cap, int64_t capacity,
-        bint by_value, bint copy_context, spawn,
+        bint by_value, bint copy_context, spawn, max_bytes, bint narrows,
     ):
         cdef Core* core = &self.core
         cdef Stage stage
@@ -38,6 +39,8 @@ cdef class Scheduler:
         core.graph.contexts = NONE_BUT_ITS_OWN if cap else THE_THREADS
         if copy_context:
             core.graph.contexts = THE_CALLERS_COPIED
+        core.budget.limit = NEVER if max_bytes is None else max_bytes
+        core.budget.narrows = narrows
         core.pool.cap = cap
         core.pool.threads = core.pool.starting = cap > 0  # the caller starts the first
         core.timers.earliest = core.pool.keeper_until = NEVER
@@ -128,7 +131,7 @@ cdef class Scheduler:
         self.core.graph.outer, self.core.graph.outer_count = cores, len(outer)
 
     def drain(self, timeout):
-        """Admit nothing new, and wait until nothing more can happen. False if time ran out.
+        """End every stream, and wait until nothing more can happen. False if time ran out.
 
         A `cancel` ends the wait.
         """
@@ -138,6 +141,7 @@ cdef class Scheduler:
         begin_wait(&wait, NULL, 0, deadline_after(timeout))
         lock(core)
         core.status.refusing = True
+        drain_streams(core)
         while in_time and (core.totals.in_flight or core.ledger.ending):
             if core.status.cancelled or (is_idle(core) and not hurry(core)):
                 break
@@ -205,7 +209,14 @@ cdef class Scheduler:
 
     def snapshot(self):
         """The counters at one instant: the graph's, and each stage's."""
-        return take_snapshot(&self.core, self.stages)
+        return self.snapshot_of(NULL)
+
+    cdef tuple snapshot_of(self, Stream* stream):
+        return take_snapshot(&self.core, self.stages, stream)
+
+    def full_streams(self):
+        """How many streams wait for their readers, and the (name, unread) of the first few."""
+        return find_full_streams(&self.core)
 
 
 cdef bint is_within(Core* inner, Core* core) noexcept nogil:

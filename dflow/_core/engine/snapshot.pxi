@@ -1,13 +1,22 @@
 # Copies a graph's counters at one instant, for `stats` and `explain`.
 
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
 from dflow._core.system cimport df_ticks, peek, zeroed
 
 
-cdef tuple take_snapshot(Core* core, tuple stages):
-    """Called without the lock. Gives the totals, and a dict for each stage."""
+cdef enum:
+    MOST_NAMES = 3
+
+
+cdef tuple take_snapshot(Core* core, tuple stages, Stream* stream):
+    """Called without the lock. Gives the totals, and a dict for each stage.
+
+    They are the graph's, or else those of a `stream` that keeps counts.
+    """
     cdef Stage stage
     cdef Py_ssize_t ports = 0
     for stage in stages:
@@ -15,8 +24,8 @@ cdef tuple take_snapshot(Core* core, tuple stages):
     cdef Report* reports = <Report*>zeroed(len(stages) * sizeof(Report))
     cdef int64_t* waiting = <int64_t*>zeroed(ports * sizeof(int64_t))
     lock(core)
-    cdef Totals totals = core.totals
-    report_on_all(core, reports, waiting)
+    cdef Totals totals = core.totals if stream == NULL else stream.totals
+    report_on_all(core, stream, reports, waiting)
     dispatch(core, False)
     unlock(core)
     try:
@@ -32,13 +41,18 @@ cdef tuple take_snapshot(Core* core, tuple stages):
         free(waiting)
 
 
-cdef void report_on_all(Core* core, Report* reports, int64_t* waiting) noexcept nogil:
+cdef void report_on_all(
+    Core* core, Stream* stream, Report* reports, int64_t* waiting
+) noexcept nogil:
     cdef int i
     for i in range(core.graph.stage_count):
         (<Stage>core.graph.stages[i]).follow()
     settle(core)
     for i in range(core.graph.stage_count):
-        report_on(<Stage>core.graph.stages[i], &reports[i], waiting)
+        if stream == NULL:
+            report_on(<Stage>core.graph.stages[i], &reports[i], waiting)
+        else:
+            report_on_share(<Stage>core.graph.stages[i], stream, &reports[i], waiting)
         waiting += (<Stage>core.graph.stages[i]).inputs
 
 
@@ -62,9 +76,20 @@ cdef void report_on(Stage stage, Report* report, int64_t* waiting) noexcept nogi
         report_on_jobs(stage, report)
 
 
+cdef void report_on_share(
+    Stage stage, Stream* stream, Report* report, int64_t* waiting
+) noexcept nogil:
+    cdef Counts* counts = counts_of(stage, stream)
+    cdef Lane* lane = place_of_lane(stage, stream)[0]
+    report.calls, report.busy_ns, report.copied = counts.calls, counts.busy_ns, counts.copied
+    report.dropped, report.failed = counts.dropped, counts.failed
+    report.max_queued = counts.max_queued
+    if lane != NULL:
+        stage.describe(lane, report, waiting)
+
+
 cdef void report_on_jobs(Stage stage, Report* report) noexcept nogil:
     cdef int64_t now = df_ticks(), ticks
-    cdef Token* row
     cdef Job* job
     cdef int i
     for i in range(stage.crew.size):
@@ -73,7 +98,26 @@ cdef void report_on_jobs(Stage stage, Report* report) noexcept nogil:
             continue
         ticks = now - (peek(&job.began) or now)
         report.oldest_ns = max(report.oldest_ns, <int64_t>(ticks * stage.core.graph.tick_ns))
-        row = job.inputs
-        while row != NULL and is_forsaken(row.caller):
-            row = row.next_row
-        report.forsaken += row == NULL
+        report.forsaken += serves_nobody(job)
+
+
+cdef tuple find_full_streams(Core* core):
+    """Called without the lock."""
+    cdef PyObject* names[MOST_NAMES]
+    cdef int64_t unread[MOST_NAMES]
+    cdef int count = 0, i
+    lock(core)
+    cdef Stream* stream = core.ledger.streams.first
+    while stream != NULL:
+        if stream.name != NULL and stream.held.count and is_readable(stream):
+            if count < MOST_NAMES:
+                Py_INCREF(<object>stream.name)
+                names[count], unread[count] = stream.name, stream.unread
+            count += 1
+        stream = stream.next
+    leave(core, False)
+    try:
+        return count, [(<object>names[i], unread[i]) for i in range(min(count, MOST_NAMES))]
+    finally:
+        for i in range(min(count, MOST_NAMES)):
+            Py_DECREF(<object>names[i])

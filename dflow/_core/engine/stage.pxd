@@ -38,6 +38,7 @@ cdef struct Instance:
     Sleepers idle  # its own thread, while that is asleep
     Job* job  # the one that is running, or NULL
     uint64_t last_used
+    int64_t streams  # whose objects live in it
     bint lost
 
 
@@ -46,7 +47,7 @@ cdef struct Report:
     int64_t calls, busy_ns, queued, fullest, max_queued, dropped, failed, copied, running
     int64_t oldest_ns, forsaken, overtaking, blocked_port
     int64_t examined_ns, cpu_ns, gil_samples, gil_holding, gil_excluded
-    bint waits_for_reader, behind_paused, holding, is_short
+    bint waits_for_reader, over_budget, behind_paused, holding, is_short
 
 
 @cython.final
@@ -77,8 +78,9 @@ cdef class Stage:
     cdef uint64_t native_ports  # the outputs that a native node reads, as bits
     cdef bint is_native  # its jobs run without the GIL
     cdef bint pauses  # its jobs are generators
-    cdef bint interleaves  # and several may be open on one instance
     cdef bint mixes  # a job may serve several transactions
+    cdef bint calls_each_row  # and is a call for each
+    cdef bint is_one_for_one  # each transaction has one result here, so a skip is all of it
 
     cdef Entries lanes
     cdef Spares spare_lanes  # a kind of stage sets their size

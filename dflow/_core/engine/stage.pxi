@@ -66,13 +66,16 @@ cdef class Stage:
             outlet.edges[outlet.count] = Edge(<void*>consumer, inlet, aside, carries_end)
             outlet.count += 1
 
-    def place(self, reaches, *, bint in_order, bint aside, bint is_last, bint feeds_only_outputs):
+    def place(
+        self, reaches, *, bint in_order, bint aside, bint is_last, bint feeds_only_outputs,
+        bint is_one_for_one,
+    ):
         """Tell the stage, once, which of the graph's outputs it feeds, and what lies between."""
         self.reaches = <int*>zeroed(len(reaches) * sizeof(int))
         for output in reaches:
             self.reaches[self.reach_count] = output
             self.reach_count += 1
-        self.in_order, self.aside = in_order, aside
+        self.in_order, self.aside, self.is_one_for_one = in_order, aside, is_one_for_one
         self.is_last, self.feeds_only_outputs = is_last, feeds_only_outputs
 
     def send_natively(self, int port):

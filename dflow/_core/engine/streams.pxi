@@ -3,7 +3,7 @@
 from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
-from dflow._core.system cimport list_append, list_clear, poke, take_spare
+from dflow._core.system cimport NEVER, list_append, list_clear, poke, take_spare
 
 
 cdef Caller* open_stream(Core* core, Reader reader, bint is_shared) noexcept nogil:
@@ -11,9 +11,9 @@ cdef Caller* open_stream(Core* core, Reader reader, bint is_shared) noexcept nog
     expect_locked(core)
     cdef Stream* stream = <Stream*>take_spare(&core.ledger.spare_streams)
     memset(stream, 0, core.ledger.spare_streams.size)
-    stream.is_shared = is_shared
+    stream.is_shared, stream.depth = is_shared, NEVER
     list_append(&core.ledger.streams, stream)
-    stream.own = join_stream(core, stream, reader)
+    stream.own = stream.sender = join_stream(core, stream, reader)
     stream.own.leads = True
     return stream.own
 
@@ -26,7 +26,7 @@ cdef Caller* join_stream(Core* core, Stream* stream, Reader reader) noexcept nog
     caller.serial = next_serial(core)
     caller.counters = <uint64_t*>(caller + 1)
     caller.top.caller = caller.waiter = caller
-    caller.stream = stream
+    caller.stream, caller.epoch = stream, stream.epoch
     caller.reader = <void*>reader
     caller.refs = caller.limit = 1
     list_append(&stream.callers, caller)
@@ -34,13 +34,48 @@ cdef Caller* join_stream(Core* core, Stream* stream, Reader reader) noexcept nog
 
 
 cdef void end_stream(Core* core, Stream* stream) noexcept nogil:
-    """Send the end after the last transaction. The stream's own caller is woken once it is out."""
-    cdef Lane* lane = lane_of(<Stage>core.graph.stages[0], stream)
+    """Send the end after the last transaction, once. Its reader is told when that is out."""
+    begin_end(core, stream)
+    settle(core)
+
+
+cdef void begin_end(Core* core, Stream* stream) noexcept nogil:
+    cdef Lane* lane
+    if stream.is_ending:
+        return
+    lane = lane_of(<Stage>core.graph.stages[0], stream)
+    stream.is_ending = lane.is_ending = True
     stream.unended = core.graph.ending_count
     core.ledger.ending += 1
-    lane.is_ending = True
     touch(lane)
+
+
+cdef void drain_stream(Core* core, Stream* stream) noexcept nogil:
+    """End it, and let its results come out whether or not they are read. The caller settles."""
+    if not stream.drops:
+        stream.depth, stream.is_exempt = NEVER, True
+    touch_stream(stream)
+    begin_end(core, stream)
+
+
+cdef void drain_streams(Core* core) noexcept nogil:
+    cdef Stream* stream = core.ledger.streams.first
+    while stream != NULL:
+        if (stream.lanes.count or stream.is_apart) and not is_cut_short(stream):
+            drain_stream(core, stream)
+        stream = stream.next
     settle(core)
+
+
+cdef void restart_stream(Core* core, Stream* stream, uint64_t epoch) noexcept nogil:
+    """Cancel all but its own caller and its sender, and have windows forget what they hold."""
+    cdef Caller* caller = stream.callers.first
+    poke(&stream.epoch, epoch)  # a reader may be looking
+    while caller != NULL:
+        if caller != stream.own and caller != stream.sender:
+            doom(core, caller)
+        caller = caller.next
+    purge_stream(core, stream, NULL)
 
 
 cdef void doom(Core* core, Caller* caller) noexcept nogil:
@@ -77,6 +112,7 @@ cdef void cancel_streams(Core* core) noexcept nogil:
 
 
 cdef void doom_all(Core* core, Stream* stream) noexcept nogil:
+    """As `cancel_stream`, for a caller that will settle."""
     cdef Caller* caller = stream.callers.first
     while caller != NULL:
         doom(core, caller)
@@ -99,11 +135,8 @@ cdef void purge_lanes(Core* core, Stream* stream, Caller* caller) noexcept nogil
 
 
 cdef void tell_listener(Core* core, Caller* caller) noexcept nogil:
-    cdef Payload* payload = new_payload(core, caller.listener)
+    call_later(core, caller.listener, False)
     caller.listener = NULL
-    payload.is_listener = True
-    core.trash.listeners += 1
-    release_payload(core, payload)
 
 
 cdef void abandon_caller(Core* core, Caller* caller) noexcept nogil:

@@ -1,9 +1,9 @@
-# The job that each thread is in, as user code can ask about it.
+# The job that each thread is in.
 
 from cpython.object cimport PyObject
 from libc.string cimport memset
 
-from dflow._core.data cimport FlowInfo, make_info
+from dflow._core.data cimport FlowInfo
 
 
 cdef extern from *:
@@ -15,24 +15,6 @@ cdef extern from *:
 
 cdef Thread* this_thread() noexcept nogil:
     return <Thread*>thread_storage
-
-
-def current_info():
-    """Inside a node, a copy of the header of the message in hand. Elsewhere None."""
-    cdef Job* job = this_thread().job
-    return None if job == NULL or job.header == NULL else make_info(job.header)
-
-
-def current_identity():
-    """Inside a node, its (device id, instance id, instance count). Elsewhere None."""
-    cdef Job* job = this_thread().job
-    return None if job == NULL else <object>job.identity
-
-
-def current_is_fed():
-    """Whether the message in hand came through `feed`, rather than a call or a map."""
-    cdef Job* job = this_thread().job
-    return job != NULL and job.is_fed
 
 
 def call_as(tuple identity, FlowInfo info, function, *args):

@@ -12,7 +12,7 @@ from dflow._core.engine.signals import is_interrupt
 cdef struct Scrap:
     PyObject* object
     Msg* native
-    bint is_listener
+    bint is_listener, is_borrowed
 
 
 cdef inline int take_scraps(Core* core, Payloads* heap, Scrap* scraps, int count) noexcept nogil:
@@ -22,7 +22,8 @@ cdef inline int take_scraps(Core* core, Payloads* heap, Scrap* scraps, int count
     while heap.first != NULL and count < SWEEP_SIZE:
         payload = heap.first
         list_remove(heap, payload)
-        scraps[count] = Scrap(payload.object, <Msg*>payload.native, payload.is_listener)
+        scraps[count] = Scrap(payload.object, <Msg*>payload.native, payload.is_listener, False)
+        scraps[count].is_borrowed = payload.is_listener and payload.is_borrowed
         core.trash.listeners -= payload.is_listener
         give_spare(&core.ledger.spare_payloads, payload)
         count += 1
@@ -42,7 +43,8 @@ cdef void sweep(Core* core) noexcept:
         for i in range(count):
             if scraps[i].is_listener:
                 call_listener(<object>scraps[i].object)
-            Py_XDECREF(scraps[i].object)
+            if not scraps[i].is_borrowed:
+                Py_XDECREF(scraps[i].object)
             release_msg(scraps[i].native)
         if more:
             lock(core)

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Final, Protocol, final, type_check_only
 
-from typing_extensions import disjoint_base
+from typing_extensions import Self, disjoint_base
 
 from dflow._core.data import FlowInfo, FlowMsg, Tensor
 from dflow._core.engine import Runner, Scheduler, Stage
@@ -10,12 +10,19 @@ from dflow.errors import NodeError
 
 __all__ = [
     "ALERTED",
+    "ENDED",
+    "NOTHING",
+    "Channel",
+    "ChannelInput",
+    "ChannelLife",
     "Course",
     "Doors",
     "Entrance",
     "Feed",
     "MapIterator",
     "OrderedMap",
+    "Sending",
+    "StreamDoors",
     "Ticket",
     "UnorderedMap",
     "call",
@@ -27,6 +34,7 @@ __all__ = [
 
 @type_check_only
 class _Host(Protocol):
+    closed: bool
     def explain(self) -> str: ...
     def loss(self) -> NodeError: ...
 
@@ -85,6 +93,7 @@ class MapIterator:
         slack: int = 0,
         at_hand: int = 0,
         owner: object = None,
+        name: str | int | None = None,
     ) -> None: ...
     def __iter__(self) -> MapIterator: ...
     def __next__(self) -> Any: ...
@@ -97,6 +106,56 @@ class OrderedMap(MapIterator): ...
 
 @final
 class UnorderedMap(MapIterator): ...
+
+ENDED: Final[object]
+NOTHING: Final[object]
+
+@final
+class Sending:
+    def __call__(self, *args: object, **kwargs: object) -> None: ...
+    def withdraw(self) -> bool | None: ...
+
+@disjoint_base
+class ChannelLife:
+    source_thread: int
+    def __init__(
+        self,
+        entrance: Entrance,
+        name: str | int,
+        on_error: str,
+        depth: int,
+        drops: bool,
+        in_flight: int,
+    ) -> None: ...
+    @property
+    def name(self) -> str | int: ...
+    def stats(self) -> tuple[dict[str, int], list[dict[str, Any]]]: ...
+    def end(self, error: BaseException | None = None) -> None: ...
+    def interrupt(self) -> None: ...
+    def close(self) -> BaseException | None: ...
+    def drain(self) -> bool: ...
+    def begin_drain(self, reader: int, listener: Callable[[], object]) -> bool | None: ...
+
+@disjoint_base
+class ChannelInput(ChannelLife):
+    def send(self, values: tuple[object, ...]) -> bool: ...
+    def offer(
+        self, values: tuple[object, ...], listener: Callable[[], object]
+    ) -> bool | Sending: ...
+    def lose_patience(self, reader: int) -> None: ...
+    def refusal(self) -> Exception: ...
+
+@final
+class Channel(ChannelInput):
+    def take(self, reader: int, listener: Callable[[], object] | None) -> Any: ...
+
+@disjoint_base
+class StreamDoors:
+    def _connect(self, channel: Channel, may_send: bool, may_read: bool) -> None: ...
+    def send(self, *inputs: object, timeout: float | None = None) -> None: ...
+    def receive(self, timeout: float | None = None) -> Any: ...
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Any: ...
 
 ALERTED: Final[int]
 

@@ -1,9 +1,10 @@
-"""The ways of calling a graph: one call, a map, and feed and fetch."""
+"""The ways of calling a graph: one call, a map, a stream, and feed and fetch."""
 
 cimport numpy as cnp
 
 __all__ = [
-    "ALERTED", "Course", "Doors", "Entrance", "Feed", "MapIterator", "OrderedMap", "Ticket",
+    "ALERTED", "ENDED", "NOTHING", "Channel", "ChannelInput", "ChannelLife", "Course", "Doors",
+    "Entrance", "Feed", "MapIterator", "OrderedMap", "Sending", "StreamDoors", "Ticket",
     "UnorderedMap", "call", "call_from_node", "code_of", "present", "refuse",
 ]
 
@@ -17,6 +18,10 @@ include "nesting.pxi"
 include "mapping.pxi"
 include "ordered_map.pxi"
 include "unordered_map.pxi"
+include "stream_reader.pxi"
+include "channel.pxi"
+include "channel_input.pxi"
+include "channel_output.pxi"
 include "caught.pxi"
 include "fed_results.pxi"
 include "feed.pxi"

@@ -1,6 +1,12 @@
-# The calls of FlowGraph that are made once for every message, and so are compiled.
+# The calls of FlowGraph and Stream that are made once for every message, and so are compiled.
 
 cimport cython
+from cpython.pythread cimport PyThread_get_thread_ident
+
+from dflow._core.engine cimport ON_RESULT, Wait, begin_wait
+from dflow._core.system cimport deadline_after
+
+from dflow.errors import GraphClosed
 
 
 cdef class Doors:
@@ -70,3 +76,59 @@ cdef class Doors:
             if result[len(result) - 1] is not ALERTED:
                 return result
         return self._fetch(indexes, timeout, as_tensors)
+
+
+cdef class StreamDoors:
+    """A base of Stream, which supplies `_open_to_send`, `_open_to_receive` and `_iterate`.
+
+    Those are called until `_connect` has given the channel.
+    """
+
+    cdef Channel sent_to, read_from
+
+    def _connect(self, Channel channel not None, bint may_send, bint may_read):
+        with cython.critical_section(self):
+            if may_send and self.sent_to is None:
+                self.sent_to = channel
+            if may_read and self.read_from is None:
+                self.read_from = channel
+
+    def send(self, *inputs, timeout=None):
+        """Start one transaction, with a value for each input. Blocks while this stream is full.
+
+        Raises TimeoutError, having sent nothing, after `timeout` seconds; and GraphClosed once the
+        stream has ended.
+        """
+        if self.sent_to is None:
+            timeout = self._open_to_send(timeout)
+        if not send_and_wait(self.sent_to, inputs, timeout):
+            raise refusal_to_send(self.sent_to)
+
+    def receive(self, timeout=None):
+        """Wait for the next result. A failed message raises NodeError, and the stream goes on.
+
+        Raises TimeoutError after `timeout` seconds, and GraphClosed after the last result.
+        """
+        if self.read_from is None:
+            timeout = self._open_to_receive(timeout)
+        result = wait_for_next(self.read_from, timeout)
+        if result is AFTER_THE_LAST:
+            raise GraphClosed(f"stream {self.read_from.name!r} has ended, and has no more results")
+        return result
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.read_from is None:
+            self._iterate()
+        result = AFTER_THE_LAST if self.read_from is None else wait_for_next(self.read_from, None)
+        if result is AFTER_THE_LAST:
+            raise StopIteration
+        return result
+
+
+cdef inline object wait_for_next(Channel channel, object timeout):
+    cdef Wait wait
+    begin_wait(&wait, channel.stream.own, ON_RESULT, deadline_after(timeout))
+    return next_of_stream(channel, PyThread_get_thread_ident(), &wait, None, timeout)

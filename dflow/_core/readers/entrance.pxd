@@ -18,7 +18,7 @@ cdef class Entrance:
     cdef tuple input_names, checks
     cdef object host
     cdef Stream* calls
-    cdef Stream* tenant  # the map that has the graph to itself, or NULL
+    cdef Stream* tenant  # the map or stream that has the graph to itself, or NULL
     cdef int64_t most_unread
     cdef bint serves_one_map, independent_calls
     cdef bint is_direct  # it has no checks, snapshots, contexts or native consumers

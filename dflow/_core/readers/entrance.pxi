@@ -9,12 +9,12 @@ from dflow._core.data cimport (
     FlowMsg, Msg, copy_array, new_msg, release_msg, stands_for, try_native, value_from_native,
 )
 from dflow._core.engine cimport (
-    DROPPED, ERROR, NO_MEMORY_LEFT, THE_CALLERS_COPIED, VALUE, Caller, Core, Item, Reader,
-    Scheduler, Stage, Stream, Token, discard, discard_all, leave, lock, new_payload, new_token,
-    output_bit, pop, remove_item, settle,
+    DROPPED, ERROR, NO_MEMORY_LEFT, THE_CALLERS_COPIED, VALUE, Caller, Core, Item, Lane, Reader,
+    Scheduler, Stage, Stream, Token, discard, discard_all, is_cut_short, leave, lock, new_payload,
+    new_token, output_bit, pop, remove_item, settle,
 )
-from dflow._core.runners cimport is_plain, is_sole_native, read_value, snapshot, unwrap
-from dflow._core.stages cimport BROKEN, SECOND_STREAM, Admission, Request, Source
+from dflow._core.runners cimport is_plain, is_sole_native, read_value, snapshot, unwrap, weigh
+from dflow._core.stages cimport BROKEN, SECOND_STREAM, WEIGHTS, Admission, Request, Source
 from dflow._core.system cimport clear_record, list_append, list_clear
 
 from dflow._core.engine import outcomes
@@ -23,6 +23,15 @@ from dflow.errors import FAILED, GraphClosed, GraphError, NodeError, NoResult
 
 cdef object SKIP = outcomes.SKIP
 cdef object Failure = outcomes.Failure
+
+
+@cython.final
+@cython.internal
+cdef class Nobody(Reader):
+    """Gets what the end of the calls' stream flushes, for which no call waits."""
+
+    cdef void deliver(self, Core* core, Lane* lane, Token* token) noexcept nogil:
+        discard(core, token)
 
 
 @cython.final
@@ -57,7 +66,7 @@ cdef class Entrance:
     ):
         self.scheduler, self.source = scheduler, source
         self.core = &scheduler.core
-        self.calls = scheduler.open_for_good(Reader(), True).stream
+        self.calls = scheduler.open_for_good(Nobody(), True).stream
         self.input_names, self.checks, self.host = input_names, checks, host
         self.most_unread = most_unread
         self.serves_one_map, self.independent_calls = serves_one_map, independent_calls
@@ -148,7 +157,7 @@ cdef class Entrance:
                 self.add_input(request, port, values[port])
         if context is not None:
             give_context(self.core, request.tokens.first, context)
-        if self.tenant != NULL and self.tenant != caller.stream:
+        if self.tenant != NULL and self.tenant != caller.stream and not is_cut_short(self.tenant):
             while request.tokens.first != NULL:
                 discard(self.core, pop(&request.tokens))
             request.state = SECOND_STREAM
@@ -163,7 +172,7 @@ cdef class Entrance:
             return True
         while other != NULL and not has_live_work(other):
             other = other.next
-        if self.tenant != NULL or other != NULL:
+        if (self.tenant != NULL and not is_cut_short(self.tenant)) or other != NULL:
             return False
         self.tenant = stream
         return True
@@ -178,7 +187,7 @@ cdef class Entrance:
         if state == SECOND_STREAM:
             return GraphError(
                 "this graph has a stream input, whose function would mix the data of two streams, "
-                "so it serves one stream at a time, and another is open; finish or close that map, "
+                "so it serves one stream at a time, and another is open; finish or close that one, "
                 "wait for what was fed, or build a second graph"
             )
         return GraphClosed("the graph is closed; build a new FlowGraph to run it again")
@@ -242,6 +251,24 @@ cdef class Entrance:
             lock(self.core)
             discard_all(self.core, results)
             leave(self.core, False)
+
+
+cdef inline int weigh_inputs(Request* request, tuple values) except -1:
+    """Before the lock is taken, for a stream that is metered."""
+    cdef int port
+    request.weights[WEIGHTS - 1] = 0
+    for port in range(len(values)):
+        if port < WEIGHTS:
+            request.weights[port] = weigh(values[port])
+        else:
+            request.weights[WEIGHTS - 1] += weigh(values[port])
+    return 0
+
+
+cdef inline void give_name(Stream* stream, object name) noexcept:
+    if name is not None:
+        Py_INCREF(name)
+        stream.name = <PyObject*>name
 
 
 cdef void give_context(Core* core, Token* token, object context) noexcept:

@@ -15,6 +15,7 @@ cdef class ItemReader(Reader):
     cdef void deliver(self, Core* core, Lane* lane, Token* token) noexcept nogil:
         cdef Kind kind = token.kind
         if kind == VALUE or kind == ERROR or (token.caller.keeps_markers and kind != END):
+            token.item.has_result |= kind == VALUE or kind == ERROR
             keep_on_item(core, token)
         else:
             discard(core, token)

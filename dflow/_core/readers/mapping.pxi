@@ -12,13 +12,14 @@ from dflow._core.engine cimport (
     cancel_stream, end_stream, end_wait, is_idle, is_stalled, keep_waiting, leave, lock, run_own,
     take_breath, unlock,
 )
+from dflow._core.runners cimport weigh
 from dflow._core.stages cimport ADMITTED, CLOSED, SECOND_STREAM, WAITING, Admission, Request
 from dflow._core.system cimport NEVER
 
 from dflow._core.engine.signals import is_interrupt
 from dflow.errors import GraphError, NodeError, logger
 
-cdef object NOTHING = object(), PREPARED = object()
+cdef object EXHAUSTED = object(), PREPARED = object()
 
 cdef enum:
     BREATH_PULLS = 256  # inputs after which other threads and signals get a turn
@@ -40,11 +41,11 @@ cdef class MapIterator:
 
     At most `read_ahead` are in flight or unread, and `slack` more while no result is ready. The
     first `at_hand` inputs are known to be there, and to come without blocking. `owner` is kept
-    alive meanwhile. Closing or dropping the iterator cancels its work.
+    alive meanwhile. Nodes know the stream by `name`. Closing or dropping the iterator cancels it.
     """
 
     cdef Entrance entrance
-    cdef object inputs, owner
+    cdef object inputs, owner, name
     cdef object late_error  # from the inputs; raised after the results before it
     cdef object offered, context  # of the last input, which must not be dropped under the lock
     cdef Caller* caller  # its stream's own; NULL before the first result is asked for
@@ -58,9 +59,9 @@ cdef class MapIterator:
 
     def __init__(
         self, Entrance entrance not None, inputs, *, str on_error, int64_t read_ahead,
-        int64_t slack=0, int64_t at_hand=0, owner=None,
+        int64_t slack=0, int64_t at_hand=0, owner=None, name=None,
     ):
-        self.entrance, self.inputs, self.owner = entrance, inputs, owner
+        self.entrance, self.inputs, self.owner, self.name = entrance, inputs, owner, name
         self.single = entrance.source.width == 1
         self.returns_errors = on_error == "return"
         self.skips_errors = on_error == "skip"
@@ -208,6 +209,8 @@ cdef object next_result(MapIterator self):
 cdef void open_map(MapIterator self) noexcept:
     self.caller = self.open()
     self.caller.keeps_markers = self.returns_errors
+    self.caller.stream.is_metered = True
+    give_name(self.caller.stream, self.name)
     if self.entrance.core.status.refusing:
         self.request.state = CLOSED
     elif not self.entrance.take_over(self.caller.stream):
@@ -240,7 +243,7 @@ cdef inline Action next_action(MapIterator self, Wait* wait, Item** item) noexce
                 if (self.pulled + 1) % BREATH_PULLS == 0:  # inputs that are dropped start no job
                     take_breath(core, CALLING, wait)
                 return PULL if wait.interrupt == NULL else INTERRUPT
-        elif state != WAITING and state != ADMITTED and self.unread == 0:
+        elif state != WAITING and state != ADMITTED and self.unread + stream.unended == 0:
             return REFUSE
         if (wait.slept_out or is_idle(core)) and is_stalled(core, stream):
             return STALL
@@ -260,19 +263,25 @@ cdef inline bint may_top_up(MapIterator self) noexcept:
 
 
 cdef inline object pull(MapIterator self):
-    """The next input, if the graph takes it as it is; else PREPARED, for `offered`; or NOTHING."""
+    """The next input, if the graph takes it as it is; or PREPARED, for `offered`; or EXHAUSTED."""
     cdef Entrance entrance = self.entrance
     if self.offered is not None:
         self.offered = None
     try:
-        values = next(self.inputs, NOTHING)
+        values = next(self.inputs, EXHAUSTED)
     except Exception as error:
         if is_interrupt(error):  # it does not wait for the results before it
             raise
         self.late_error = error
-        return NOTHING
-    if values is NOTHING or (self.single and entrance.takes_as_is(values)):
+        return EXHAUSTED
+    if values is EXHAUSTED:
         return values
+    if self.single:
+        self.request.weights[0] = weigh(values)
+        if entrance.takes_as_is(values):
+            return values
+    else:
+        weigh_inputs(&self.request, values)
     self.offered = entrance.prepare((values,) if self.single else values)
     self.is_plain = self.offered is values
     self.context = entrance.context()
@@ -289,7 +298,7 @@ cdef object offer_and_lock(MapIterator self, object pulled, Wait* wait):
     cdef PyObject** inputs
     cdef bint is_bare = pulled is not PREPARED
     lock(entrance.core)
-    if pulled is NOTHING:
+    if pulled is EXHAUSTED:
         self.exhausted = True
         end_stream(entrance.core, self.caller.stream)
         return UNFINISHED

@@ -10,7 +10,7 @@ from cpython.ref cimport Py_INCREF
 from dflow._core.engine cimport (
     ON_ADMISSION, ON_RESULT, Caller, Core, Job, Stage, Stream, Wait, abandon_caller, abandon_stream,
     begin_wait, cancel_caller, end_wait, is_forsaken, keep_waiting, leave, lock, open_stream,
-    publish, settle, this_thread, touch_stream, unlock,
+    publish, restart_stream, settle, this_thread, touch_stream, unlock,
 )
 from dflow._core.stages cimport Request
 from dflow._core.system cimport NEVER
@@ -25,10 +25,12 @@ cdef class InnerStream:
     cdef Entrance entrance
     cdef Stream* stream
 
-    def __cinit__(self, Entrance entrance not None):
+    def __cinit__(self, Entrance entrance not None, name, bint is_apart):
         self.entrance = entrance
         lock(entrance.core)
         self.stream = open_stream(entrance.core, CALL_READER, True).stream
+        self.stream.is_apart = is_apart
+        give_name(self.stream, name)
         unlock(entrance.core)
 
     def __dealloc__(self):
@@ -48,17 +50,21 @@ def call_from_node(Entrance entrance not None, tuple values not None):
     if job == NULL or job.kept == NULL:
         return call(entrance, values, None)
     entrance.scheduler.check_caller()
+    cdef Caller* outer = job.inputs.caller
     if job.kept[0] == NULL:
-        inner = InnerStream(entrance)
+        name = None if outer.stream.name == NULL else <object>outer.stream.name
+        inner = InnerStream(entrance, name, outer.stream.is_apart)
         Py_INCREF(inner)
         job.kept[0] = <PyObject*>inner
-    cdef Caller* outer = job.inputs.caller
+    cdef Stream* stream = (<InnerStream>job.kept[0]).stream
     cdef bint leads = outer.leads or (<Stage>job.stage).aside
     values = entrance.prepare(values)
     context = entrance.context()
     begin_wait(&wait, NULL, ON_RESULT | ON_ADMISSION, NEVER)
     lock(core)
-    wait.caller = open_call(core, (<InnerStream>job.kept[0]).stream, leads)
+    if stream.epoch != outer.epoch:  # the outer stream has been interrupted
+        restart_stream(core, stream, outer.epoch)
+    wait.caller = open_call(core, stream, leads)
     wait.caller.family = 0 if leads else outer.family or outer.serial
     wait.caller.outer = outer
     entrance.offer_call(&request, wait.caller, values, context)
@@ -72,8 +78,9 @@ def call_from_node(Entrance entrance not None, tuple values not None):
             wait.slept_out = False
         else:
             in_time = keep_waiting(core, &wait)
+    cdef bint is_unwanted = is_pending(&request, wait.caller) or wait.caller.epoch != stream.epoch
     wait.caller.outer = NULL
-    if in_time and is_pending(&request, wait.caller):
+    if in_time and is_unwanted:
         cancel_caller(core, wait.caller)
         abandon_caller(core, wait.caller)
         leave(core, True)

@@ -122,7 +122,7 @@ cdef object sprint(Course course, PyObject** inputs, Request* request, Wait* wai
 
     clear_record(&header, sizeof(header))
     job.core, job.header, job.outer, job.is_fed = core, &header, thread.job, False
-    job.context, job.kept = NULL, NULL
+    job.context, job.kept, job.inputs, job.caller = NULL, NULL, NULL, wait.caller
     thread.job = &job
     if core.graph.contexts == NONE_BUT_ITS_OWN:
         written = swap_context(&job.context)

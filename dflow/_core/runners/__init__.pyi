@@ -17,6 +17,8 @@ __all__ = [
     "NativeRunner",
     "NodeRunner",
     "PerStream",
+    "StreamMethod",
+    "TeardownRunner",
     "TimeBatcher",
     "UdfRunner",
     "Windower",
@@ -88,6 +90,7 @@ class BatchRunner(NodeRunner):
         function: Callable[..., Any],
         *,
         isolate_errors: bool,
+        initial: tuple[object, ...] = (),
     ) -> None: ...
 
 @final
@@ -98,12 +101,22 @@ class Batcher:
         outputs: int,
         batch: object,
         converters: tuple[Callable[[Any], Any], ...] | None,
+        state_axes: tuple[int | None, ...] = (),
     ) -> None: ...
     def __call__(self, items: list[tuple[Any, ...]]) -> list[Any]: ...
 
 @final
 class PerStream(NodeRunner):
     def __init__(self, name: str, function: Callable[[], Runner]) -> None: ...
+
+@final
+class StreamMethod:
+    def __init__(self, new_object: Callable[[], object], position: int) -> None: ...
+    def __call__(self, *arguments: object) -> Any: ...
+
+@final
+class TeardownRunner(NodeRunner):
+    def __init__(self, name: str, identity: tuple[int, int, int]) -> None: ...
 
 @final
 class Windower(NodeRunner):

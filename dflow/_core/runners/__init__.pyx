@@ -4,17 +4,19 @@ cimport numpy as cnp
 
 __all__ = [
     "BatchRunner", "Batcher", "BundleRunner", "CountBatcher", "FunctionRunner", "MessageRunner",
-    "NativeRunner", "NodeRunner", "PerStream", "TimeBatcher", "UdfRunner", "Windower",
-    "copy_message", "retire_instance", "send_message", "set_current_info",
+    "NativeRunner", "NodeRunner", "PerStream", "StreamMethod", "TeardownRunner", "TimeBatcher",
+    "UdfRunner", "Windower", "copy_message", "retire_instance", "send_message", "set_current_info",
 ]
 
 cnp.import_array()
 
 include "values.pxi"
+include "weights.pxi"
 include "base.pxi"
 include "function.pxi"
 include "remote.pxi"
 include "stacking.pxi"
+include "recurrence.pxi"
 include "batching.pxi"
 include "per_stream.pxi"
 include "window.pxi"

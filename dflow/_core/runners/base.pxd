@@ -1,4 +1,5 @@
 from cpython.object cimport Py_TYPE, PyObject
+from libc.stdint cimport int64_t
 
 from dflow._core.data cimport FlowMsg, df_header
 from dflow._core.engine cimport VALUE, Emission, Job, Runner, Token, emit
@@ -35,10 +36,17 @@ cdef int emit_message(Job* job, int port, FlowMsg msg, int row) except -1
 cdef tuple arguments(Job* job, Token* inputs, bint as_messages)
 
 
-cdef inline Emission* emit_under(Job* job, object value, const df_header* header) noexcept:
+cdef inline int emit_plain(Job* job, int port, object value, int row) except -1:
+    cdef int64_t weight = weigh(value)
+    emit(job, port, VALUE, <PyObject*>value, row).bytes = weight
+    return 0
+
+
+cdef inline Emission* emit_under(Job* job, object value, const df_header* header) except NULL:
     """Emit on the first port, with a header of its own."""
+    cdef int64_t weight = weigh(value)
     cdef Emission* emission = emit(job, 0, VALUE, <PyObject*>value, 0)
-    emission.has_header = True
+    emission.has_header, emission.bytes = True, weight
     emission.header = header[0]
     return emission
 

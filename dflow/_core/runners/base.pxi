@@ -31,13 +31,14 @@ cdef int emit_value(Job* job, int port, object value, int row) except -1:
     else:
         if job.core.graph.by_value:
             value = snapshot(value, &job.copied)
-        emit(job, port, VALUE, <PyObject*>value, row)
+        emit_plain(job, port, value, row)
     return 0
 
 
 cdef int emit_message(Job* job, int port, FlowMsg msg, int row) except -1:
     value = unwrap(msg, job.core.graph.by_value, &job.copied)
-    cdef Emission* emission = emit(job, port, VALUE, <PyObject*>value, row)
+    emit_plain(job, port, value, row)
+    cdef Emission* emission = &job.emitted[job.count - 1]
     emission.wrapped = type(value) is FlowMsg
     emission.has_header = True
     emission.header = msg.header

@@ -2,10 +2,11 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from dflow._core.data cimport DF_FLAG_EOS, Tensor
-from dflow._core.engine cimport Job, Token, coded_input
+from dflow._core.engine cimport Job, Stage, Token, coded_input, place_of_lane
 
 from dflow._core.engine.outcomes import InstanceLost
 from dflow._core.engine.signals import is_interrupt
@@ -14,13 +15,18 @@ from dflow.errors import DfAbortException, GraphClosed
 
 @cython.final
 cdef class BatchRunner(NodeRunner):
-    """`function` is a Batcher, or stands for one in another process."""
+    """`function` is a Batcher, or stands for one in another process.
+
+    With an `initial` state, each item has its stream's after its arguments, and each result has the
+    next after its outputs. A stream then has at most one row in a job.
+    """
 
     cdef bint isolate_errors
+    cdef tuple initial
 
-    def __init__(self, name, outputs, identity, function, *, isolate_errors):
+    def __init__(self, name, outputs, identity, function, *, isolate_errors, tuple initial=()):
         super().__init__(name, outputs, identity)
-        self.function, self.isolate_errors = function, isolate_errors
+        self.function, self.isolate_errors, self.initial = function, isolate_errors, initial
 
     cdef int run(self, Job* job) except -1:
         cdef Token* token = coded_input(job.inputs)
@@ -30,7 +36,7 @@ cdef class BatchRunner(NodeRunner):
             return self.forward(job, token, 0)
         token = job.inputs
         while token != NULL:
-            items.append(arguments(job, token, False))
+            items.append(self.item_for(job, token))
             token = token.next_row
         if job.header.flow_flags & DF_FLAG_EOS and items[0][0] is None:
             return self.forward(job, job.inputs, 0)
@@ -40,8 +46,10 @@ cdef class BatchRunner(NodeRunner):
             if not (self.isolate_errors and job.rows > 1 and is_about_the_data(error)):
                 raise
         else:
+            token = job.inputs
             for row in range(job.rows):
-                self.emit_result(job, results[row], row)
+                self.answer(job, token, results[row], row)
+                token = token.next_row
             return 0
         return self.run_singly(job, items)
 
@@ -49,14 +57,29 @@ cdef class BatchRunner(NodeRunner):
         cdef Token* token = job.inputs
         cdef int row
         for row in range(job.rows):
-            job.header = &token.header
+            job.header, job.only_row = &token.header, token
             try:
-                self.emit_result(job, self.call(job, [items[row]])[0], row)
+                self.answer(job, token, self.call(job, [items[row]])[0], row)
             except Exception as error:
                 if not is_about_the_data(error):
                     raise
                 self.emit_failure(job, self.failure(job, error, token), row)
             token = token.next_row
+        return 0
+
+    cdef inline tuple item_for(self, Job* job, Token* token):
+        cdef tuple values = arguments(job, token, False)
+        if not self.initial:
+            return values
+        cdef PyObject* state = place_of_state(job, token)[0]
+        return values + (self.initial if state == NULL else <tuple>state)
+
+    cdef inline int answer(self, Job* job, Token* token, object result, int row) except -1:
+        if not self.initial:
+            return self.emit_result(job, result, row)
+        cdef tuple parts = <tuple?>result
+        self.emit_result(job, parts[0] if self.outputs == 1 else parts[:self.outputs], row)
+        keep(place_of_state(job, token), parts[self.outputs:])
         return 0
 
     cdef list call(self, Job* job, list items):
@@ -65,21 +88,27 @@ cdef class BatchRunner(NodeRunner):
         return self.function(items)
 
 
+cdef inline PyObject** place_of_state(Job* job, Token* row) noexcept nogil:
+    """While the row is in a job, nobody else looks there."""
+    return &place_of_lane(<Stage>job.stage, row.caller.stream)[0].kept
+
+
 @cython.final
 cdef class Batcher:
     """Takes a list of tuples of arguments, calls `function` once, and gives a result for each.
 
     `batch` is a DynamicBatch. `converters`, one for each input, make arrays of other values.
+    The last arguments, and as many of the `outputs`, are states with their rows on `state_axes`.
     """
 
     cdef object function, pad, trim
-    cdef tuple converters
+    cdef tuple converters, state_axes
     cdef Py_ssize_t rows  # what to fill a batch up to
     cdef int outputs
 
-    def __init__(self, function, outputs, batch, converters):
+    def __init__(self, function, outputs, batch, converters, tuple state_axes=()):
         self.function, self.outputs, self.converters = function, outputs, converters
-        self.pad, self.trim = batch.pad, batch.trim
+        self.pad, self.trim, self.state_axes = batch.pad, batch.trim, state_axes
         self.rows = batch.max_size if batch.fill else 0
 
     def __call__(self, list items not None):
@@ -90,8 +119,12 @@ cdef class Batcher:
         cdef Py_ssize_t count = len(items), rows = max(count, self.rows)
         cdef list inputs = [], lengths = [], column
         cdef int port
-        for port in range(len(<tuple>items[0])):
+        cdef int states = len(self.state_axes), plain = len(<tuple>items[0]) - states
+        for port in range(plain + states):
             column = [(<tuple>item)[port] for item in items]
+            if port >= plain:
+                inputs.append(join_states(column, self.state_axes[port - plain], rows))
+                continue
             if self.converters is not None and not is_tensor(column[0]):
                 column = [self.converters[port](value) for value in column]
             if not is_tensor(column[0]):
@@ -108,9 +141,12 @@ cdef class Batcher:
             return self.split(result, 0, rows, count, lengths)
         if not isinstance(result, tuple) or len(result) != self.outputs:
             return [result] * count  # emit_result says what is wrong with it
-        return list(zip(*[
-            self.split(result[port], port, rows, count, lengths) for port in range(self.outputs)
-        ]))
+        cdef list columns = []
+        for port in range(self.outputs - states):
+            columns.append(self.split(result[port], port, rows, count, lengths))
+        for port in range(-states, 0):
+            columns.append(split_state(result[port], inputs[port], self.state_axes[port], count))
+        return list(zip(*columns))
 
     cdef list split(self, object result, int port, Py_ssize_t rows, Py_ssize_t count, list lengths):
         cdef Py_ssize_t row

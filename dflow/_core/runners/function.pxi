@@ -7,8 +7,8 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 
 from dflow._core.data cimport DF_FLAG_EOS, FlowMsg
 from dflow._core.engine cimport (
-    ABORT, INPUT, NOTICE, VALUE, Core, Job, Runner, Token, coded_input, emit, lock, may_relay,
-    publish, relay, this_thread, throw_away, trash_count, unlock,
+    ABORT, INPUT, NOTICE, Core, Job, Runner, Token, coded_input, lock, may_relay, publish, relay,
+    this_thread, throw_away, trash_count, unlock,
 )
 
 from dflow._core.engine import outcomes
@@ -103,8 +103,7 @@ cdef class FunctionRunner(NodeRunner):
             spent = None
         cdef bint is_simple = (<FunctionRunner>runner).is_simple and not job.core.graph.by_value
         if is_simple and is_plain_result(result):
-            emit(job, 0, VALUE, <PyObject*>result, 0)
-            return 0
+            return emit_plain(job, 0, result, 0)
         return (<NodeRunner>runner).emit_result(job, result, 0)
 
     cdef int resume(self, Job* job) except -1:

@@ -1,10 +1,10 @@
-# Gives each stream a runner of its own, for those that keep data between inputs.
+# What a stream has for itself at a node: a runner that keeps data between inputs, or an object.
 
 cimport cython
 from cpython.object cimport PyObject
-from cpython.ref cimport Py_INCREF
+from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF
 
-from dflow._core.engine cimport Job, Runner
+from dflow._core.engine cimport Job, Runner, this_thread
 
 
 @cython.final
@@ -16,9 +16,46 @@ cdef class PerStream(NodeRunner):
         self.function = function
 
     cdef int run(self, Job* job) except -1:
-        cdef Runner runner
         if job.kept[0] == NULL:
-            runner = self.function()
-            Py_INCREF(runner)
-            job.kept[0] = <PyObject*>runner
+            keep(job.kept, <Runner?>self.function())
         return (<Runner>job.kept[0]).run(job)
+
+
+@cython.final
+cdef class StreamMethod:
+    """Calls function `position` of the object that the job's stream has, or `new_object` gives."""
+
+    cdef object new_object
+    cdef int position
+
+    def __init__(self, new_object, int position):
+        self.new_object, self.position = new_object, position
+
+    def __call__(self, *arguments):
+        cdef PyObject** kept = this_thread().job.kept
+        if kept[0] == NULL or (<object>kept[0]).is_lost:
+            keep(kept, self.new_object())
+        return (<object>kept[0]).functions[self.position](*arguments)
+
+
+@cython.final
+cdef class TeardownRunner(NodeRunner):
+    """Closes the object that a StreamMethod has made. What that raises is logged."""
+
+    def __init__(self, name, identity):
+        super().__init__(name, 0, identity)
+
+    cdef int run(self, Job* job) except -1:
+        if job.kept[0] != NULL:
+            instance = <object>job.kept[0]
+            job.kept[0] = NULL
+            Py_DECREF(instance)
+            instance.close()
+        return 0
+
+
+cdef inline void keep(PyObject** place, object state) noexcept:
+    cdef PyObject* old = place[0]
+    Py_INCREF(state)
+    place[0] = <PyObject*>state
+    Py_XDECREF(old)

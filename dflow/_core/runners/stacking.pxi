@@ -10,6 +10,9 @@ import numpy as np
 from dflow.dtypes import AxisScaleOffset, BwAxisScaleOffset
 
 
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewLikeArray(cnp.ndarray like, cnp.NPY_ORDER order, void* dtype, int subclass)
+
 cdef enum:
     MAX_FAST_RANK = 8
     SMALL_BYTES = 4096  # large copies are left to copy_memory, which releases the GIL

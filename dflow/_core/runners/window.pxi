@@ -12,9 +12,6 @@ from dflow._core.engine cimport (
 import numpy as np
 
 
-cdef extern from "numpy/arrayobject.h":
-    object PyArray_NewLikeArray(cnp.ndarray like, cnp.NPY_ORDER order, void* dtype, int subclass)
-
 cdef enum:
     BOUNDARY = DF_FLAG_EOS | DF_FLAG_SEG
     WINDOWS_PER_STEP = 8  # a long chunk pauses after so many, as a generator would

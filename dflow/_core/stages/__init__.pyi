@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, final
 
 from typing_extensions import disjoint_base
@@ -26,6 +26,7 @@ __all__ = [
     "RowsStage",
     "Sink",
     "Source",
+    "TeardownStage",
 ]
 
 @disjoint_base
@@ -50,6 +51,21 @@ class NodeStage(LineStage):
         on_full: str,
         ahead: int,
         routing: str,
+        is_serial: bool = False,
+    ) -> None: ...
+    def abort_with(self, aborts: list[Callable[[Callable[[], bool]], None]]) -> None: ...
+
+@final
+class TeardownStage(NodeStage):
+    def __init__(
+        self,
+        name: str,
+        crew: Crew,
+        runners: tuple[Runner, ...],
+        methods: list[Stage],
+        *,
+        binds: bool,
+        gets_end: bool,
     ) -> None: ...
 
 @final
@@ -66,7 +82,12 @@ class Rivals:
 @disjoint_base
 class ExpandingStage(NodeStage):
     def __init__(
-        self, *args: Any, shares: bool = False, rivals: Rivals | None = None, **keywords: Any
+        self,
+        *args: Any,
+        shares: bool = False,
+        shares_for_streams: bool = False,
+        rivals: Rivals | None = None,
+        **keywords: Any,
     ) -> None: ...
 
 @final
@@ -75,7 +96,7 @@ class LooseStage(ExpandingStage): ...
 @final
 class HoldingStage(ExpandingStage):
     def __init__(
-        self, name: str, runner: Runner, *, depth: int, on_full: str, timed: bool
+        self, name: str, runner: Runner, *, depth: int, on_full: str, timed: bool, ends_feed: bool
     ) -> None: ...
 
 @disjoint_base
@@ -123,7 +144,7 @@ class Join(Stage):
         *,
         depth: int,
         limit: int | None,
-        latest: dict[int, object],
+        latest: Mapping[int, tuple[object, bool]],
         same_rate: bool,
         align: tuple[int, float | None, bool] | None,
     ) -> None: ...
@@ -134,7 +155,7 @@ class Merge(Stage):
 
 @final
 class Gather(Stage):
-    def __init__(self, name: str, depth: int) -> None: ...
+    def __init__(self, name: str, depth: int, *, keep_skips: bool) -> None: ...
 
 @final
 class Source(Stage):

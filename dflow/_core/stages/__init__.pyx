@@ -5,14 +5,17 @@ cimport numpy as cnp
 __all__ = [
     "BatchStage", "BundleStage", "ExpandingStage", "Gather", "HoldingStage", "Join", "LineStage",
     "LooseStage", "Merge", "NodeStage", "OneToOneStage", "PullStage", "Puller", "QueueStage",
-    "Rivals", "RowsStage", "Sink", "Source",
+    "Rivals", "RowsStage", "Sink", "Source", "TeardownStage",
 ]
 
 cnp.import_array()
 
 include "queue.pxi"
 include "line.pxi"
+include "homes.pxi"
+include "alarms.pxi"
 include "node.pxi"
+include "teardown.pxi"
 include "one_to_one.pxi"
 include "rivals.pxi"
 include "expanding.pxi"

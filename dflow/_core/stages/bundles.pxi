@@ -21,7 +21,7 @@ cdef class BundleStage(RowsStage):
 
     def __init__(self, *args, **keywords):
         super().__init__(*args, **keywords)
-        self.size = 1
+        self.size, self.calls_each_row = 1, True
 
     cdef void review(self) noexcept nogil:
         cdef int instance = self.find_turn()

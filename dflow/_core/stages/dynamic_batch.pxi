@@ -8,8 +8,8 @@ from libc.stdlib cimport free, qsort
 
 from dflow._core.data cimport DF_FLAG_EOS, Msg, Tensor, df_tensor
 from dflow._core.engine cimport (
-    Job, Lane, Payload, Token, clock, coded_input, next_serial, scramble, set_timer, set_unready,
-    touch,
+    Job, Lane, Payload, Token, clock, coded_input, is_over_budget, next_serial, scramble, set_timer,
+    set_unready, touch,
 )
 from dflow._core.system cimport NEVER, list_clear, list_prepend, list_remove, zeroed
 
@@ -64,6 +64,7 @@ cdef class BatchStage(RowsStage):
         super().__init__(*args, **keywords)
         self.spare_lanes.size = sizeof(BatchLine)
         self.size, self.window = size, window
+        self.narrow_depth *= size
         self.patience = <int64_t>(seconds * 1e9)
         self.padded, self.converts = padded, converts
 
@@ -128,7 +129,7 @@ cdef class BatchStage(RowsStage):
         self.offered -= own.offered
         self.ripe -= own.is_ripe
         own.is_hurried = own.is_hurried and line.queued
-        own.offered = line.queued if line.turn else 0
+        own.offered = 0 if not line.turn else 1 if self.is_serial else line.queued
         own.is_ripe = line.turn and self.has_waited_enough(own)
         self.offered += own.offered
         self.ripe += own.is_ripe
@@ -141,7 +142,7 @@ cdef class BatchStage(RowsStage):
         cdef int64_t deadline = line.waiting.arrived + self.patience
         if self.patience == 0 or own.is_hurried or line.lane.is_ending or line.waiting.batch:
             return True
-        if line.queued >= self.depth:
+        if line.queued >= self.depth or is_over_budget(self.core, line.lane.stream):
             return True
         if line.lane.wake_at != deadline and clock(self.core) >= deadline:
             return True
@@ -196,7 +197,7 @@ cdef class BatchStage(RowsStage):
         list_remove(&self.turns, self.next_line)
         list_prepend(&self.turns, self.next_line)
         round.fresh, round.served = self.next_line, NULL
-        round.batch, round.signature = batch, signature
+        round.batch, round.signature, round.is_serial = batch, signature, self.is_serial
         list_clear(&round.again)
 
     cdef void sort_round(self) noexcept nogil:

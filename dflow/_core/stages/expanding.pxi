@@ -27,23 +27,28 @@ cdef struct ExpandingLine:
 cdef class ExpandingStage(NodeStage):
     """A paused generator keeps its instance from the stage's other jobs, unless it `shares`.
 
-    Generators that could wait for each other have `rivals` in common.
+    With `shares_for_streams`, only those of a `graph.stream()` do. Generators that could wait for
+    each other have `rivals` in common.
     """
 
     cdef Rivals rivals  # None if it shares
+    cdef bint shares_for_streams
     cdef Jobs resumable  # the paused jobs that lack only their instance, in turn
     cdef Job* next_job  # while ready: the one that would be resumed, or NULL for `next_line`'s
     cdef bint silence_skips  # an input that gives nothing on a port is reported as skipped
     cdef int* remaining  # scratch space of commit, by port
     cdef Item** children
 
-    def __init__(self, *args, bint shares=False, Rivals rivals=None, **keywords):
+    def __init__(
+        self, *args, bint shares=False, bint shares_for_streams=False, Rivals rivals=None,
+        **keywords,
+    ):
         super().__init__(*args, **keywords)
         self.spare_lanes.size = sizeof(ExpandingLine)
         self.renumbers = self.pauses = self.silence_skips = True
         self.remaining = <int*>zeroed(self.outputs * sizeof(int))
         self.children = <Item**>zeroed(self.outputs * sizeof(Item*))
-        self.interleaves = shares
+        self.shares_for_streams = shares_for_streams
         if not shares:
             self.rivals = rivals or Rivals(self.crew.size, False)
             self.rivals.seat(self)
@@ -51,6 +56,10 @@ cdef class ExpandingStage(NodeStage):
     def __dealloc__(self):
         free(self.remaining)
         free(self.children)
+
+    cdef void open_lane(self, Lane* lane) noexcept nogil:
+        lane.shares = self.rivals is None or (self.shares_for_streams and lane.stream.is_apart)
+        NodeStage.open_lane(self, lane)
 
     # Choosing the next job
 
@@ -84,7 +93,7 @@ cdef class ExpandingStage(NodeStage):
 
     cdef inline bint serves_many(self, Line* line) noexcept nogil:
         """Whether its generators advance in turn. Those of one caller gain nothing by that."""
-        return self.interleaves and line.lane.stream.is_shared
+        return line.lane.shares and line.lane.stream.is_shared
 
     cdef bint reader_has_room(self, Lane* lane, Token* token) noexcept nogil:
         if may_grow(token, self):
@@ -93,11 +102,11 @@ cdef class ExpandingStage(NodeStage):
         return False
 
     cdef inline bint has_rivals(self) noexcept nogil:
-        return not self.interleaves and self.rivals.count > 1
+        return self.rivals is not None and self.rivals.count > 1
 
     cdef int instance_for(self, Line* line) noexcept nogil:
         cdef int instance = NodeStage.instance_for(self, line)
-        if instance < 0 or not self.has_rivals():
+        if instance < 0 or line.lane.shares or not self.has_rivals():
             return instance
         if not self.rivals.is_safe(self, line):
             return -1
@@ -165,7 +174,7 @@ cdef class ExpandingStage(NodeStage):
             line.jobs += 1
         cdef Job* job = self.new_job(line, inputs, reason)
         (<ExpandingLine*>line).is_needed = False
-        if self.holders != NULL:
+        if not line.lane.shares:
             self.holders[job.instance] = job
         if job.credit_capacity < self.outputs:
             free(job.credit)
@@ -182,7 +191,7 @@ cdef class ExpandingStage(NodeStage):
             return MOVING
         if not line.turn:
             return STILL
-        if self.interleaves:
+        if lane.shares:
             return MOVING
         for i in range(self.crew.size):
             if self.crew.instances[i].job != NULL:
@@ -203,7 +212,7 @@ cdef class ExpandingStage(NodeStage):
         while self.resumable.first != NULL:
             job = self.resumable.first
             list_remove(&self.resumable, job)
-            if self.holders != NULL:
+            if not job.lane.shares:
                 self.holders[job.instance] = NULL
             self.hand_in(<Line*>job.lane, job.inputs, ANSWERED)
             touch(job.lane)
@@ -220,7 +229,7 @@ cdef class ExpandingStage(NodeStage):
         cdef Line* line = <Line*>job.lane
         self.release(job)
         self.conclude(job)
-        if self.holders != NULL and not job.more:
+        if not (line.lane.shares or job.more):
             self.holders[job.instance] = NULL
         if job.more:
             set_unsent(line, job.inputs, job.inputs.results.count)

@@ -10,8 +10,8 @@ from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.engine cimport (
     ERROR, NO_MEMORY_LEFT, SKIPPED, VALUE, WHOLE_CREDIT, Caller, Lane, Ledger, Report, Stage, Token,
-    Tokens, are_kin, can_send, derive, discard, discard_all, is_doomed, is_followed, made_room,
-    new_payload, pop, retire, send, strip, touch,
+    Tokens, are_kin, can_send, count_depth, count_failed, counts_of, derive, discard, discard_all,
+    is_doomed, is_followed, made_room, new_payload, pop, retire, send, strip, touch,
 )
 from dflow._core.system cimport (
     Spares, expect, free_spares, give_spare, list_append, list_clear, list_remove, stock_spares,
@@ -48,13 +48,17 @@ cdef struct GatherLane:
 
 @cython.final
 cdef class Gather(Stage):
-    """Input 0 takes the items, and input 1 up to `depth` announcements of each stream."""
+    """Input 0 takes the items, and input 1 up to `depth` announcements of each stream.
+
+    With `keep_skips`, a transaction that was skipped as a whole gives no list.
+    """
 
     cdef Spares spare_tallies
+    cdef bint keep_skips
 
-    def __init__(self, name, depth):
+    def __init__(self, name, depth, *, keep_skips):
         super().__init__(name, 2, 1)
-        self.depth = depth
+        self.depth, self.keep_skips = depth, keep_skips
         self.spare_lanes.size = sizeof(GatherLane)
         self.spare_tallies.size = sizeof(Tally)
 
@@ -117,14 +121,20 @@ cdef class Gather(Stage):
             retire(self.core, token)
             list_append(&tally.parts, token)
             return
-        if token.kind > SKIPPED and token.kind > result.kind:
-            self.failed += token.header.ret_code == NO_MEMORY_LEFT and token.origin == self.index
+        if token.kind > result.kind and (token.kind > SKIPPED or self.keeps(token)):
+            if token.header.ret_code == NO_MEMORY_LEFT and token.origin == self.index:
+                count_failed(self, result.caller.stream)
             result.kind, result.origin = token.kind, token.origin
             result.header.ret_code = token.header.ret_code
             result.payload, token.payload = token.payload, result.payload
             discard_all(self.core, tally.parts.first)
             list_clear(&tally.parts)
         discard(self.core, token)
+
+    cdef inline bint keeps(self, Token* marker) noexcept nogil:
+        if not (self.keep_skips and marker.kind == SKIPPED and marker.credit == WHOLE_CREDIT):
+            return False
+        return (<Stage>self.core.graph.stages[marker.origin]).is_one_for_one
 
     cdef void advance(self, Lane* base) noexcept nogil:
         cdef GatherLane* lane = <GatherLane*>base
@@ -158,7 +168,9 @@ cdef class Gather(Stage):
             tally.result.payload = new_payload(self.core, NULL)
             tally.result.payload.is_list = True
             tally.result.payload.parts = tally.parts.first
+            tally.result.origin = self.index
             self.calls += 1
+            counts_of(self, lane.lane.stream).calls += 1
         send(self.core, self.outlets, self.close(lane, tally))
         return True
 
@@ -182,7 +194,7 @@ cdef class Gather(Stage):
         list_clear(&tally.parts)
         list_append(&lane.tallies, tally)
         self.queued += 1
-        self.max_queued = max(self.max_queued, lane.tallies.count)
+        count_depth(self, lane.lane.stream, lane.tallies.count)
         return tally
 
     cdef Token* close(self, GatherLane* lane, Tally* tally) noexcept nogil:

@@ -2,12 +2,12 @@
 # inputs. A timer, the end of a segment or the end of the stream makes it give that data up.
 
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.engine cimport (
     DATA_HELD, FLUSH, INPUT, NOTHING_HELD, TIMER, VALUE, Core, Crew, Holding, Job, Lane, Reason,
     Report, Stream, Token, blank_token, clock, derive, is_cut_short, next_serial, scramble,
-    set_aside, set_timer, touch,
+    set_aside, set_timer, throw_away, touch,
 )
 from dflow._core.system cimport NEVER
 
@@ -15,16 +15,17 @@ from dflow._core.system cimport NEVER
 cdef struct HoldingLine:
     ExpandingLine expanding
     Holding holds
+    uint64_t epoch  # of the stream, when its runner was made
     bint timer_due, flush_due
 
 
 @cython.final
 cdef class HoldingStage(ExpandingStage):
-    """With `timed`, the runner reads the clock."""
+    """With `timed`, the runner reads the clock. With `ends_feed`, the feed's end flushes it too."""
 
-    cdef bint timed
+    cdef bint timed, ends_feed
 
-    def __init__(self, name, runner, *, depth, on_full, bint timed):
+    def __init__(self, name, runner, *, depth, on_full, bint timed, bint ends_feed):
         super().__init__(
             name, 1, Crew(1, 1, False), (runner,), depth=depth, on_full=on_full, ahead=1,
             routing="any", shares=True,
@@ -32,7 +33,22 @@ cdef class HoldingStage(ExpandingStage):
         self.spare_lanes.size = sizeof(HoldingLine)
         self.silence_skips = False
         self.is_strict = True
-        self.timed = timed
+        self.timed, self.ends_feed = timed, ends_feed
+
+    cdef void update(self, Line* line) noexcept nogil:
+        if (<HoldingLine*>line).epoch != line.lane.stream.epoch and not line.jobs:
+            self.forget(<HoldingLine*>line)
+        ExpandingStage.update(self, line)
+
+    cdef void forget(self, HoldingLine* holding) noexcept nogil:
+        """The stream has been interrupted."""
+        cdef Lane* lane = <Lane*>holding
+        if lane.kept != NULL:
+            throw_away(self.core, lane.kept)
+            lane.kept = NULL
+        holding.epoch, holding.holds = lane.stream.epoch, NOTHING_HELD
+        holding.timer_due = holding.flush_due = False
+        set_timer(lane, NEVER)
 
     cdef inline bint is_at_boundary(self, Line* line) noexcept nogil:
         """Whether a marker with EOS or SEG is next, and must first end the runner's segment."""
@@ -51,6 +67,8 @@ cdef class HoldingStage(ExpandingStage):
     cdef bint wind_up(self, Lane* lane) noexcept nogil:
         if (<Line*>lane).tokens.count:
             return False
+        if not (is_cut_short(lane.stream) or self.ends_feed) and lane.stream.own.takes_codes:
+            return True
         (<HoldingLine*>lane).flush_due = (<HoldingLine*>lane).holds != NOTHING_HELD
         self.update(<Line*>lane)
         return not (<HoldingLine*>lane).flush_due
@@ -84,7 +102,7 @@ cdef class HoldingStage(ExpandingStage):
         if self.is_at_boundary(line):
             token = share_of(self.core, line.tokens.first)
         else:
-            token = blank_token(self.core, line.lane.stream.own)
+            token = blank_token(self.core, line.lane.stream.sender)
             if self.aside:
                 set_aside(self.core, token)
         self.stand(line, NULL, token, IN_A_JOB)

@@ -10,9 +10,9 @@ from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
-    DROPPED, SKIPPED, VALUE, Caller, Lane, Payload, Report, Stage, Token, clock, derive, discard,
-    is_doomed, is_followed, lane_of, made_room, new_payload, note, pop, release_payload, send,
-    set_timer, strip, touch, touch_last,
+    DROPPED, SKIPPED, VALUE, Caller, Lane, Payload, Report, Stage, Token, clock, count_depth,
+    count_dropped, derive, discard, is_cut_short, is_doomed, is_followed, lane_of, made_room,
+    new_payload, note, pop, refund, release_payload, send, set_timer, strip, touch, touch_last,
 )
 from dflow._core.system cimport NEVER, Spares, expect, free_spares, list_append, zeroed
 from dflow._core.tracing cimport DROPPED_ONE, is_tracing
@@ -22,7 +22,7 @@ from dflow.errors import FLOW_FUNC_ERR_DATA_ALIGN_FAILED
 cdef int NOT_ALIGNED = FLOW_FUNC_ERR_DATA_ALIGN_FAILED
 
 
-# After it comes, for each input, how many values it holds.
+# After it comes, for each input, how many values it holds; and then its own `latest` value.
 cdef struct JoinLane:
     Lane lane  # `passing` has the sets that lack only their `latest` inputs
     Groups groups
@@ -36,32 +36,34 @@ cdef inline int64_t* held_in(JoinLane* lane) noexcept nogil:
 cdef class Join(Stage):
     """Feeds one node, whose queue of `depth` it shares: no second queue hides here.
 
-    `latest` maps such inputs to their defaults. `limit` bounds each input of a lossy node.
+    `latest` maps such inputs to their (default, shared). `limit` bounds each input of a lossy node.
     `same_rate` says that all inputs carry the same markers for items further upstream.
     `align` is None or (most groups, seconds or None, whether to drop an incomplete group).
     """
 
     cdef Payload** newest  # by input; not NULL for one that is `latest`
+    cdef Payload** initial  # by input; not NULL for one of which streams have values of their own
     cdef int lead, paired
     cdef int64_t limit
     cdef bint same_rate
     cdef public bint keeps_boundaries  # as a LineStage's
     cdef Spares spare_groups
-    cdef dict defaults  # of the `latest` inputs
+    cdef dict latest
     cdef int64_t cache, patience
     cdef bint dropout
 
     def __init__(self, name, int inputs, *, depth, limit, dict latest, same_rate, align):
         super().__init__(name, inputs, 1)
-        self.spare_lanes.size = sizeof(JoinLane) + inputs * sizeof(int64_t)
+        self.spare_lanes.size = sizeof(JoinLane) + inputs * (sizeof(int64_t) + sizeof(Payload*))
         self.spare_groups.size = group_size(inputs)
         self.depth = depth
         self.limit = limit or 0
         self.same_rate = same_rate
-        self.newest = <Payload**>zeroed(inputs * sizeof(Payload*))
+        self.newest = <Payload**>zeroed(2 * inputs * sizeof(Payload*))
+        self.initial = self.newest + inputs
         self.lead = min(set(range(inputs)) - set(latest))
         self.paired = inputs - len(latest)
-        self.defaults = {range(inputs)[port]: default for port, default in latest.items()}
+        self.latest = {range(inputs)[port]: how for port, how in latest.items()}
         self.patience = NEVER
         if align is not None:
             self.cache, seconds, self.dropout = align
@@ -74,15 +76,39 @@ cdef class Join(Stage):
 
     cdef void attach(self) noexcept:
         cdef int port
-        for port, default in self.defaults.items():
+        cdef bint is_shared
+        for port, (default, is_shared) in self.latest.items():
             Py_INCREF(default)
             self.newest[port] = new_payload(self.core, <PyObject*>default)
             self.newest[port].shared = True
+            if not is_shared:
+                self.initial[port] = self.newest[port]
+                self.initial[port].refs += 1
+
+    cdef inline Payload** own_newest(self, Lane* lane) noexcept nogil:
+        return <Payload**>(held_in(<JoinLane*>lane) + self.inputs)
+
+    cdef inline Payload** newest_for(self, Lane* lane, int port) noexcept nogil:
+        """Where the stream's value of a `latest` input is."""
+        cdef Payload** own = self.own_newest(lane) + port
+        if self.initial[port] == NULL or not lane.stream.is_apart:
+            return &self.newest[port]
+        if own[0] == NULL:
+            own[0] = self.initial[port]
+            own[0].refs += 1
+        return own
+
+    cdef void forget_newest(self, Lane* lane) noexcept nogil:
+        cdef int port
+        for port in range(self.inputs):
+            release_payload(self.core, self.own_newest(lane)[port])
+            self.own_newest(lane)[port] = NULL
 
     cdef void open_lane(self, Lane* lane) noexcept nogil:
         open_groups(&(<JoinLane*>lane).groups, self.inputs, self.cache != 0, &self.spare_groups)
 
     cdef void close_lane(self, Lane* lane) noexcept nogil:
+        self.forget_newest(lane)
         close_groups(&(<JoinLane*>lane).groups)
 
     cdef bint has_room(self, Lane* lane, int port) noexcept nogil:
@@ -118,8 +144,8 @@ cdef class Join(Stage):
         cdef Token* token
         while lane.passing.first != NULL:
             token = pop(&lane.passing)
-            if token.kind == VALUE:
-                self.add_newest(token)
+            if token.kind == VALUE and not is_doomed(token):
+                self.add_newest(lane, token)
             send(self.core, self.outlets, token)
         made_room(lane)
 
@@ -149,7 +175,7 @@ cdef class Join(Stage):
         marker.is_echo |= host != NULL
         self.pass_on(lane, marker)
 
-    cdef void add_newest(self, Token* lead) noexcept nogil:
+    cdef void add_newest(self, Lane* lane, Token* lead) noexcept nogil:
         cdef Token* token
         cdef int port
         for port in range(self.inputs):
@@ -157,20 +183,22 @@ cdef class Join(Stage):
                 token = derive(self.core, lead)
                 token.port = port
                 token.header.ret_code = 0
-                token.payload = self.newest[port]
+                token.payload = self.newest_for(lane, port)[0]
                 token.payload.refs += 1
                 token.partner, lead.partner = lead.partner, token
 
     cdef void accept(self, Lane* base, int port, Token* token) noexcept nogil:
         cdef JoinLane* lane = <JoinLane*>base
-        cdef Payload* newest = self.newest[port]
-        if newest == NULL:
+        if self.newest[port] == NULL:
             self.add(lane, port, token)
             return
+        cdef Payload** newest = self.newest_for(base, port)
         if token.payload != NULL and token.header.ret_code == 0:
-            self.newest[port], token.payload = token.payload, newest
-            if not self.newest[port].shared:
-                self.newest[port].shared = True
+            newest[0], token.payload = token.payload, newest[0]
+            if not newest[0].shared:
+                newest[0].shared = True
+            if newest[0].charged != NULL:  # it waits for nothing
+                refund(self.core, newest[0])
         discard(self.core, token)
 
     cdef void mark(self, Lane* base, int port, Token* token) noexcept nogil:
@@ -199,7 +227,7 @@ cdef class Join(Stage):
         else:
             group.tokens[port] = token
             held_in(lane)[port] += 1
-            self.max_queued = max(self.max_queued, held_in(lane)[port])
+            count_depth(self, lane.lane.stream, held_in(lane)[port])
         if group.missing == 0:
             self.complete(lane, group)
         elif self.cache and lane.groups.count > self.cache:
@@ -299,7 +327,7 @@ cdef class Join(Stage):
                     group.tokens[port] = token
                     held_in(lane)[port] += 1
         if self.dropout and group.marker == NULL:
-            self.dropped += 1
+            count_dropped(self, lane.lane.stream)
             if is_tracing():
                 note(self, DROPPED_ONE, present, 1)
             token = derive(self.core, present)
@@ -334,11 +362,14 @@ cdef class Join(Stage):
                 remove_group(&lane.groups, group)
                 made_room(&lane.lane)
             group = following
+        if is_cut_short(base.stream):
+            self.forget_newest(base)
 
     cdef void clear(self) noexcept nogil:
         cdef int port
         for port in range(self.inputs):
             release_payload(self.core, self.newest[port])
+            release_payload(self.core, self.initial[port])
 
     cdef void describe(self, Lane* lane, Report* report, int64_t* waiting) noexcept nogil:
         cdef int port

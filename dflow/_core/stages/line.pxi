@@ -6,9 +6,10 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.engine cimport (
-    ERROR, NO_INSTANCE_LEFT, VALUE, Caller, Lane, Outlet, Report, Stage, Token, Tokens, are_kin,
-    can_send, discard, discard_all, discard_doomed, is_cut_short, is_doomed, is_followed, made_room,
-    next_serial, number, pop, send, send_everywhere, strip, throw_away, touch,
+    ERROR, NO_INSTANCE_LEFT, VALUE, Caller, Entry, Lane, Outlet, Report, Stage, Token, Tokens,
+    are_kin, can_send, count_failed, discard, discard_all, discard_doomed, end_one_input,
+    is_cut_short, is_doomed, is_followed, made_room, next_serial, number, pop, send,
+    send_everywhere, strip, throw_away, touch,
 )
 from dflow._core.system cimport expect, list_append, list_clear, list_insert_after, list_remove
 
@@ -23,6 +24,9 @@ cdef enum:
     IN_A_JOB  # `results` has what the job has given so far
     ANSWERED  # `results` has the rest
     REPLACED  # the token itself carries the only result
+
+
+cdef struct ObjectLine
 
 
 cdef struct Line:
@@ -41,6 +45,9 @@ cdef struct Line:
     Line* next
     uint64_t turn  # when it joined them; 0 if it is not there
     int64_t jobs  # its tokens that are IN_A_JOB
+    ObjectLine* object  # or NULL: where a `per_stream` node keeps the stream's object
+    Entry at_home  # while it has a turn, in a stage whose objects are bound to instances
+    int home  # 1 + the instance that has its object, or 0
 
 
 cdef inline int64_t started(Line* line) noexcept nogil:
@@ -74,7 +81,7 @@ cdef class LineStage(QueueStage):
         cdef Line* line = <Line*>lane
         if line.markers >= MOST_WAITING_MARKERS:
             return False
-        return line.queued < self.depth or self.on_full != BLOCK
+        return self.on_full != BLOCK or not self.is_full(lane.stream, line.queued)
 
     cdef void accept(self, Lane* lane, int port, Token* token) noexcept nogil:
         cdef Line* line = <Line*>lane
@@ -144,17 +151,26 @@ cdef class LineStage(QueueStage):
         line.blocked = line.is_barred = line.awaits_value = 0
         if line.unsent:
             self.send_in_order(line)
-        if lane.kept != NULL and not line.jobs and is_cut_short(lane.stream):
-            throw_away(self.core, lane.kept)  # now, since the collector cannot see it here
-            lane.kept = NULL
+        if not line.jobs and (lane.kept != NULL or line.object != NULL):
+            self.free_state(line)
         self.update(line)
+
+    cdef void free_state(self, Line* line) noexcept nogil:
+        """Once the stream is cancelled, and no later, since the collector cannot see it here."""
+        if not is_cut_short(line.lane.stream):
+            return
+        if line.object != NULL:
+            touch(<Lane*>line.object)
+        else:
+            throw_away(self.core, line.lane.kept)
+            line.lane.kept = NULL
 
     cdef void fail_queued(self, Line* line) noexcept nogil:
         cdef Token* token
         while line.waiting != NULL:
             token = line.waiting
             self.unqueue(line, token)
-            self.failed += 1
+            count_failed(self, line.lane.stream)
             strip(self.core, token)
             token.kind = ERROR
             token.origin = self.index
@@ -202,8 +218,10 @@ cdef class LineStage(QueueStage):
 
     cdef inline bint bars_the_way(self, Line* line, Token* token) noexcept nogil:
         """Whether all that is behind the token must wait for it."""
-        if self.is_strict or not line.lane.stream.is_shared:
+        if self.is_strict:
             return True
+        if not line.lane.stream.is_shared:
+            return not token.caller.cancelled
         return is_followed(self, token.caller)
 
     cdef bint send_for(self, Line* line, Token* token) noexcept nogil:
@@ -261,7 +279,10 @@ cdef class LineStage(QueueStage):
         discard(self.core, token)
 
     cdef bint wind_up(self, Lane* lane) noexcept nogil:
-        return (<Line*>lane).tokens.count == 0
+        cdef Line* line = <Line*>lane
+        if line.tokens.count == 0 and line.object != NULL:
+            end_one_input(<Lane*>line.object)
+        return line.tokens.count == 0
 
     cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil:
         cdef Line* line = <Line*>lane

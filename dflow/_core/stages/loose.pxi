@@ -94,7 +94,7 @@ cdef class LooseStage(ExpandingStage):
         cdef int i
         if self.has_notice(line):
             for i in range(self.crew.size):
-                if self.notices[i] and self.is_free(i):
+                if self.notices[i] and self.is_free(i, False):
                     return i
         if self.notice_count and not ExpandingStage.has_work(self, line):
             return -1
@@ -104,7 +104,7 @@ cdef class LooseStage(ExpandingStage):
         return NOTICE if self.has_notice(line) and self.notices[instance] else INPUT
 
     cdef Token* start_unasked(self, Line* line, Reason reason) noexcept nogil:
-        cdef Token* token = blank_token(self.core, line.lane.stream.own)
+        cdef Token* token = blank_token(self.core, line.lane.stream.sender)
         cdef Token* after = line.tokens.last if line.waiting == NULL else line.waiting.prev
         self.notices[self.next_instance] -= 1
         self.notice_count -= 1

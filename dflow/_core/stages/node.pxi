@@ -4,10 +4,12 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
 
+from dflow._core.data cimport Msg
 from dflow._core.engine cimport (
-    ERROR, INPUT, MOVING, NO_INSTANCE_LEFT, NO_LOSS, NODE_LOST, STILL, VALUE, Crew, Emission,
-    Instance, Job, Lane, Outlook, Payload, Reason, Runner, Stage, Token, coded_input, derive,
-    new_payload, next_serial, set_unready, strip, take_job, touch_all,
+    ERROR, INPUT, MOVING, NO_INSTANCE_LEFT, NO_LOSS, NODE_LOST, STILL, VALUE, Caller, Crew,
+    Emission, Entries, Instance, Job, Lane, Outlook, Payload, Reason, Runner, Stage, Stream, Token,
+    charge, coded_input, derive, is_narrowed, lane_of, new_payload, next_serial, place_of_lane,
+    set_unready, strip, take_job, touch, touch_all, wait_for_reader,
 )
 from dflow._core.system cimport expect, list_append, list_remove, zeroed
 
@@ -40,7 +42,8 @@ cdef struct Lines:
 cdef class NodeStage(LineStage):
     """One function of a node, with a runner for each instance in `crew`.
 
-    In each stream, `ahead` results may wait for their turn before no more jobs begin.
+    In each stream, `ahead` results may wait for their turn before no more jobs begin. With
+    `is_serial`, a stream has one job at a time.
     """
 
     cdef tuple runners
@@ -51,10 +54,16 @@ cdef class NodeStage(LineStage):
     cdef int64_t assured  # a stream may always have so many messages started, even without room
     cdef Lines turns  # the lines that have work; the one that has waited longest comes first
     cdef Line* next_line  # while ready: whose job it would be
+    cdef int64_t sharing  # how many of its lanes share instances
+    cdef bint is_serial
+    cdef void* teardown  # or NULL: the stage that keeps each stream's object
+    cdef Entries* by_home  # or NULL; see homes.pxi
+    cdef tuple alarms
+    cdef void** alarm_of  # or NULL
 
     def __init__(
         self, name, int outputs, Crew crew not None, tuple runners not None, *, depth, on_full,
-        ahead, routing,
+        ahead, routing, bint is_serial=False,
     ):
         cdef Runner runner
         cdef int i
@@ -72,12 +81,21 @@ cdef class NodeStage(LineStage):
         self.routing = {"any": ANY_FREE, "by_id": BY_ID, "sticky": STICKY}[routing]
         if self.routing == STICKY:
             self.routes = <Route*>zeroed(ROUTES * sizeof(Route))
-        self.ahead = ahead
+        self.ahead, self.is_serial, self.narrow_depth = ahead, is_serial, crew.size
         self.assured = 1 if crew.size == 1 else 2 * crew.size
 
     def __dealloc__(self):
         free(self.runner_of)
         free(self.routes)
+        free(self.by_home)
+        free(self.alarm_of)
+
+    def abort_with(self, list aborts not None):
+        """Give, once, each instance's function that ends a call which serves nobody."""
+        self.alarms = make_alarms(self, aborts)
+        self.alarm_of = <void**>zeroed(self.crew.size * sizeof(void*))
+        for i, alarm in enumerate(self.alarms):
+            self.alarm_of[i] = <void*>alarm
 
     def send_natively(self, int port):
         super().send_natively(port)
@@ -87,13 +105,23 @@ cdef class NodeStage(LineStage):
     # Whose turn it is
 
     cdef inline bint may_take_input(self, Line* line) noexcept nogil:
-        if line.waiting == NULL:
+        if line.waiting == NULL or (self.is_serial and line.jobs):
+            return False
+        if is_narrowed(self.core, line.lane.stream) and self.is_far_ahead(line):
+            wait_for_reader(&line.lane)
             return False
         if started(line) < self.assured:
             return True
         if line.blocked:
             return False
         return line.unsent < self.ahead or line.awaits_value or not line.is_barred
+
+    cdef bint is_far_ahead(self, Line* line) noexcept nogil:
+        """Whether, past the budget, enough results wait for one that is being made."""
+        cdef int64_t waiting = line.lane.stream.unread if self.feeds_only_outputs else 0
+        if line.jobs == 0 or line.awaits_value:
+            return False
+        return waiting + line.unsent >= 2 * self.narrow_depth
 
     cdef void update(self, Line* line) noexcept nogil:
         self.set_turn(line, self.may_take_input(line))
@@ -104,9 +132,13 @@ cdef class NodeStage(LineStage):
         if has_work and not line.turn:
             line.turn = next_serial(self.core)
             list_append(&self.turns, line)
+            if self.by_home != NULL:
+                list_at_home(self.by_home, line)
         elif line.turn and not has_work:
             line.turn = 0
             list_remove(&self.turns, line)
+            if self.by_home != NULL:
+                unlist_at_home(self.by_home, line)
 
     cdef inline void end_turn(self, Line* line) noexcept nogil:
         """Send the line to the back, as a job of its own begins, and again as that ends."""
@@ -121,17 +153,39 @@ cdef class NodeStage(LineStage):
         """Set `next_line` to the first whose work an instance can take, and give that, or -1."""
         cdef Line* line = self.turns.first
         cdef int instance
+        if self.by_home != NULL:
+            return first_at_home(self.by_home, self.crew, &self.next_line)
         while line != NULL:
             instance = self.instance_for(line)
             if instance >= 0:
                 self.next_line = line
                 return instance
-            if line.next == NULL or (line == self.turns.first and self.least_used() < 0):
+            if line.next == NULL:
+                break
+            if line == self.turns.first and self.least_used(self.sharing > 0) < 0:
                 break
             line = line.next
         return -1
 
+    cdef void open_lane(self, Lane* lane) noexcept nogil:
+        cdef Line* line = <Line*>lane
+        self.sharing += lane.shares
+        if self.teardown != NULL:
+            line.object = <ObjectLine*>lane_of(<Stage>self.teardown, lane.stream)
+            line.home = line.object.line.home
+
+    cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil:
+        if (<Line*>lane).jobs:
+            self.sound_alarms()
+        LineStage.purge(self, lane, caller)
+
+    cdef void sound_alarms(self) noexcept nogil:
+        cdef int i
+        for i in range(0 if self.alarm_of == NULL else self.crew.size):
+            sound_if_forsaken(self, self.crew.instances[i].job, self.alarm_of[i])
+
     cdef void close_lane(self, Lane* lane) noexcept nogil:
+        self.sharing -= lane.shares
         expect((<Line*>lane).turn == 0, b"a stream has gone, and still has a turn")
 
     cdef Outlook outlook(self, Lane* lane) noexcept nogil:
@@ -139,18 +193,19 @@ cdef class NodeStage(LineStage):
 
     # Instances
 
-    cdef inline bint is_free(self, int instance) noexcept nogil:
+    cdef inline bint is_free(self, int instance, bint shares) noexcept nogil:
+        """With `shares`, even if a paused generator keeps it."""
         cdef Instance* state = &self.crew.instances[instance]
         if state.job != NULL or state.lost:
             return False
-        return self.holders == NULL or self.holders[instance] == NULL
+        return self.holders == NULL or self.holders[instance] == NULL or shares
 
-    cdef inline int least_used(self) noexcept nogil:
+    cdef inline int least_used(self, bint shares) noexcept nogil:
         """The free instance that has rested longest, or -1."""
         cdef Instance* instances = self.crew.instances
         cdef int chosen = -1, i
         for i in range(self.crew.size):
-            if self.is_free(i):
+            if self.is_free(i, shares):
                 if chosen < 0 or instances[i].last_used < instances[chosen].last_used:
                     chosen = i
         return chosen
@@ -158,7 +213,7 @@ cdef class NodeStage(LineStage):
     cdef int instance_for(self, Line* line) noexcept nogil:
         """The instance that can take the line's next job now, or -1."""
         if self.crew.size == 1:
-            return 0 if self.is_free(0) else -1
+            return 0 if self.is_free(0, line.lane.shares) else -1
         cdef int size = self.crew.size, chosen = -1
         cdef uint64_t identifier = line.waiting.header.transaction_id
         cdef uint64_t label = line.waiting.header.route_label
@@ -168,10 +223,10 @@ cdef class NodeStage(LineStage):
         elif self.routing == BY_ID or label:
             chosen = (identifier % size + label) % size
         if chosen < 0 or self.crew.alive == 0:
-            return self.least_used()
+            return self.least_used(line.lane.shares)
         while self.crew.instances[chosen].lost:
             chosen = (chosen + 1) % size
-        return chosen if self.is_free(chosen) else -1
+        return chosen if self.is_free(chosen, line.lane.shares) else -1
 
     # Jobs
 
@@ -202,14 +257,46 @@ cdef class NodeStage(LineStage):
             route = &self.routes[inputs.header.transaction_id % ROUTES]
             route.transaction_id = inputs.header.transaction_id
             route.base = (job.instance + size - inputs.header.route_label % size) % size
+        if line.object != NULL:
+            self.visit(line.object, job)
         self.claim(job)
         return job
+
+    cdef void visit(self, ObjectLine* place, Job* job) noexcept nogil:
+        """Give the job its stream's object, or the place in which to put one."""
+        job.kept = &place.line.lane.kept
+        if place.holder == NULL:
+            place.holder = job.lane.stream.own
+            place.holder.refs += 1
+        if self.by_home != NULL and not place.line.home:
+            self.move_home(job.lane.stream, job.instance + 1)
+
+    cdef void move_home(self, Stream* stream, int home) noexcept nogil:
+        """Set it in the stream's line at each of the node's stages."""
+        cdef Line* line
+        cdef void* stage
+        cdef Instance* instances = self.crew.instances
+        cdef bint had_turn
+        cdef int old = 0, i
+        for i in range(self.crew.stage_count):
+            stage = self.crew.stages[i]
+            line = <Line*>place_of_lane(<Stage>stage, stream)[0]
+            if line != NULL:
+                old, had_turn = line.home, line.turn != 0
+                (<NodeStage>stage).set_turn(line, False)
+                line.home = home
+                (<NodeStage>stage).set_turn(line, had_turn)
+                touch(&line.lane)
+        if old:
+            instances[old - 1].streams -= 1
+        if home:
+            instances[home - 1].streams += 1
 
     cdef inline void claim(self, Job* job) noexcept nogil:
         """Give the job its instance, to the exclusion of the node's other functions."""
         cdef Instance* instance = &self.crew.instances[job.instance]
         instance.job = job
-        job.more = False
+        job.more = job.is_given_up = False
         self.running += 1
         self.crew.uses += 1
         instance.last_used = self.crew.uses
@@ -254,13 +341,16 @@ cdef class NodeStage(LineStage):
 
     # Results
 
-    cdef inline Payload* payload_of(self, Emission* emission) noexcept nogil:
+    cdef inline Payload* payload_of(self, Emission* emission, Stream* stream) noexcept nogil:
         if emission.object == NULL and emission.native == NULL:
             return NULL
         cdef Payload* payload = new_payload(self.core, emission.object)
         payload.native = emission.native
         payload.shared = emission.shared
         payload.wrapped = emission.wrapped
+        if emission.native != NULL:
+            emission.bytes = (<Msg*>emission.native).tensor.nbytes
+        charge(self.core, payload, stream, emission.bytes)
         return payload
 
     cdef Token* realise(self, Emission* emission, Token* inputs) noexcept nogil:
@@ -271,7 +361,7 @@ cdef class NodeStage(LineStage):
         token.port = emission.port
         token.origin = self.index
         token.header.ret_code = 0
-        token.payload = self.payload_of(emission)
+        token.payload = self.payload_of(emission, inputs.caller.stream)
         if emission.has_header:
             token.header = emission.header
             if token.header.transaction_id == 0:
@@ -290,7 +380,7 @@ cdef class NodeStage(LineStage):
         cdef int i
         if count == 1 and emitted.kind == VALUE and not emitted.has_header:
             strip(self.core, token)  # the usual case, in which the token itself travels on
-            token.payload = self.payload_of(emitted)
+            token.payload = self.payload_of(emitted, line.lane.stream)
             token.port = 0
             token.origin = self.index
             self.hand_in(line, token, REPLACED)

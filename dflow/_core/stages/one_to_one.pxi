@@ -6,10 +6,11 @@
 # on the keeper's next tick. So a function that blocks further on does not hold this one up.
 
 cimport cython
+from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
-    INPUT, Crew, Job, Runner, Stage, Token, advance_lane, give_job, lane_of, record_time, set_ready,
-    set_unready, touch, watch_relay,
+    INPUT, Caller, Crew, Job, Lane, Runner, Stage, Stream, Token, advance_lane, counts_of, give_job,
+    lane_of, record_time, set_ready, set_unready, touch, watch_relay,
 )
 from dflow._core.system cimport observe, poke
 from dflow._core.tracing cimport is_tracing
@@ -69,6 +70,13 @@ cdef class OneToOneStage(NodeStage):
 
     # Relays
 
+    cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil:
+        cdef Job* job = self.crew.instances[0].job
+        if self.may_be_elsewhere() and job.inputs.caller.cancelled:  # perhaps in a model
+            self.follow()
+            (<NodeStage>job.stage).sound_alarms()
+        NodeStage.purge(self, lane, caller)
+
     def relay_to(self, OneToOneStage follower not None):
         """Offer to let this stage's jobs run on into its only consumer, which only it feeds."""
         cdef Runner runner = self.runners[0]
@@ -86,7 +94,7 @@ cdef class OneToOneStage(NodeStage):
         cdef Crew crew = self.crew
         if crew.size > 1 or crew.stage_count > 1 or crew.pinned:
             return False
-        return not (self.in_order or self.enters_in_order)
+        return not (self.in_order or self.enters_in_order or self.is_serial)
 
     cdef inline int idle_followers(self) noexcept nogil:
         """They need no claim: nothing else can reach them while the job has an earlier stage."""
@@ -113,23 +121,26 @@ cdef class OneToOneStage(NodeStage):
         cdef int entered = observe(&job.relayed)
         cdef void* stage = <void*>self
         cdef void* runner = self.runner_of[0]
+        cdef int64_t elapsed
         if entered == job.followed:
             self.looks += 1
             if self.looks == MOST_LOOKS:
                 poke(&job.relay, entered)
             return self.turns.count > 0 and self.may_be_elsewhere()
         while job.followed < entered:
-            record_time(<Stage>stage, (<Runner>runner).relayed_at - job.began)
+            elapsed = record_time(<Stage>stage, (<Runner>runner).relayed_at - job.began)
+            counts_of(<Stage>stage, job.lane.stream).busy_ns += elapsed
             job.began = (<Runner>runner).relayed_at
             stage, runner = <void*>(<OneToOneStage>stage).follower, <void*>(<Runner>runner).follower
-            (<OneToOneStage>stage).count_call()
+            (<OneToOneStage>stage).count_call(job.lane.stream)
             job.followed += 1
         self.part_with(job)
         (<OneToOneStage>stage).adopt(job)
         return False
 
-    cdef inline void count_call(self) noexcept nogil:
+    cdef inline void count_call(self, Stream* stream) noexcept nogil:
         self.calls += 1
+        counts_of(self, stream).calls += 1
 
     cdef inline void part_with(self, Job* job) noexcept nogil:
         cdef Line* line = <Line*>job.lane

@@ -16,10 +16,11 @@ from libc.stdlib cimport free
 from dflow._core.data cimport df_header
 from dflow._core.engine cimport (
     ERROR, MOVING, NO_INSTANCE_LEFT, STILL, Caller, Crew, Entry, Item, Job, Lane, Outlook, Report,
-    Sleeper, Sleepers, Token, Tokens, blank_token, can_send, derive, discard, discard_doomed,
-    dispatch, enlist, lane_of, leave, lock, made_room, may_grow, new_payload, note, note_call,
-    note_taken, open_item, pop, release_caller, release_item, send_everywhere, settle, strip, touch,
-    trash_count, unlock, wait_for_reader, wake_first, wake_if_idle,
+    Sleeper, Sleepers, Token, Tokens, blank_token, can_send, count_failed, counts_of, derive,
+    discard, discard_doomed, dispatch, enlist, lane_of, leave, lock, made_room, may_grow,
+    new_payload, note, note_call, note_taken, open_item, pop, release_caller, release_item,
+    send_everywhere, settle, strip, touch, trash_count, unlock, wait_for_reader, wake_first,
+    wake_if_idle,
 )
 from dflow._core.system cimport NEVER, df_futex_wait, df_now_ns, list_append, list_remove, zeroed
 from dflow._core.tracing cimport FAILED, asking_for_gil, got_gil, is_tracing
@@ -185,7 +186,7 @@ cdef class PullStage(QueueStage):
         token.origin = self.index
         token.header.ret_code = code
         token.payload = NULL if owned == NULL else new_payload(self.core, owned)
-        self.failed += 1
+        count_failed(self, token.caller.stream)
         if is_tracing():
             note(self, FAILED, token, 1)
         self.mark(lane_of(self, token.caller.stream), 0, token)
@@ -194,9 +195,13 @@ cdef class PullStage(QueueStage):
 
     cdef void rest(self, int instance) noexcept nogil:
         cdef PullState* state = &self.states[instance]
+        cdef int64_t elapsed
         if state.active:
             state.active = False
-            self.busy_ns += df_now_ns() - state.since
+            elapsed = df_now_ns() - state.since
+            self.busy_ns += elapsed
+            if state.served != NULL:
+                counts_of(self, state.served.stream).busy_ns += elapsed
             self.core.agenda.running -= 1
             self.running -= 1
         settle(self.core)
@@ -263,7 +268,7 @@ cdef class PullStage(QueueStage):
             caller.refs += 1
         if state.served != NULL:
             release_caller(self.core, state.served)
-        state.served = caller
+        state.served = state.job.caller = caller
 
     cdef bint must_start_afresh(self, PullState* state, Token* coming) noexcept nogil:
         """Whether the function's call has had data that the `coming` message must not meet."""
@@ -293,11 +298,13 @@ cdef class PullStage(QueueStage):
     cdef void hold(self, PullState* state, int port, Token* token) noexcept nogil:
         """Make a waiting message the one in hand."""
         cdef Token* previous = state.current
-        cdef Caller* own = token.caller.stream.own
+        cdef Caller* sender = token.caller.stream.sender
         self.end_traced(state)
         self.unqueue(port, token)
-        self.serve(state, token.caller if own == NULL else own)
+        self.serve(state, token.caller if sender == NULL else sender)
         state.current, state.grace = token, POLLS * self.inputs
+        if not state.has_taken:
+            counts_of(self, token.caller.stream).calls += 1
         state.has_taken = state.is_unanswered = True
         state.header = token.header
         state.job.header = &state.header

@@ -7,10 +7,10 @@ from libc.stdint cimport int64_t
 
 from dflow._core.data cimport FlowMsg
 from dflow._core.engine cimport (
-    NO_INSTANCE_LEFT, Scheduler, Token, clone, discard, is_doomed, leave, lock, new_payload, note,
-    number, send, this_thread, touch_all,
+    NO_INSTANCE_LEFT, Scheduler, Token, charge, clone, counts_of, discard, is_doomed, leave, lock,
+    new_payload, note, number, send, this_thread, touch_all,
 )
-from dflow._core.runners cimport read_message, unwrap
+from dflow._core.runners cimport read_message, unwrap, weigh
 from dflow._core.system cimport NEVER, deadline_after, df_now_ns
 from dflow._core.tracing cimport COPIED, enter_hook, is_tracing, leave_hook
 
@@ -127,6 +127,7 @@ cdef class Puller:
         cdef PullState* state = &stage.states[self.instance]
         cdef int64_t copied = 0
         value = unwrap(msg, stage.core.graph.by_value, &copied)
+        cdef int64_t weight = weigh(value)
         port = range(stage.outputs)[port]
         lock(stage.core)
         cdef Token* token = stage.place_for(state)
@@ -139,11 +140,13 @@ cdef class Puller:
         Py_INCREF(value)
         token.payload = new_payload(stage.core, <PyObject*>value)
         token.payload.wrapped = type(value) is FlowMsg
+        charge(stage.core, token.payload, token.caller.stream, weight)
         token.header = msg.header
         if token.header.transaction_id == 0:
             stage.last_ids[port] += 1
             token.header.transaction_id = stage.last_ids[port]
         stage.copied += copied
+        counts_of(stage, token.caller.stream).copied += copied
         if copied and is_tracing():
             note(stage, COPIED, token, copied)
         if is_closed:

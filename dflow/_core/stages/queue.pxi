@@ -3,7 +3,10 @@
 from libc.stdint cimport int64_t
 
 from dflow._core.data cimport DF_FLAG_EOS, DF_FLAG_SEG
-from dflow._core.engine cimport DROPPED, Stage, Token, note, note_queued, strip
+from dflow._core.engine cimport (
+    DROPPED, Stage, Stream, Token, count_depth, count_dropped, is_narrowed, note, note_queued,
+    strip,
+)
 from dflow._core.tracing cimport DROPPED_ONE, QUEUED, is_tracing
 
 
@@ -21,20 +24,26 @@ cdef class QueueStage(Stage):
     """A stage whose inputs wait in queues of `depth` values. Markers there take no room."""
 
     cdef OnFull on_full
+    cdef int64_t narrow_depth  # past the budget: the values that keep its instances busy
 
     def __init__(self, name, inputs, outputs, depth, on_full):
         super().__init__(name, inputs, outputs)
-        self.depth = depth
+        self.depth = self.narrow_depth = depth
         self.on_full = {"block": BLOCK, "drop_oldest": DROP_OLDEST, "drop_newest": DROP_NEWEST}[
             on_full
         ]
         self.eager = self.on_full != BLOCK
 
+    cdef inline bint is_full(self, Stream* stream, int64_t values) noexcept nogil:
+        if values >= self.depth:
+            return True
+        return is_narrowed(self.core, stream) and values >= self.narrow_depth
+
     cdef inline Token* count_in(self, Token* token, Token* oldest, int64_t values) noexcept nogil:
         """Count a value into a queue that now has `values`. Gives the one to drop, or NULL."""
-        cdef bint is_over = values > self.depth and self.on_full != BLOCK
+        cdef bint is_over = self.on_full != BLOCK and self.is_full(token.caller.stream, values - 1)
         self.queued += 1
-        self.max_queued = max(self.max_queued, values - is_over)
+        count_depth(self, token.caller.stream, values - is_over)
         if is_tracing():
             self.queued -= is_over
             note_queued(self, token)
@@ -45,7 +54,7 @@ cdef class QueueStage(Stage):
 
     cdef void drop(self, Token* victim) noexcept nogil:
         """Make a marker of a value that has been taken out of its queue."""
-        self.dropped += 1
+        count_dropped(self, victim.caller.stream)
         if is_tracing():
             note(self, DROPPED_ONE, victim, 1)
         strip(self.core, victim)

@@ -70,7 +70,7 @@ cdef class Rivals:
         for i in range(self.count):
             line = (<NodeStage>self.stages[i]).turns.first
             while line != NULL:
-                if self.newest_open(line.lane.stream) == 0:
+                if not line.lane.shares and self.newest_open(line.lane.stream) == 0:
                     return True
                 line = line.next
         return False

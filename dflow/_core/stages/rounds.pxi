@@ -21,6 +21,7 @@ cdef struct Round:
     Entries again  # those that have, and may have more
     Line* served  # the one that gave the last value
     uint64_t batch, signature  # what the values must have
+    bint is_serial  # each line gives at most its first
 
 
 cdef Token* next_in_round(Round* round) noexcept nogil:
@@ -36,10 +37,11 @@ cdef Token* next_in_round(Round* round) noexcept nogil:
             list_remove(&round.again, &line.entry)
         token = line.cursor
         while token != NULL and not is_wanted(round, token):
-            token = token.next
+            token = NULL if round.is_serial else token.next
         if token != NULL:
             line.cursor, round.served = token.next, &line.line
-            list_append(&round.again, &line.entry)
+            if not round.is_serial:
+                list_append(&round.again, &line.entry)
             return token
     return NULL
 

@@ -46,7 +46,7 @@ cdef class RowsStage(NodeStage):
         """The job for the rows that `begin` has taken."""
         cdef Job* job = self.new_job(self.line_of(rows.first), rows.first, INPUT)
         cdef Token* row = rows.first
-        job.rows, job.kept = rows.count, NULL
+        job.rows, job.kept, job.only_row = rows.count, NULL, NULL
         while row != NULL:
             self.count_turn(self.line_of(row))
             row = row.next_row

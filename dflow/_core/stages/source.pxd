@@ -1,8 +1,12 @@
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.engine cimport Caller, Lane, Stage, Tokens
 
+
+cdef enum:
+    WEIGHTS = 4
 
 cdef enum Admission:
     ADMITTED
@@ -21,6 +25,8 @@ cdef struct Request:
     Caller* caller
     Tokens tokens  # one for each input that it feeds, which is their `port`
     int64_t place  # as its Item's
+    int64_t weights[WEIGHTS]  # if its stream is metered: bytes by input; the last has all the rest
+    PyObject* listener  # owned, or NULL: while it is WAITING, whom to call when it no longer is
     Admission state
 
 

@@ -6,11 +6,16 @@ from libc.stdlib cimport free
 from libc.string cimport memset
 
 from dflow._core.engine cimport (
-    ON_ADMISSION, VALUE, WHOLE_CREDIT, Caller, Core, Item, Lane, Outlet, Reader, Report, Stage,
-    Token, can_send, derive, discard_all, lane_of, next_serial, number, open_item, pop,
-    release_item, send, touch, wait_for_reader, wake_caller,
+    MOVING, ON_ADMISSION, VALUE, WHOLE_CREDIT, Caller, Core, Item, Lane, Outlet, Reader, Report,
+    Stage, Stream, Token, call_later, can_send, charge, clock, derive, discard_all, has_outlook,
+    is_over_budget, is_readable, lane_of, next_serial, number, open_item, pop, release_item, send,
+    set_timer, touch, wait_for_reader, wake_caller,
 )
 from dflow._core.system cimport list_append, list_clear, list_remove, zeroed
+
+
+cdef enum:
+    BUDGET_LOOK_NS = 10000000  # how often a stream looks whether others have made room for it
 
 
 @cython.final
@@ -40,7 +45,7 @@ cdef class Source(Stage):
         ):
             admit(self, request)
         else:
-            request.state = WAITING
+            request.state, request.listener = WAITING, NULL
             request.caller.request = request
             list_append(&lane.requests, request)
             self.queued += 1
@@ -71,6 +76,12 @@ cdef class Source(Stage):
                 admit(self, request)
             request = following
 
+    cdef void expire(self, Lane* lane, int64_t now) noexcept nogil:
+        touch(lane)
+
+    cdef bint wind_up(self, Lane* lane) noexcept nogil:
+        return (<SourceLane*>lane).requests.count == 0
+
     cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil:
         cdef Requests* requests = &(<SourceLane*>lane).requests
         if caller != NULL and caller.request != NULL:
@@ -84,6 +95,7 @@ cdef class Source(Stage):
     cdef void describe(self, Lane* lane, Report* report, int64_t* waiting) noexcept nogil:
         if (<SourceLane*>lane).requests.count:
             report.blocked_port = max(report.blocked_port, (<SourceLane*>lane).blocked)
+            report.over_budget |= is_over_budget(self.core, lane.stream)
 
     cdef int64_t verify(self, Lane* lane) noexcept nogil:
         return (<SourceLane*>lane).requests.count
@@ -95,14 +107,29 @@ cdef void end_waiting(Source source, SourceLane* lane, Request* request) noexcep
     source.queued -= 1
     lane.partial -= request.tokens.count < source.width
     wake_caller(source.core, request.caller, ON_ADMISSION)
+    if request.listener != NULL:
+        call_later(source.core, request.listener, False)
 
 
 cdef inline bint reader_admits(Source source, SourceLane* lane, Request* request) noexcept nogil:
     if (<Reader>request.caller.reader).admits(source.core, request.caller):
-        return True
+        if not (is_over_budget(source.core, lane.lane.stream) and will_free_bytes(&lane.lane)):
+            return True
     lane.blocked = -1
     wait_for_reader(&lane.lane)
     return False
+
+
+cdef bint will_free_bytes(Lane* lane) noexcept nogil:
+    """Whether its stream has work or results that need no further input."""
+    cdef Stream* stream = lane.stream
+    if is_readable(stream) and not stream.drops:
+        return True
+    if not has_outlook(stream, MOVING, False):
+        return False
+    if not lane.timer:
+        set_timer(lane, clock((<Stage>lane.stage).core) + BUDGET_LOOK_NS)
+    return True
 
 
 cdef inline bint inputs_have_room(Source source, SourceLane* lane, Request* request) noexcept nogil:
@@ -156,6 +183,9 @@ cdef void admit(Source source, Request* request) noexcept nogil:
     request.state = ADMITTED
     core.totals.fed += 1
     core.totals.in_flight += 1
+    if caller.stream.counts != NULL:
+        caller.stream.totals.fed += 1
+        caller.stream.totals.in_flight += 1
     item.counted = True
     item.place = request.place
     item.live = 1 + request.tokens.count
@@ -166,6 +196,8 @@ cdef void admit(Source source, Request* request) noexcept nogil:
         token.transaction = transaction
         token.credit = WHOLE_CREDIT
         token.origin = source.index
+        if caller.stream.is_metered and token.port < WEIGHTS:
+            charge(core, token.payload, caller.stream, request.weights[token.port])
         identify(source, token)
         number(&source.outlets[token.port], token)
         if source.outlets[source.width + token.port].count:

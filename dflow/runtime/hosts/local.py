@@ -1,10 +1,10 @@
 """`run_on="pool"` and `"thread"`: loads one instance of a node in this process."""
 
 from dflow._core.engine import call_as
-from dflow._core.runners.copies import copy_arguments
 from dflow.plan.nodes import ClassBody, FunctionBody, GraphBody, ModelBody, NativeBody, UdfBody
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.instances.base import Instance, Seat
+from dflow.runtime.instances.classes import ObjectMaker, construct
 
 
 def load(seat: Seat, context: HostContext) -> Instance:
@@ -23,12 +23,7 @@ def _load(seat: Seat) -> Instance:
     if isinstance(body, FunctionBody):
         return Instance([body.arguments.bind(body.function)])
     if isinstance(body, ClassBody):
-        args, kwargs = body.args, body.kwargs
-        if seat.copies_arguments:
-            args, kwargs = copy_arguments(args, kwargs)
-        target = body.cls(*args, **kwargs)
-        methods = zip(seat.node.functions, body.method_arguments, strict=True)
-        return Instance([arguments.bind(getattr(target, f.name)) for f, arguments in methods])
+        return ObjectMaker(seat, body) if seat.node.options.per_stream else construct(seat, body)
     if isinstance(body, UdfBody) and body.is_cpp:
         from dflow.runtime.instances.cpp import CppInstance
 

@@ -20,9 +20,21 @@ class Instance:
 
     copied_bytes = 0  # on the way to and from another process
     stacks_batches = False  # its callables are Batchers, and take a batch's items as they are
+    can_abort = False  # it has `abort`
+    is_lost = False  # said of a stream's object that has gone with its process
 
     def __init__(self, functions: Sequence[Callable[..., Any]]) -> None:
         self.functions = functions
+
+    def new_object(self) -> "Instance":
+        """For a `per_stream` node: make one stream's object, whose functions are then called."""
+        raise NotImplementedError
+
+    def abort(self, is_forsaken: Callable[[], bool]) -> None:
+        """Nobody wants the results of a call. Called from another thread, and must not block.
+
+        It may come late, so `is_forsaken` says whether that is true of the call now in progress.
+        """
 
     def interrupt(self) -> None:
         """End the call in progress early, if that can be done. Called from another thread."""

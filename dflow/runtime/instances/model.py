@@ -1,39 +1,68 @@
 """A model as a node's instance, and the budget of threads that a graph's models share."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from dflow._core.data import Tensor
-from dflow.errors import DfException, GraphError
+from dflow._core.engine import cancelled
+from dflow.errors import DfAbortException, DfException, GraphClosed, GraphError
 from dflow.plan.nodes import GraphBody, ModelBody, Node, Plan, UdfBody
 from dflow.runtime.instances.base import Instance
 
 
 class ModelInstance(Instance):
+    can_abort = True
+
     def __init__(self, body: ModelBody, threads: int | None, outputs: int) -> None:
         self._model = body.open(threads)
-        if len(self._model.outputs) != outputs:
+        fed_back = [each.output for each in body.state]
+        order = [i for i in range(len(self._model.outputs)) if i not in fed_back]
+        if len(order) != outputs:
             names = ", ".join(repr(port.name) for port in self._model.outputs)
             raise GraphError(
                 f"the node has {outputs} output(s), but its model has {len(self._model.outputs)} "
                 f"({names}); give fnode that number"
             )
-        run = self._model.run
+        order += fed_back
+        gate = self._gate = threading.Lock()  # keeps an abort from hitting the next call
+        run_model = self._model.run
+
+        def run(values: tuple[object, ...]) -> list[Any]:
+            if gate.locked():
+                with gate:
+                    pass
+            try:
+                results: list[Any] = run_model(*values)
+            except GraphClosed as error:
+                if cancelled():
+                    raise DfAbortException(error.message) from None
+                raise
+            return results
 
         def one(*values: object) -> Any:
-            return run(*values)[0]
+            return run(values)[0]
 
         def several(*values: object) -> Any:
-            return tuple(run(*values))
+            results = run(values)
+            return tuple([results[i] for i in order] if fed_back else results)
 
         def as_tensors(*values: object) -> Any:
-            tensors = tuple(map(_as_tensor, run(*values)))
+            tensors = tuple(map(_as_tensor, run(values)))
             return tensors if outputs > 1 else tensors[0]
 
-        function = as_tensors if body.gives_tensors else one if outputs == 1 else several
+        function = as_tensors if body.gives_tensors else one if len(order) == 1 else several
         super().__init__([function if body.arguments is None else body.arguments.bind(function)])
+
+    def abort(self, is_forsaken: Callable[[], bool]) -> None:
+        if self._gate.acquire(blocking=False):  # else another thread is doing this
+            try:
+                if is_forsaken():
+                    self._model.terminate()
+            finally:
+                self._gate.release()
 
     def interrupt(self) -> None:
         self._model.terminate()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dflow._core.data import FlowMsg
-from dflow._core.engine import current_info
+from dflow._core.engine import current_info, current_stream
 from dflow._core.engine.outcomes import DROP, SKIP, InnerError
 from dflow._core.readers import Entrance, OrderedMap, call_from_node
 from dflow.errors import NodeError, NoResult
@@ -34,7 +34,9 @@ class GraphInstance(Instance):
     def _results(self, *values: object) -> Iterator[Any]:
         messages = _with_header(values)
         inputs = iter([messages if len(messages) > 1 else messages[0]])
-        results = OrderedMap(self._entrance, inputs, on_error="return", read_ahead=1)
+        results = OrderedMap(
+            self._entrance, inputs, on_error="return", read_ahead=1, name=current_stream()
+        )
         try:
             for result in results:
                 if isinstance(result, NodeError):

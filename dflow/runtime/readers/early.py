@@ -21,6 +21,10 @@ class StartingGraph(Protocol):
     def refusal(self) -> BaseException | None: ...
 
 
+class Entrant(Protocol):
+    def enter(self) -> None: ...
+
+
 class EarlyCalls:
     """A queue that is let in, in order, once the start has ended or the graph has closed.
 
@@ -30,16 +34,16 @@ class EarlyCalls:
     def __init__(self) -> None:
         self.have_entered = False
         self._changed = threading.Condition()  # reentrant: a finaliser may abandon the graph
-        self._queue: OrderedDict[EarlyTicket, None] = OrderedDict()
+        self._queue: OrderedDict[Entrant, None] = OrderedDict()
 
-    def add(self, ticket: "EarlyTicket") -> bool:
+    def add(self, ticket: Entrant) -> bool:
         """False if the queue has been let in, and so the caller must enter by itself."""
         with self._changed:
             if not self.have_entered:
                 self._queue[ticket] = None
             return not self.have_entered
 
-    def remove(self, ticket: "EarlyTicket") -> None:
+    def remove(self, ticket: Entrant) -> None:
         with self._changed:
             self._queue.pop(ticket, None)
 
@@ -57,7 +61,7 @@ class EarlyCalls:
             self.let_in()
             raise
 
-    def _next(self) -> "EarlyTicket | None":
+    def _next(self) -> Entrant | None:
         with self._changed:
             if self._queue:
                 return self._queue.popitem(last=False)[0]

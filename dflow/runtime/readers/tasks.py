@@ -63,6 +63,16 @@ class _ThisThread(threading.local):
 _this_thread = _ThisThread()
 
 
+def waker_of(loop: AbstractEventLoop) -> Waker:
+    """For the loop that this thread runs."""
+    known = _this_thread.waker
+    waker = None if known is None else known()
+    if waker is None or waker.loop is not loop:
+        waker = Waker(loop)
+        _this_thread.waker = weakref.ref(waker)
+    return waker
+
+
 class TaskCall:
     """One call. Its task awaits `ended`, and then takes the `result` or else must `cancel`.
 
@@ -76,12 +86,7 @@ class TaskCall:
         self, graph: ExplainedGraph, inputs: tuple[object, ...], timeout: float | None
     ) -> None:
         loop = get_running_loop()
-        known = _this_thread.waker
-        waker = None if known is None else known()
-        if waker is None or waker.loop is not loop:
-            waker = Waker(loop)
-            _this_thread.waker = weakref.ref(waker)
-        self._graph, self._timeout, self._waker = graph, timeout, waker
+        self._graph, self._timeout, self._waker = graph, timeout, waker_of(loop)
         self.ended: Future[bool] = loop.create_future()  # False if the time ran out
         self._ticket: Ticket | EarlyTicket
         if graph.started and graph.early_calls.have_entered:
@@ -90,7 +95,7 @@ class TaskCall:
         else:
             self._ticket = EarlyTicket(graph)
             self._ticket.start(inputs, self, timeout)
-        self._timer = None if timeout is None else loop.call_later(timeout, _time_out, self.ended)
+        self._timer = None if timeout is None else loop.call_later(timeout, time_out, self.ended)
 
     def __call__(self) -> None:
         """On any thread. If Ctrl-C cuts it short, it is called again."""
@@ -116,6 +121,6 @@ class TaskCall:
             del error  # or its traceback would make a cycle with it
 
 
-def _time_out(ended: Future[bool]) -> None:
+def time_out(ended: Future[bool]) -> None:
     if not ended.done():
         ended.set_result(False)

@@ -70,6 +70,16 @@ def waits(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
         yield from _waits(plan, snapshot, step, state)
 
 
+def full_streams(count: int, first: list[tuple[object, int]]) -> Iterator[str]:
+    for name, unread in first:
+        yield (
+            f"Stream {name!r} waits for its {unread} unread result(s) to be read. Read it, close "
+            "it, or open it with on_full='drop_oldest'."
+        )
+    if count > len(first):
+        yield f"{count - len(first)} more stream(s) wait to be read."
+
+
 def _unread(plan: Plan, unread: tuple[int, ...]) -> Iterator[str]:
     for output, count in enumerate(unread):
         node = plan.nodes[plan.outputs[output].node]
@@ -87,6 +97,12 @@ def _waits(plan: Plan, snapshot: Snapshot, step: Step, state: StepState) -> Iter
     if step.kind == "join":
         yield from _missing_partners(plan, step, state)
         return
+    if step.kind == "teardown":
+        if state.running:
+            yield f"{who} is tearing down a stream's object."
+        return
+    if state.over_budget:
+        yield f"{who} waits, since the arrays in the graph exceed max_bytes={plan.max_bytes:,}."
     if state.running:
         queue = f"{state.fullest} of {step.depth} places in its queue are taken"
         if state.fullest >= step.depth:
@@ -98,8 +114,12 @@ def _waits(plan: Plan, snapshot: Snapshot, step: Step, state: StepState) -> Iter
         yield f"{who} has {state.queued} message(s) waiting for a batch."
     elif state.queued and step.kind == "gather":
         yield f"{who} is collecting {state.queued} list(s) from {_origin(plan, step.inputs[0])}."
-    if state.blocked_port >= 0:
-        consumers = step.consumers[state.blocked_port]
+    consumers = step.consumers[state.blocked_port] if state.blocked_port >= 0 else []
+    if any(consumer.kind == "sink" for consumer, _ in consumers) and not any(
+        _is_full(snapshot, *each) for each in consumers
+    ):
+        yield f"{who} is paused until its results are read."
+    elif consumers:
         full = [c.name for c, port in consumers if _is_full(snapshot, c, port)]
         names = " and ".join(map(repr, dict.fromkeys(full or [c.name for c, _ in consumers])))
         yield f"{who} waits for room in the queue of {names}, which is full."

@@ -1,12 +1,13 @@
 """The scheduler's counters at one instant, and the statistics that come of them."""
 
 from dataclasses import fields
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from dflow._core.engine import Scheduler
 from dflow.plan.nodes import WindowBody
 from dflow.plan.stats import GraphStats, NodeStats
 from dflow.plan.steps import Layout, Step
+
+Counters = tuple[dict[str, int], list[dict[str, Any]]]  # as the core gives them
 
 
 class StepState(NamedTuple):
@@ -24,6 +25,7 @@ class StepState(NamedTuple):
     overtaking: int = 0  # finished calls that wait for an earlier one
     blocked_port: int = -1  # the output whose consumers have no room
     waits_for_reader: bool = False
+    over_budget: bool = False  # input waits because of `max_bytes`
     behind_paused: bool = False  # it has work, and paused generators keep every instance
     holding: bool = False  # data that a later message, or a flush, would release
     is_short: bool = False
@@ -40,11 +42,11 @@ class Snapshot(NamedTuple):
     steps: dict[Step, StepState]
 
     @classmethod
-    def of(cls, layout: Layout, scheduler: Scheduler | None) -> "Snapshot":
-        if scheduler is None:
+    def of(cls, layout: Layout, counters: Counters | None) -> "Snapshot":
+        if counters is None:
             totals = {each.name: 0 for each in fields(GraphStats) if each.name != "nodes"}
             return cls(totals, dict.fromkeys(layout.steps, StepState()))
-        totals, stages = scheduler.snapshot()
+        totals, stages = counters
         states = [StepState(**stage) for stage in stages]
         return cls(totals, dict(zip(layout.steps, states, strict=True)))
 
@@ -65,7 +67,7 @@ class Snapshot(NamedTuple):
 
 
 def is_own_call(step: Step) -> bool:
-    return step.kind != "absorb" or isinstance(step.absorber, WindowBody)
+    return step.kind not in ("absorb", "teardown") or isinstance(step.absorber, WindowBody)
 
 
 def _node_stats(parts: list[tuple[Step, StepState]]) -> NodeStats:

@@ -9,7 +9,7 @@ from dflow.plan.steps import Step
 from dflow.profiler.outline import TracedGraph, TracedStage
 from dflow.runtime.report.snapshot import is_own_call
 
-_RUN_JOBS = ("call", "batch", "stream_input", "absorb")
+_RUN_JOBS = ("call", "batch", "stream_input", "absorb", "teardown")
 
 
 def traced(plan: Plan, stages: Mapping[Step, Stage]) -> TracedGraph:
@@ -21,7 +21,7 @@ def traced(plan: Plan, stages: Mapping[Step, Stage]) -> TracedGraph:
         nearest[step] = (stage.trace_id,) if runs else upstream
         if step.node is not None:
             is_call = runs and is_own_call(step)
-            instances = step.node.instances if is_call else int(runs)
+            instances = step.node.instances if is_call or step.kind == "teardown" else int(runs)
             by_id[stage.trace_id] = TracedStage(
                 step.name, _label(step), is_call, instances, step.depth, upstream
             )
@@ -29,6 +29,8 @@ def traced(plan: Plan, stages: Mapping[Step, Stage]) -> TracedGraph:
 
 
 def _label(step: Step) -> str:
+    if step.kind == "teardown":
+        return f"{step.name} (teardown)"
     if not is_own_call(step):
         return f"{step.name} ({type(step.absorber).__name__})"
     if step.node and step.function and len(step.node.functions) > 1:

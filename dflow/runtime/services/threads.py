@@ -13,13 +13,17 @@ class Threads:
     """Daemons, so that a stuck node cannot keep the interpreter from exiting."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a finaliser may need a courier
         self._threads: list[threading.Thread] = []
+        self._prune_at = 16
 
     def start(self, name: str, target: Callable[[], object]) -> threading.Thread:
         run = Context().run  # some Pythons would give it a copy of this thread's variables
         thread = threading.Thread(target=run, args=(target,), name=f"dflow {name}", daemon=True)
         with self._lock:
+            if len(self._threads) >= self._prune_at:  # one that has no ident is about to start
+                self._threads = [t for t in self._threads if t.ident is None or t.is_alive()]
+                self._prune_at = 2 * len(self._threads) + 16
             self._threads.append(thread)
         try:
             thread.start()
@@ -35,12 +39,12 @@ class Threads:
 
     def join(self, deadline: float) -> None:
         """Wait for all but the calling thread, until `deadline` by `time.monotonic`."""
-        joined = 0
-        while joined < len(self._threads):  # one that is joined may have started another
-            thread = self._threads[joined]
-            if thread is not threading.current_thread() and thread.is_alive():
-                thread.join(max(0.0, deadline - time.monotonic()))
-            joined += 1
+        joined = {threading.current_thread()}
+        while others := set(self._threads) - joined:  # one that is joined may have started another
+            for thread in others:
+                if thread.is_alive():
+                    thread.join(max(0.0, deadline - time.monotonic()))
+            joined |= others
 
 
 class Callbacks:

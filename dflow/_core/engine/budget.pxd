@@ -1,0 +1,37 @@
+# Keeps the bytes of the arrays in a graph near its `max_bytes`. All of it needs Core.lock.
+#
+# Past the limit, a stream waits at the entrance while any of its work is moving or unread. That is
+# not enough where a node makes large arrays of small inputs, so its queues also narrow to what
+# keeps their nodes busy. Whatever waits, waits for work of its own stream, and so not for ever.
+
+from libc.stdint cimport int64_t
+
+
+cdef enum:
+    TRIFLE = 16  # a stream that has less than this part of an equal share is not held back
+
+cdef void refund(Core* core, Payload* payload) noexcept nogil
+
+
+cdef inline void charge(Core* core, Payload* payload, Stream* stream, int64_t bytes) noexcept nogil:
+    if bytes and stream.is_metered:
+        payload.charged, payload.bytes = stream, bytes
+        core.budget.holders += stream.bytes == 0
+        core.budget.bytes += bytes
+        stream.bytes += bytes
+
+
+cdef inline bint is_over_budget(Core* core, Stream* stream) noexcept nogil:
+    if core.budget.bytes <= core.budget.limit or stream.is_exempt:
+        return False
+    return stream.bytes > core.budget.limit // (TRIFLE * core.budget.holders)
+
+
+cdef inline bint is_narrowed(Core* core, Stream* stream) noexcept nogil:
+    return is_over_budget(core, stream) and core.budget.narrows
+
+
+cdef inline bint is_overfull(Core* core, Stream* stream, int64_t more) noexcept nogil:
+    """Whether the stream would have too many unread results, given so many more."""
+    more += stream.unread
+    return more > stream.depth or (more > 1 and is_narrowed(core, stream))

@@ -1,0 +1,1 @@
+"""The Python side of `graph.stream()`, on top of the core's `Channel`."""

@@ -1,0 +1,141 @@
+"""One stream's parts, and the order in which they begin and end."""
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from dflow.errors import logger
+from dflow.plan.stats import GraphStats
+from dflow.runtime.readers.streams.channels import LateChannel, StreamingGraph
+
+if TYPE_CHECKING:
+    from dflow.runtime.readers.streams.awaiting import Tasks
+    from dflow.runtime.readers.streams.delivery import Delivery
+    from dflow.runtime.readers.streams.sources import Pump
+
+_creation = threading.RLock()
+
+
+class Session:
+    pump: "Pump | None" = None
+    delivery: "Delivery | None" = None
+    _tasks: "Tasks | None" = None
+    _is_unfinished = False  # its `with` block has ended, and its work has not
+
+    def __init__(
+        self,
+        graph: StreamingGraph,
+        opening: LateChannel,
+        sources: Sequence[Any],
+        on_result: Callable[[Any], object] | None,
+    ) -> None:
+        self.opening = opening
+        if sources:
+            from dflow.runtime.readers.streams.sources import pump_for
+
+            self.pump = pump_for(sources, graph.streams, lambda: self.tasks)
+        if on_result is not None:
+            from dflow.runtime.readers.streams.delivery import Delivery
+
+            self.delivery = Delivery(on_result, graph.streams, lambda: self.tasks, self.close)
+
+    @property
+    def tasks(self) -> "Tasks":
+        if self._tasks is None:
+            from dflow.runtime.readers.streams.awaiting import Tasks
+
+            with _creation:
+                self._tasks = self._tasks or Tasks(self.opening)
+        return self._tasks
+
+    def begin(self) -> None:
+        if self.pump is not None or self.delivery is not None:
+            self.opening.then(self._start_parts)
+
+    def _start_parts(self) -> None:
+        channel = self.opening.channel
+        if channel is None:
+            if self.delivery is not None:
+                self.delivery.stop(self.opening.error)
+            return
+        if self.delivery is not None:
+            self.delivery.start(channel)
+        try:
+            if self.pump is not None:
+                self.pump.start(channel)
+        except RuntimeError as error:  # there is no thread, or no loop, to be had
+            channel.end(error)
+        except BaseException:
+            self.close()
+            raise
+
+    def stats(self) -> GraphStats:
+        channel = self.opening.channel
+        return self.opening.graph.stats_of(None if channel is None else channel.stats())
+
+    def interrupt(self) -> None:
+        if self.opening.channel is not None:
+            self.opening.channel.interrupt()
+
+    def end(self) -> None:
+        self.opening.then(self._end)
+
+    def _end(self) -> None:
+        if self.pump is not None:
+            self.pump.cancel()
+        if self.opening.channel is not None:
+            self.opening.channel.end()
+
+    def close(self) -> None:
+        self._is_unfinished = False
+        self.opening.then(self._close)
+
+    def _close(self) -> None:
+        channel = self.opening.channel
+        if self.pump is not None:
+            self.pump.cancel()
+        error = None if channel is None else channel.close()
+        if error is not None and not sys.is_finalizing():
+            logger().error("a source of stream %r raised", self.opening.name, exc_info=error)
+
+    def abandon(self) -> None:
+        """The user has dropped the stream."""
+        if self._is_unfinished and not sys.is_finalizing() and self.stats().in_flight:
+            logger().warning(
+                "stream %r is dropped with work that could not finish. %s",
+                self.opening.name,
+                self.opening.graph.explain(),
+            )
+        self.close()
+
+    def drain(self) -> None:
+        try:
+            if self.delivery is not None:
+                self._end_for_delivery()
+                self.delivery.wait()
+            else:
+                channel, _ = self.opening.wait(None)
+                if self.pump is not None:
+                    self.pump.cancel()
+                self._is_unfinished = not channel.drain()
+        except BaseException:
+            self.close()
+            raise
+
+    async def adrain(self) -> None:
+        try:
+            if self.delivery is not None:
+                self._end_for_delivery()
+                await self.delivery.ended()
+            else:
+                self.end()
+                self._is_unfinished = not await self.tasks.drain()
+        except BaseException:
+            self.close()
+            raise
+
+    def _end_for_delivery(self) -> None:
+        """A list ends the stream by itself, and cutting it short would only lose some at random."""
+        if self.pump is None or not self.pump.is_finite:
+            self.end()

@@ -1,0 +1,221 @@
+"""Pulls a stream's sources, so that a result never waits for the next input."""
+
+import contextlib
+import threading
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Sequence
+from contextvars import copy_context
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from dflow._core.readers import Channel, Sending
+from dflow._core.system import Deadline
+from dflow.errors import GraphClosed, NodeError, OptionError
+from dflow.runtime.readers.maps import IN_MEMORY
+from dflow.runtime.readers.streams.channels import running_loop
+from dflow.runtime.services.streams import StreamServices
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from dflow.runtime.readers.streams.awaiting import Tasks
+
+IN_ONE_GO = 128  # inputs from memory, after which other errands get a turn
+
+Row = tuple[object, ...]
+
+
+def pump_for(
+    sources: Sequence[Any], services: StreamServices, tasks: Callable[[], "Tasks"]
+) -> "Pump":
+    iterators = [_iterator(number, source) for number, source in enumerate(sources)]
+    is_async = [isinstance(source, AsyncIterable) for source in sources]
+    in_memory = [type(source) in (*IN_MEMORY, range) for source in sources]
+    if all(in_memory):
+        return MemoryPump(services, zip(*iterators, strict=False))
+    if not any(is_async):
+        return ThreadPump(services, zip(*iterators, strict=False))
+    if all(map(max, is_async, in_memory)):
+        return TaskPump(services, iterators, tasks())
+    return MixedPump(services, iterators)
+
+
+def _iterator(number: int, source: Any) -> Any:
+    if isinstance(source, AsyncIterable):
+        return aiter(source)
+    if not hasattr(source, "__iter__") and not hasattr(source, "__getitem__"):
+        mend = "call it first" if callable(source) else "to give single values, use send"
+        raise OptionError(f"source {number} must be iterable, not {type(source).__name__}; {mend}")
+    return iter(source)
+
+
+class Pump:
+    """It runs in a copy of the context that it was made in, and ends the stream when it ends."""
+
+    is_finite = False
+
+    def __init__(self, services: StreamServices) -> None:
+        self._services, self._context = services, copy_context()
+        self._stopped = False
+
+    def start(self, channel: Channel) -> None:
+        raise NotImplementedError
+
+    def cancel(self) -> None:
+        """Pull no more. Waits for nothing."""
+        self._stopped = True
+
+    def finish(self, deadline: Deadline) -> bool:
+        self.cancel()
+        return True
+
+    def _end(self, channel: Channel, error: BaseException | None, was_refused: bool) -> None:
+        self._services.working.pop(self, None)
+        if was_refused and isinstance(loss := channel.refusal(), NodeError):
+            error = loss
+        if isinstance(error, StopIteration | StopAsyncIteration):
+            error = None
+        channel.end(error)
+
+
+class MemoryPump(Pump):
+    """For lists and the like, which cannot block, and so need no thread."""
+
+    is_finite = True
+
+    def __init__(self, services: StreamServices, rows: Iterator[Row]) -> None:
+        super().__init__(services)
+        self._rows, self._turn = rows, threading.Lock()
+
+    def start(self, channel: Channel) -> None:
+        with self._turn:
+            self._context.run(self._fill, channel)
+
+    def _fill(self, channel: Channel) -> None:
+        go_on = partial(self._services.couriers.call_soon, partial(self.start, channel))
+        count = 0
+        try:
+            for row in islice(self._rows, IN_ONE_GO):
+                count += 1
+                if isinstance(is_taken := channel.offer(row, go_on), Sending):
+                    return
+                if not is_taken:
+                    self._end(channel, None, was_refused=True)
+                    return
+        except Exception as error:
+            self._end(channel, error, was_refused=False)
+            return
+        if count == IN_ONE_GO:
+            go_on()
+        else:
+            self._end(channel, None, was_refused=False)
+
+
+class ThreadPump(Pump):
+    """For iterators that may block. They stay on one thread, which also drops them."""
+
+    def __init__(self, services: StreamServices, rows: Iterator[Row]) -> None:
+        super().__init__(services)
+        self._rows: Iterator[Row] | None = rows
+
+    def start(self, channel: Channel) -> None:
+        self._services.working[self] = None
+        pull = partial(self._context.run, self._pull, channel)
+        self._services.source_threads.start(f"source of {channel.name}", pull)
+
+    def _pull(self, channel: Channel) -> None:
+        rows, self._rows = self._rows, None
+        assert rows is not None
+        is_taken = True
+        try:
+            while is_taken and not self._stopped:
+                is_taken = channel.send(next(rows))
+        except BaseException as error:
+            self._end(channel, error, was_refused=False)
+        else:
+            self._end(channel, None, was_refused=not is_taken)
+
+
+class TaskPump(Pump):
+    """For async iterators, on the loop that opened the stream, or else on the graph's."""
+
+    def __init__(self, services: StreamServices, iterators: list[Any], tasks: "Tasks") -> None:
+        super().__init__(services)
+        self._iterators, self._tasks = iterators, tasks
+        self._thread = threading.get_ident() if running_loop() else 0
+        self._loop = running_loop() or services.loop.get()
+        self._pulling: Future[None] | None = None
+
+    def start(self, channel: Channel) -> None:
+        channel.source_thread = self._thread
+        self._services.working[self] = None
+        self._pulling = self._context.run(run_on, self._loop, self._pull(channel))
+        if self._stopped:
+            self.cancel()
+
+    async def _pull(self, channel: Channel) -> None:
+        iterators, self._iterators = self._iterators, []
+        is_taken = True
+        try:
+            while is_taken and not self._stopped:
+                row = []
+                for each in iterators:
+                    row.append(await anext(each) if isinstance(each, AsyncIterator) else next(each))
+                is_taken = await self._tasks.pass_on(tuple(row))
+        except Exception as error:
+            self._end(channel, error, was_refused=False)
+        except BaseException:
+            cut = GraphClosed(f"the task that pulls the sources of {channel.name!r} was cancelled")
+            self._end(channel, None if self._stopped else cut, was_refused=False)
+            raise
+        else:
+            self._end(channel, None, was_refused=not is_taken)
+
+    def cancel(self) -> None:
+        super().cancel()
+        self._services.working.pop(self, None)
+        if self._pulling is not None and not self._loop.is_closed():
+            self._pulling.cancel()
+
+
+class MixedPump(ThreadPump):
+    """For iterators that may block beside async ones, which its thread awaits on their loop."""
+
+    def __init__(self, services: StreamServices, iterators: list[Any]) -> None:
+        self._thread = threading.get_ident() if running_loop() else 0
+        self._loop = running_loop() or services.loop.get()
+        self._awaited: Future[object] | None = None
+        plain = [self._plain(it) if isinstance(it, AsyncIterator) else it for it in iterators]
+        super().__init__(services, zip(*plain, strict=False))
+
+    def start(self, channel: Channel) -> None:
+        channel.source_thread = self._thread
+        super().start(channel)
+
+    def _plain(self, iterator: AsyncIterator[object]) -> Iterator[object]:
+        from concurrent.futures import CancelledError
+
+        async def following() -> object:
+            return await anext(iterator)
+
+        with contextlib.suppress(StopAsyncIteration):
+            while not self._stopped:
+                self._awaited = run_on(self._loop, following())
+                if self._stopped:
+                    self.cancel()
+                try:
+                    yield self._awaited.result()
+                except CancelledError:
+                    if not self._stopped:
+                        raise
+
+    def cancel(self) -> None:
+        super().cancel()
+        if self._awaited is not None and not self._loop.is_closed():
+            self._awaited.cancel()
+
+
+def run_on(loop: Any, coroutine: Any) -> "Future[Any]":
+    import asyncio
+
+    return asyncio.run_coroutine_threadsafe(coroutine, loop)
