@@ -158,7 +158,7 @@ class FlowGraph(GraphDefinition, Doors):
         """As `map`, but gives `(index, result)` as each is ready, so a slow input delays no other.
 
         Raises GraphError for a graph that needs the order: one with a window, a count or time
-        batch, a stream input, or a join by arrival or by id.
+        batch, a model's state, a stream input, or a join by arrival or by id.
         """
         from dflow.runtime.readers.maps import start_map
 

@@ -93,8 +93,8 @@ def test_promise_1_every_transaction_ends_and_counts_once(shape, warmed, several
         abandon(graph, -1, gate)
         assert graph.submit(-2).cancel()
         gate.open()
-        ends = {"delivered": 30, "failed": 15, "skipped": 15, "cancelled": 2}
-        assert since(before, graph) == {"fed": 62, **ends}
+        ends = {"delivered": 36, "failed": 18, "skipped": 18, "cancelled": 2}
+        assert since(before, graph) == {"fed": 74, **ends}
 
 
 @anywhere
@@ -310,8 +310,8 @@ def test_promise_12_what_it_reports_is_true(shape, warmed, several):
         before = node()
         serve(graph, numbers, several)
         settled(graph)
-        assert (node().failed, node().dropped, node().queued) == (15, 0, 0)
-        assert shape == "batch" or node().calls - before.calls == 60
+        assert (node().failed, node().dropped, node().queued) == (18, 0, 0)
+        assert shape == "batch" or node().calls - before.calls == 72
         assert "idle" in graph.explain() and "is running" not in graph.explain()
 
         held = graph.submit(-4)

@@ -152,7 +152,14 @@ def by_map_unordered(graph, values):
     return [outcome(same, result) for _, result in pairs]
 
 
-WAYS = [by_call, by_submit, by_acall, by_map, by_map_unordered]
+def by_stream(graph, values):
+    with graph.stream(on_error="return") as stream:
+        for value in values:
+            stream.send(value)
+    return [outcome(same, result) for result in stream]
+
+
+WAYS = [by_call, by_submit, by_acall, by_map, by_map_unordered, by_stream]
 
 
 def serve(graph, values_of, several=True, ways=WAYS):

@@ -30,3 +30,13 @@ def counting():
                 b = Add(a, one)
             }>
         }""")
+
+
+def summing(state="float[2, n, 3]", following="float[2, n, 3]"):
+    """Adds `x` to both rows of its state, whose batch axis is the second. `y` is their sum."""
+    return from_text(f"""
+        summing ({state} h, float[n, 3] x) => ({following} h2, float[n, 3] y) {{
+            h2 = Add(h, x)
+            zero = Constant<value = int64[1] {{0}}>()
+            y = ReduceSum<keepdims = 0>(h2, zero)
+        }}""")

@@ -402,12 +402,17 @@ cdef inline bint serves_nobody(Job* job) noexcept nogil:
     return row == NULL
 
 
+cdef inline bint has_done_first(Caller* caller) noexcept nogil:
+    cdef Item* item = first_in_order(caller)
+    return item != NULL and item.live == 0
+
+
 cdef inline bint is_readable(Stream* stream) noexcept nogil:
     """Whether a reader that takes items in order could take one now."""
     cdef Entry* ready = stream.ready.first
-    cdef Caller* caller = stream.sender if ready == NULL else <Caller*>ready.record
-    cdef Item* item = NULL if caller == NULL else first_in_order(caller)
-    return item != NULL and item.live == 0
+    while ready != NULL and not has_done_first(<Caller*>ready.record):
+        ready = ready.next
+    return ready != NULL or (stream.sender != NULL and has_done_first(stream.sender))
 
 
 cdef inline bint is_cut_short(Stream* stream) noexcept nogil:

@@ -24,6 +24,8 @@ IN_ONE_GO = 128  # inputs from memory, after which other errands get a turn
 
 Row = tuple[object, ...]
 
+_END = object()
+
 
 def pump_for(
     sources: Sequence[Any], services: StreamServices, tasks: Callable[[], "Tasks"]
@@ -158,10 +160,7 @@ class TaskPump(Pump):
         is_taken = True
         try:
             while is_taken and not self._stopped:
-                row = []
-                for each in iterators:
-                    row.append(await anext(each) if isinstance(each, AsyncIterator) else next(each))
-                is_taken = await self._tasks.pass_on(tuple(row))
+                is_taken = await self._tasks.pass_on(await _next_row(iterators))
         except Exception as error:
             self._end(channel, error, was_refused=False)
         except BaseException:
@@ -170,12 +169,24 @@ class TaskPump(Pump):
             raise
         else:
             self._end(channel, None, was_refused=not is_taken)
+        finally:
+            iterators.clear()  # a cancelled task keeps its frames
 
     def cancel(self) -> None:
         super().cancel()
         self._services.working.pop(self, None)
         if self._pulling is not None and not self._loop.is_closed():
             self._pulling.cancel()
+
+
+async def _next_row(iterators: list[Any]) -> Row:
+    row = []
+    for each in iterators:
+        value = await anext(each, _END) if hasattr(each, "__anext__") else next(each, _END)
+        if value is _END:
+            raise StopAsyncIteration
+        row.append(value)
+    return tuple(row)
 
 
 class MixedPump(ThreadPump):
@@ -185,7 +196,7 @@ class MixedPump(ThreadPump):
         self._thread = threading.get_ident() if running_loop() else 0
         self._loop = running_loop() or services.loop.get()
         self._awaited: Future[object] | None = None
-        plain = [self._plain(it) if isinstance(it, AsyncIterator) else it for it in iterators]
+        plain = [self._plain(it) if hasattr(it, "__anext__") else it for it in iterators]
         super().__init__(services, zip(*plain, strict=False))
 
     def start(self, channel: Channel) -> None:
