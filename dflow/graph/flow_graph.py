@@ -184,7 +184,7 @@ class FlowGraph(GraphDefinition, Doors):
         from dflow.runtime.readers.streams.opening import open_stream
 
         runtime = self._prepared()
-        return Stream(
+        return Stream._of(
             open_stream(runtime, sources, name, on_error, on_result, depth, on_full), self
         )
 

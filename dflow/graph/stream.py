@@ -19,11 +19,19 @@ class Stream(StreamDoors):
     so does dropping it. `send`, `receive` and iteration come from the compiled base class.
     """
 
-    # Nothing that runs in the background refers to this object, only to its session.
-    def __init__(self, session: "Session", graph: object) -> None:
-        self._session, self._graph = session, graph
+    _session: "Session"  # all that the background refers to, so that this can be dropped
+    _graph: object
+
+    def __new__(cls) -> "Self":
+        raise TypeError("open a stream with graph.stream()")
+
+    @classmethod
+    def _of(cls, session: "Session", graph: object) -> "Self":
+        stream = StreamDoors.__new__(cls)
+        stream._session, stream._graph = session, graph
         if session.opening.channel is not None:
-            self._open(None)
+            stream._open(None)
+        return stream
 
     @property
     def name(self) -> str | int:

@@ -125,7 +125,8 @@ def test_a_close_that_times_out_stops_the_callback():
         gate.wait_until_entered()
         with pytest.raises(TimeoutError):
             graph.close(timeout=0.01)
-    list(stream)
+    with pytest.raises(df.GraphClosed):
+        list(stream)
     assert gate.seen == [1]
 
 

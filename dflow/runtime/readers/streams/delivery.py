@@ -138,8 +138,9 @@ class Delivery:
         return True
 
     def cancel(self) -> None:
-        if not self._is_excused:
+        if not (self._is_excused or self._done.done()):
             self._is_excused = True
+            self._error = GraphClosed("the graph was closed before on_result had had every result")
             self._close()
 
 
