@@ -15,6 +15,7 @@ from dflow.transport.workers._link import CHANNEL_BYTES, Channel, Server, watch_
 from dflow.transport.workers._pickling import Pickler
 
 _server: Server | None = None
+_channel: Channel | None = None
 
 
 def call_parent(*args: Any) -> Any:
@@ -27,13 +28,19 @@ def call_parent(*args: Any) -> Any:
     return _server.call_parent(args)
 
 
+def own_channel() -> Channel:
+    """In a worker: its channel, whose notice says which call the parent has cancelled."""
+    assert _channel is not None
+    return _channel
+
+
 def main(start: dict[str, Any]) -> None:
-    global _server
+    global _channel, _server
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     os.set_inheritable(start["pool"], False)
     watch_lifeline(os.dup(start["pool"]), start["parent"])
-    channel = Channel(start["channel"], True)
+    _channel = Channel(start["channel"], True)
     os.ftruncate(start["channel"], CHANNEL_BYTES)
     os.close(start["channel"])
 
@@ -45,7 +52,7 @@ def main(start: dict[str, Any]) -> None:
 
     pickler = Pickler(in_worker=True)
     pickler.shared_types = frozenset(start["codecs"])
-    _server = Server(channel, Pool(start["pool"], 0, True), pickler, start["name"])
+    _server = Server(_channel, Pool(start["pool"], 0, True), pickler, start["name"])
     try:
         _server.run(lambda: _load(start))
     except BaseException as error:

@@ -2,15 +2,18 @@
 
 __all__ = [
     "CHANNEL_BYTES",
+    "NOTICE_BYTES",
     "Caller",
     "Channel",
     "Link",
+    "Notice",
     "Server",
     "hold_lifeline",
     "watch_lifeline",
 ]
 
 include "lifeline.pxi"
+include "notice.pxi"
 include "channel.pxi"
 include "packet.pxi"
 include "arrays.pxi"

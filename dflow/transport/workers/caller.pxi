@@ -51,6 +51,17 @@ cdef class Caller(Link):
         self.owes_reply = True
         self.this_call = 1
 
+    def _heed(self, is_cancelled):
+        """A thread that waits for a call asks `is_cancelled()` now and then, and tells the worker.
+
+        Only that thread asks, and only about its own call, so no other call can be hit.
+        """
+        self.channel.is_cancelled = is_cancelled
+
+    def _nudge(self):
+        """Have it ask now or, if no call is waiting, in the next. Any thread; never blocks."""
+        self.channel.nudge()
+
     def _ask_to_stop(self):
         """The worker exits once it has finished the call in hand."""
         df_mailbox_stop(self.channel.outbox)
@@ -102,6 +113,7 @@ cdef class Caller(Link):
                     packer.hold(spare, spare.data, spare.place.capacity, SPARE)
             self.post(packer)
             self.calls_sent += 1
+            self.channel.awaited = self.calls_sent
             self.owes_reply = True
             reply = self.await_reply(NEVER, False)
             if reply.head.kind == RESULT:

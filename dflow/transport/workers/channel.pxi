@@ -10,7 +10,7 @@ from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, mun
 from posix.signal cimport siginfo_t
 from posix.wait cimport P_PID, WEXITED, WNOHANG, WNOWAIT, waitid
 
-from dflow._core.system cimport NEVER, df_now_ns
+from dflow._core.system cimport NEVER, df_futex, df_futex_wake, df_now_ns, peek, poke
 
 import os
 
@@ -19,6 +19,7 @@ cdef extern from "df_mailbox.h" nogil:
     enum: DF_MAILBOX_BYTES
 
     ctypedef struct df_mailbox:
+        df_futex posts
         uint64_t total
         char* data
 
@@ -45,9 +46,9 @@ cdef enum Arrival:
     ARRIVED
     GONE  # the worker died; or, for the worker, it was told to stop
     LATE
-    SIGNALLED  # time to run signal handlers
+    SIGNALLED  # time to run signal handlers, and to ask whether the call is still wanted
 
-CHANNEL_BYTES = sizeof(df_mailboxes)
+CHANNEL_BYTES = sizeof(df_mailboxes) + sizeof(Board)
 
 cdef enum:
     # Between naps the parent looks whether its worker lives. They double while a call goes on.
@@ -72,6 +73,10 @@ cdef class Channel:
     cdef df_mailbox* inbox
     cdef df_mailbox* outbox
     cdef df_mailbox_receiver receiver
+    cdef readonly Notice notice
+    cdef object is_cancelled  # or None: asked by the parent's thread while it waits for a call
+    cdef int64_t awaited  # the number of that call
+    cdef int nudged  # by another thread, so that it asks at once
     cdef int worker_pid  # 0 in the worker itself
     cdef int64_t nap  # ns
     cdef char* assembled  # owned: the last message, if it came in several parts
@@ -85,6 +90,7 @@ cdef class Channel:
         if memory == MAP_FAILED:
             PyErr_SetFromErrno(OSError)
         self.boxes = <df_mailboxes*>memory
+        self.notice = Notice(fd, sizeof(df_mailboxes))
         self.nap = FIRST_NAP_NS
         self.inbox = &self.boxes.to_worker if in_worker else &self.boxes.to_parent
         self.outbox = &self.boxes.to_parent if in_worker else &self.boxes.to_worker
@@ -95,6 +101,20 @@ cdef class Channel:
         free(self.assembled)
         if self.boxes:
             munmap(self.boxes, sizeof(df_mailboxes))
+
+    def calls_begun(self):
+        return df_mailboxes_calls_begun(self.boxes)
+
+    cdef void nudge(self) noexcept:
+        """Any thread. A receiver that is just falling asleep sees it when that nap ends."""
+        poke(&self.nudged, True)
+        df_futex_wake(&self.inbox.posts, 1, True)
+
+    cdef int pass_on_cancellation(self) except -1:
+        poke(&self.nudged, False)
+        if self.is_cancelled is not None and self.is_cancelled():
+            self.notice.post(self.awaited)
+        return 0
 
     cdef int send(self, const char* data, size_t size) except -1:
         """Gives ARRIVED or GONE. The peer answers each part but the last with an empty post."""
@@ -126,15 +146,18 @@ cdef class Channel:
         cdef Arrival outcome
         cdef size_t done = 0, part
         self.nap = FIRST_NAP_NS
+        if peek(&self.nudged):
+            self.pass_on_cancellation()
         with nogil:
             outcome = (
                 ARRIVED if df_mailbox_spin(self.inbox, &self.receiver)
-                else self._wait(deadline, heed_stop)
+                else self._wait(deadline, heed_stop, True)
             )
         while outcome == SIGNALLED:
             PyErr_CheckSignals()
+            self.pass_on_cancellation()
             with nogil:
-                outcome = self._wait(deadline, heed_stop)
+                outcome = self._wait(deadline, heed_stop, True)
         if outcome != ARRIVED:
             return outcome
 
@@ -155,7 +178,7 @@ cdef class Channel:
                 if self._wait_for_part() == GONE:
                     return GONE
 
-    cdef Arrival _wait(self, int64_t deadline, bint heed_stop) noexcept nogil:
+    cdef Arrival _wait(self, int64_t deadline, bint heed_stop, bint heed_nudge) noexcept nogil:
         cdef int64_t span
         cdef bint slept = False, woken = False
         while not df_mailbox_take(self.inbox, &self.receiver):
@@ -166,6 +189,8 @@ cdef class Channel:
             if slept and deadline <= df_now_ns():
                 return LATE
             if woken or (slept and self.nap == LONGEST_NAP_NS):
+                return SIGNALLED
+            if heed_nudge and peek(&self.nudged):
                 return SIGNALLED
             span = self.nap if self.worker_pid else -1
             if deadline != NEVER:
@@ -179,5 +204,5 @@ cdef class Channel:
         """Signals wait until the message is whole: the peer is only copying."""
         cdef Arrival outcome = ARRIVED if df_mailbox_spin(self.inbox, &self.receiver) else SIGNALLED
         while outcome == SIGNALLED:
-            outcome = self._wait(NEVER, self.worker_pid != 0)
+            outcome = self._wait(NEVER, self.worker_pid != 0, False)
         return outcome
