@@ -1,4 +1,25 @@
+import os
+
 import pytest
+
+
+def _children():
+    found = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{pid}/stat") as file:
+                if int(file.read().rpartition(")")[2].split()[1]) == os.getpid():
+                    found.add(int(pid))
+        except OSError:
+            continue
+    return found
+
+
+@pytest.fixture
+def new_children():
+    """Gives the processes that the test has started, for nodes that cannot tell their own ids."""
+    before = _children()
+    return lambda: _children() - before
 
 
 @pytest.fixture(scope="session")

@@ -4,13 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from dflow._core.engine import cancelled
 from dflow.runtime.hosts.context import HostContext
+from dflow.runtime.hosts.remote.loading import load_remote
 from dflow.runtime.hosts.remote.portable import pickling, portable
-from dflow.runtime.hosts.remote.proxies import load_remote
 from dflow.runtime.hosts.remote.resident import Resident
+from dflow.runtime.hosts.remote.situations import Situation
 from dflow.runtime.hosts.remote.supervisor import Supervisor
 from dflow.runtime.instances.base import Instance, Seat
 from dflow.transport.worker import Worker, call_parent
+from dflow.transport.workers._child import own_channel
 
 
 def load(seat: Seat, context: HostContext) -> Instance:
@@ -18,13 +21,22 @@ def load(seat: Seat, context: HostContext) -> Instance:
 
 
 class WorkerSupervisor(Supervisor):
+    can_abort = True
+
     def __init__(self, seat: Seat, context: HostContext) -> None:
         super().__init__(seat, context)
         self._factory = partial(_settle, portable(seat, same_modules=True))
 
     def start_peer(self) -> Worker:
         with pickling(self._node):
-            return Worker(self._factory, name=self._node.name, handler=self._answer)
+            worker = Worker(self._factory, name=self._node.name, handler=self._answer)
+        worker._heed(cancelled)
+        return worker
+
+    def abort(self, is_forsaken: Callable[[], bool]) -> None:
+        """The thread in the call asks about its own job, which may be a sibling's and not ours."""
+        if isinstance(peer := self.peer, Worker):
+            peer._nudge()
 
     def _answer(self, *request: object) -> Any:
         assert self.handler is not None
@@ -32,4 +44,6 @@ class WorkerSupervisor(Supervisor):
 
 
 def _settle(arrival: tuple[object, Seat]) -> Callable[..., Any]:
-    return Resident(arrival[1], ask=call_parent).serve
+    channel = own_channel()
+    situation = Situation(channel.notice, channel.calls_begun)
+    return Resident(arrival[1], situation, ask=call_parent).serve

@@ -4,6 +4,7 @@ import gc
 from typing import Any
 
 from dflow._core.data import FlowMsg
+from dflow.plan.nodes import state_of
 from dflow.runtime.hosts.ray.parcels import (
     CALL_BYTES,
     Packed,
@@ -16,6 +17,7 @@ from dflow.runtime.hosts.ray.parcels import (
 from dflow.runtime.hosts.ray.progress import Address, Progress
 from dflow.runtime.hosts.ray.routes import Routes
 from dflow.runtime.hosts.remote.resident import Resident, read_only
+from dflow.runtime.hosts.remote.situations import Situation
 from dflow.transport.workers import _failures, startup
 from dflow.transport.workers._pickling import Pickler
 
@@ -30,6 +32,7 @@ class DflowNode:
         self._parcels: list[Packed] = []
         self._size = 0  # of the reply that is being made
         self._progress = Progress()
+        self._situation = Situation(self._progress.notice, self._progress.running)
 
     def ping(self) -> Address | None:
         return self._progress.address
@@ -40,9 +43,12 @@ class DflowNode:
             startup.find_modules(start)
             self._pickler.shared_types = frozenset(start["codecs"])
             _, seat = startup.unpickle(start)
-            self._outputs = [len(function.outputs) for function in seat.node.functions]
+            states = len(state_of(seat.node))  # follow the outputs, and are never forwarded
+            self._outputs = [len(function.outputs) + states for function in seat.node.functions]
             export = self._export if routes.forwarded else None
-            self._resident = Resident(seat, export=export, stacks_batches=routes.stacks_batches)
+            self._resident = Resident(
+                seat, self._situation, export=export, stacks_batches=routes.stacks_batches
+            )
         except Exception as error:
             return self._failure(error)
         return True, pack(None, self._pickler)
@@ -52,8 +58,9 @@ class DflowNode:
         del self._resident
         gc.collect()
 
-    def run(self, calls: list[Packed], refs: list[Any]) -> Any:
+    def run(self, number: int, calls: list[Packed], refs: list[Any]) -> Any:
         """A reply for each of the first calls, up to CALL_BYTES, and beside them any parcels."""
+        self._progress.number = number
         shipment.refs, self._size = refs, 0
         try:
             replies = [self._run(call) for call in calls if self._size < CALL_BYTES]

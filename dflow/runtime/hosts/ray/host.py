@@ -13,8 +13,9 @@ from dflow.runtime.hosts.ray.cluster import Connection
 from dflow.runtime.hosts.ray.parcels import Backlog
 from dflow.runtime.hosts.ray.peer import ActorPeer, Outcome
 from dflow.runtime.hosts.ray.routes import routes_of
+from dflow.runtime.hosts.remote.loading import load_remote
 from dflow.runtime.hosts.remote.portable import portable
-from dflow.runtime.hosts.remote.proxies import load_remote
+from dflow.runtime.hosts.remote.situations import situated
 from dflow.runtime.hosts.remote.supervisor import Supervisor
 from dflow.runtime.hosts.remote.traced import watched
 from dflow.runtime.instances.base import Instance, Seat
@@ -81,9 +82,10 @@ class ActorSupervisor(Supervisor):
             peer = self._revive() if len(calls) > 1 else None
             if not isinstance(peer, ActorPeer):
                 return []
+            op, head = situated(position, (), is_batch=False)  # they are of one stream
             try:
                 outcomes: list[Outcome] = watched(peer).call_many(
-                    [(position, *call) for call in calls]
+                    [(op, info, head + args) for info, args in calls]
                 )
             except WorkerDied as death:
                 running = peer.last_begun()

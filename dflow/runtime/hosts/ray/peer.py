@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dflow._core.data import FlowInfo
+from dflow._core.engine import cancelled
 from dflow.errors import GraphError
 from dflow.plan.nodes import Node
 from dflow.runtime.hosts.ray import progress
@@ -29,7 +30,7 @@ from dflow.transport.workers import _failures, startup
 from dflow.transport.workers._pickling import Pickler
 
 PLACEMENT_SECONDS = 60.0  # how long an actor may wait for resources that others hold
-_SLICE_SECONDS = 0.2  # a waiting call looks this often whether it was closed
+_SLICE_SECONDS = 0.2  # a waiting call looks this often whether it was closed or cancelled
 _PROBE_SECONDS = 2.0  # and this often whether the cluster is still there
 _INQUEST_SECONDS = 10.0  # how long a dead actor's machine has to say what it was running
 _FRESH_SECONDS = 0.001  # an actor that answered this recently is taken to be alive
@@ -57,6 +58,8 @@ class ActorPeer:
         self._pickler = Pickler(in_worker=False)
         self._answered_at = 0.0
         self._answers = 0
+        self._number = 0  # of the last of Ray's calls to `run`
+        self._is_cancellable = False  # that call is in progress, and has had no notice
         self._progress: progress.Address | None = None
         self._killed = False
         with pickling(node):
@@ -99,7 +102,9 @@ class ActorPeer:
             except Exception as error:
                 return [(error, None)]
             self._check_open()
-            returned = self._run.remote(requests, shipment.refs)
+            self._number += 1
+            self._is_cancellable = True
+            returned = self._run.remote(self._number, requests, shipment.refs)
             replies = self._get(returned[0] if self._forwards else returned, started=True)
             self._answers += len(replies)
             self.copied_bytes += sum(map(size_of, requests))
@@ -108,7 +113,7 @@ class ActorPeer:
             shipment.refs = returned[1:] if self._forwards else []
             outcomes = [self._outcome(reply) for reply in replies]
         finally:
-            shipment.refs = []
+            shipment.refs, self._is_cancellable = [], False
         self._answered_at = time.monotonic()
         return outcomes
 
@@ -163,6 +168,7 @@ class ActorPeer:
             except errors.RayError as error:
                 death = self._death(f"died: {_reason(error)}", started)
                 break
+            self._pass_on_cancellation()
             if time.monotonic() - began > seconds:
                 raise TimeoutError
             if time.monotonic() - probed > _PROBE_SECONDS:
@@ -171,6 +177,12 @@ class ActorPeer:
                     death = self._death(f"is out of reach: {problem}", started)
                     break
         raise death
+
+    def _pass_on_cancellation(self) -> None:
+        if self._is_cancellable and self._progress is not None and cancelled():
+            self._is_cancellable = False
+            self._check_open(started=True)  # or Ray would start itself anew
+            progress.cancel(self._ray, self._progress, self._number)
 
     def _check_open(self, started: bool = False) -> None:
         if self._killed:

@@ -1,7 +1,8 @@
-"""A count of the calls that an actor has begun, which can still be read when it has died.
+"""A file through which the graph reaches an actor that cannot answer, being dead or busy.
 
-Several calls travel in one of Ray's, and Ray cannot say which was running. So the count is kept in
-a mapped file among Ray's own files on the actor's machine, where a task can look for it.
+Several calls travel in one of Ray's, and Ray cannot say which was running when the actor died. Nor
+does it pass word to a running call. So the actor maps a file among Ray's own files on its machine,
+where a task can get at it. It holds the count of calls begun, and a notice of cancellation.
 """
 
 import contextlib
@@ -11,26 +12,38 @@ import sys
 import tempfile
 from typing import Any
 
+from dflow.transport.shared._memory import committed_file
+from dflow.transport.workers._link import NOTICE_BYTES, Notice
+
 Address = tuple[str, str]  # a Ray node's id, and a path there
 
-_SIZE = 8
+_SIZE = 8  # of the count, which the notice follows
 
 
 class Progress:
-    """The actor's side. Without a file to keep the count in, `address` is None."""
+    """The actor's side. Where that file cannot be made, `address` is None."""
 
     def __init__(self) -> None:
         import ray
 
         self.address: Address | None = None
-        self._count = memoryview(bytearray(_SIZE)).cast("q")
-        with contextlib.suppress(AttributeError, OSError):
+        self.number = 0  # of Ray's call in progress, as the graph counts them
+        try:
             folder = ray._private.worker.global_worker.node.get_session_dir_path()
             descriptor, path = tempfile.mkstemp(prefix="dflow-progress-", dir=folder)
-            with open(descriptor, "r+b", buffering=0) as file:
-                file.write(bytes(_SIZE))
-                self._count = memoryview(mmap.mmap(descriptor, _SIZE)).cast("q")
+            self._map(descriptor)
             self.address = ray.get_runtime_context().get_node_id(), path
+        except (AttributeError, OSError):
+            self._map(committed_file("dflow-progress", 0))
+
+    def _map(self, descriptor: int) -> None:
+        with open(descriptor, "r+b", buffering=0) as file:
+            file.write(bytes(_SIZE + NOTICE_BYTES))
+            self._count = memoryview(mmap.mmap(descriptor, _SIZE)).cast("q")
+            self.notice = Notice(descriptor, _SIZE)
+
+    def running(self) -> int:
+        return self.number
 
     def begin_call(self) -> None:
         self._count[0] += 1
@@ -42,17 +55,34 @@ class Progress:
 
 def request(ray: Any, address: Address) -> Any:
     """A reference to a dead actor's count, or to None if the file is gone."""
+    return _start_there(ray, address, _collect)
+
+
+def cancel(ray: Any, address: Address, number: int) -> None:
+    """Post the number of one of Ray's calls on the actor's notice. Does not wait."""
+    if address[0] == ray.get_runtime_context().get_node_id():
+        _post(address[1], number)
+    else:
+        _start_there(ray, address, _post, number)
+
+
+def _start_there(ray: Any, address: Address, function: Any, *args: object) -> Any:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     there = NodeAffinitySchedulingStrategy(address[0], soft=False)
-    task = ray.remote(_collect).options(num_cpus=0, max_retries=0, scheduling_strategy=there)
-    return task.remote(address[1])
+    task = ray.remote(function).options(num_cpus=0, max_retries=0, scheduling_strategy=there)
+    return task.remote(address[1], *args)
+
+
+def _post(path: str, number: int) -> None:
+    with contextlib.suppress(OSError), open(path, "r+b") as file:
+        Notice(file.fileno(), _SIZE).post(number)
 
 
 def _collect(path: str) -> int | None:
     try:
         with open(path, "rb") as file:
             os.unlink(path)
-            return int.from_bytes(file.read(), sys.byteorder)
+            return int.from_bytes(file.read(_SIZE), sys.byteorder)
     except OSError:
         return None

@@ -7,7 +7,7 @@ from typing import Any
 from dflow._core.engine import Crew, Runner, Stage
 from dflow._core.runners import BundleRunner
 from dflow._core.stages import BundleStage
-from dflow.plan.nodes import ModelBody
+from dflow.plan.nodes import ModelBody, state_of
 from dflow.plan.steps import Step
 from dflow.runtime.instances.base import Seat
 
@@ -15,13 +15,15 @@ from dflow.runtime.instances.base import Seat
 def can_bundle(step: Step) -> bool:
     """Not if that would hide messages from `on_full`, or take them from their own instances.
 
-    Nor without restarts, since a bundle that crashes must be run again.
+    Nor without restarts, since a bundle that crashes must be run again. Nor if each stream
+    has state, which a message must get from the one before, and must not change twice.
     """
     node = step.node
     assert node is not None
     is_routed = node.devices is not None and node.instances > 1
     is_plain = step.rate == "same" and step.on_full == "block"
-    return is_plain and not is_routed and node.options.max_restarts > 0
+    has_state = node.options.per_stream or bool(state_of(node))
+    return is_plain and not (is_routed or has_state) and node.options.max_restarts > 0
 
 
 def bundle_stage(

@@ -17,6 +17,14 @@ CLOSE: Final = -4
 # result, and the events that were recorded meanwhile.
 TRACED: Final = -5
 
+# Takes the facts of the job (see `situations`), then another operation and its arguments.
+SITUATED: Final = -6
+
+# An object of a `per_stream` class has a number, which each of these operations takes first.
+MAKE: Final = -7
+WITHIN: Final = -8  # a function's position or OPEN, then its arguments
+DROP: Final = -9
+
 # Events.
 RETURNED: Final = 0
 YIELDED: Final = 1

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,6 @@ from dflow._core.engine import current_info
 from dflow._core.engine.outcomes import InstanceLost
 from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException, GraphClosed
 from dflow.plan.nodes import UdfBody
-from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.remote.protocol import CLOSE, OPEN, RESUME, RETURNED, THROW, YIELDED
 from dflow.runtime.hosts.remote.supervisor import Crash, Peer, Supervisor
 from dflow.runtime.instances.base import Seat
@@ -19,22 +18,10 @@ from dflow.runtime.services.udf import GraphServices
 from dflow.transport.worker import WorkerDied
 
 Results = Generator[Any, None, Any]  # yields what the function yields, and returns what it returns
+Call = Callable[[int, FlowInfo | None, tuple[Any, ...]], tuple[Any, Supervisor, Peer]]
 
 
-def load_remote(
-    supervisor: Supervisor, seat: Seat, context: HostContext, *, calls_back: bool
-) -> Supervisor:
-    """With `calls_back`, a peer can make requests of `Supervisor.handler` during a call."""
-    supervisor.functions = [
-        _proxy(supervisor, seat, position, calls_back)
-        for position in range(len(seat.node.functions))
-    ]
-    context.adopt(seat.node.name, supervisor)
-    supervisor.load()
-    return supervisor
-
-
-def _proxy(supervisor: Supervisor, seat: Seat, position: int, calls_back: bool) -> Any:
+def proxy(supervisor: Supervisor, seat: Seat, position: int, calls_back: bool) -> Any:
     declared = seat.node.functions[position]
     if isinstance(seat.node.body, UdfBody):
         return partial(_udf, supervisor, position, seat.services[position], calls_back)
@@ -43,10 +30,10 @@ def _proxy(supervisor: Supervisor, seat: Seat, position: int, calls_back: bool) 
         if declared.yields:
             return lambda *queues: run(_Requests(None, queues))
         return lambda *queues: _result(run(_Requests(None, queues)))
-    if declared.yields:
-        return lambda *args: _run(supervisor, position, args, None)
     call = supervisor.call
-    return lambda *args: call(position, current_info(), args)[0]
+    if declared.yields:
+        return lambda *args: drive(call, position, args, None)
+    return lambda *args: call(position, current_info(), args, None)[0]
 
 
 class _Requests:
@@ -100,11 +87,10 @@ class _Requests:
 _numbers = itertools.count()
 
 
-def _run(
-    supervisor: Supervisor, position: int, args: tuple[Any, ...], requests: _Requests | None
-) -> Results:
+def drive(call: Call, position: int, args: tuple[Any, ...], requests: _Requests | None) -> Results:
+    """Open a run through `call`, and take it to its end in the process where it began."""
     number, info = next(_numbers), current_info()
-    (event, value), home, peer = supervisor.call(OPEN, info, (number, position, *args))
+    (event, value), home, peer = call(OPEN, info, (number, position, *args))
     del args
     try:
         while event != RETURNED:
@@ -151,7 +137,7 @@ def _run_on_queues(supervisor: Supervisor, position: int, requests: _Requests) -
     depths = tuple(queue.maxsize for queue in requests.queues)
     while True:
         try:
-            return (yield from _run(supervisor, position, depths, requests))
+            return (yield from drive(supervisor.call, position, depths, requests))
         except WorkerDied:
             requests.unread = requests.unread or requests.taken
             if requests.unread is None and current_info() is not None:
@@ -179,7 +165,7 @@ def _udf(
         elif calls_back:
             supervisor.call(position, current_info(), (inputs,), requests)
         else:
-            _result(_run(supervisor, position, (inputs,), requests))
+            _result(drive(supervisor.call, position, (inputs,), requests))
     except BaseException as error:
         services.reported = None
         if requests.is_doomed and isinstance(error, Exception):

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -10,24 +10,31 @@ from typing import Any
 import numpy as np
 
 from dflow._core.data import FlowInfo, FlowMsg, Tensor, readonly_view
-from dflow._core.engine import call_as
+from dflow._core.engine import answer_for_calls, call_as
 from dflow._core.runners import set_current_info
 from dflow.plan.nodes import Node, UdfBody
 from dflow.profiler.remote import call_traced
 from dflow.runtime.hosts.local import load_here
+from dflow.runtime.hosts.remote.aborts import Aborter
 from dflow.runtime.hosts.remote.protocol import (
     CLOSE,
+    DROP,
+    MAKE,
     OPEN,
     RESUME,
     RETURNED,
+    SITUATED,
     THROW,
     TRACED,
+    WITHIN,
     YIELDED,
 )
 from dflow.runtime.hosts.remote.runs import Ask, Dialogue, GeneratorRun, Run
-from dflow.runtime.instances.base import Seat
+from dflow.runtime.hosts.remote.situations import Situation
+from dflow.runtime.instances.base import Instance, Seat
 
 Export = Callable[[int, Any], Any]
+Functions = Sequence[Callable[..., Any]]
 
 _in_hand = threading.local()  # keeps alive the header of the message that a thread took last
 
@@ -42,6 +49,7 @@ class Resident:
     def __init__(
         self,
         seat: Seat,
+        situation: Situation,
         ask: Ask | None = None,
         export: Export | None = None,
         stacks_batches: bool = False,
@@ -50,10 +58,17 @@ class Resident:
         self._outgoing = partial(_outgoing, seat.node, export)
         self._is_udf = isinstance(seat.node.body, UdfBody)
         self._services = [_RemoteServices(ask) for _ in seat.node.functions]
+        self._situation = situation
+        answer_for_calls(situation)
         instance = load_here(seat._replace(services=self._services))  # type: ignore[arg-type]
-        weakref.finalize(self, instance.close)
+        self._instance = instance
+        self._objects: dict[int, Instance] = {}  # of a `per_stream` class
+        weakref.finalize(self, _close, instance, self._objects)
         self._context = copy_context()  # as the constructor left it; each run gets a copy
         self._functions = instance.functions
+        if instance.can_abort:
+            run = Aborter(instance, situation).run
+            self._functions = [partial(run, function) for function in self._functions]
         self._as_they_are = [
             stacks_batches or (export is None and len(function.outputs) < 2)
             for function in seat.node.functions
@@ -62,22 +77,43 @@ class Resident:
             from dflow.runtime.hosts.remote.far_batches import batched
 
             self._functions = [
-                batched(seat.node, position, function, partial(self._outgoing, position))
-                for position, function in enumerate(instance.functions)
+                batched(seat.node, position, function, situation, partial(self._outgoing, position))
+                for position, function in enumerate(self._functions)
             ]
         self._runs: dict[int, tuple[int, Run]] = {}
 
     def serve(self, op: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Any:
         if op < 0:
-            if op == TRACED:
-                return call_traced(args[0], self._node.name, self.serve, args[1], info, args[2:])
-            return call_as(self._identity, info, self._advance, op, info, *args)
+            return self._operate(op, info, args)
         result = call_as(self._identity, info, self._functions[op], *args)
         return result if self._as_they_are[op] else self._outgoing(op, result)
 
-    def _advance(self, op: int, info: FlowInfo | None, number: int, *args: Any) -> Any:
+    def _operate(self, op: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Any:
+        if op == SITUATED:
+            return self._situation.call_with(args[0], self.serve, args[1], info, args[2:])
+        if op == TRACED:
+            return call_traced(args[0], self._node.name, self.serve, args[1], info, args[2:])
+        if op == MAKE:
+            self._objects[args[0]] = call_as(self._identity, info, self._instance.new_object)
+            return None
+        if op == DROP:
+            return call_as(self._identity, info, self._drop, args[0])
+        functions = self._functions
+        if op == WITHIN:
+            functions, op, args = self._objects[args[0]].functions, args[1], args[2:]
+        if op >= 0:
+            return self._outgoing(op, call_as(self._identity, info, functions[op], *args))
+        return call_as(self._identity, info, self._advance, functions, op, info, *args)
+
+    def _drop(self, number: int) -> None:
+        if number in self._objects:
+            self._objects.pop(number).close()
+
+    def _advance(
+        self, functions: Functions, op: int, info: FlowInfo | None, number: int, *args: Any
+    ) -> Any:
         if op == OPEN:
-            self._runs[number] = args[0], self._open(args[0], info, args[1:])
+            self._runs[number] = args[0], self._open(functions, args[0], info, args[1:])
         if op == CLOSE:
             return self._runs.pop(number)[1].close() if number in self._runs else None
         position, run = self._runs.pop(number)
@@ -87,8 +123,10 @@ class Resident:
             self._runs[number] = position, run
         return event, self._outgoing(position, value) if event in (RETURNED, YIELDED) else value
 
-    def _open(self, position: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Run:
-        declared, function = self._node.functions[position], self._functions[position]
+    def _open(
+        self, functions: Functions, position: int, info: FlowInfo | None, args: tuple[Any, ...]
+    ) -> Run:
+        declared, function = self._node.functions[position], functions[position]
         context = self._context.copy()
         if not (declared.stream_input or self._is_udf):
             return GeneratorRun(context, context.run(function, *args))
@@ -102,6 +140,12 @@ class Resident:
 
         within = partial(context.run, partial(call_as, self._identity, info))
         return Dialogue(within, call, yields=declared.yields)
+
+
+def _close(instance: Instance, objects: dict[int, Instance]) -> None:
+    while objects:
+        objects.popitem()[1].close()
+    instance.close()
 
 
 def _outgoing(node: Node, export: Export | None, position: int, result: Any) -> Any:

@@ -6,11 +6,15 @@ from collections.abc import Callable
 from typing import Any, NoReturn, Protocol
 
 from dflow._core.data import FlowInfo
+from dflow._core.engine import current_identity, current_stream
 from dflow._core.engine.outcomes import InstanceLost, summary
 from dflow._core.runners import retire_instance
 from dflow.errors import GraphClosed, TransportError, logger
+from dflow.plan.batches import DynamicBatch
 from dflow.plan.nodes import ModelBody
+from dflow.profiler import hooks
 from dflow.runtime.hosts.context import HostContext
+from dflow.runtime.hosts.remote.situations import situated
 from dflow.runtime.hosts.remote.traced import watched
 from dflow.runtime.instances.base import Instance, Seat
 from dflow.transport.worker import WorkerDied
@@ -41,10 +45,13 @@ class Supervisor(Instance):
     message has been run, here or by a sibling, or has failed.
     """
 
+    make_object: Callable[["Supervisor"], Instance]
+
     def __init__(self, seat: Seat, context: HostContext) -> None:
         super().__init__(())
         self._node, self._index = seat.node, seat.identity[1]
         self._losses, self._adopted = context.losses, context.adopted
+        self._is_batched = isinstance(seat.node.options.batch, DynamicBatch)
         self.peer: Peer | None = None  # as soon as it is started
         self.handler: Callable[..., Any] | None = None  # answers the call in progress
         self._turn = threading.Lock()  # siblings and stream inputs call too
@@ -72,6 +79,9 @@ class Supervisor(Instance):
             self._replace().wait_ready()
             self._ready = True
 
+    def new_object(self) -> Instance:
+        return self.make_object(self)
+
     # Calls
 
     def call(
@@ -82,7 +92,10 @@ class Supervisor(Instance):
             self.handler = handler
             while peer := self.peer if self._ready else self._revive():
                 try:
-                    result = watched(peer).call(op, info, args)
+                    if self._is_batched or current_stream() is not None or hooks.active is not None:
+                        result = self._send(peer, op, info, args)
+                    else:
+                        result = peer.call(op, info, args)
                 except BaseException as error:
                     if not self._is_death(error):
                         raise
@@ -105,13 +118,17 @@ class Supervisor(Instance):
             if peer is not self.peer:
                 raise self._closed_error() or WorkerDied("its process has died", 0, False)
             try:
-                return watched(peer).call(op, info, args)
+                return self._send(peer, op, info, args)
             except BaseException as error:
                 if self._is_death(error):
                     self._count_death(error)
                     if error.started:  # type: ignore[attr-defined]
                         self._fail(error)
                 raise
+
+    def _send(self, peer: Peer, op: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Any:
+        op, args = situated(op, args, self._is_batched)
+        return watched(peer).call(op, info, args)
 
     def succeeded(self) -> None:
         self._crashes = 0
@@ -143,6 +160,18 @@ class Supervisor(Instance):
     def _failure(self, death: BaseException) -> BaseException:
         """What the message in hand fails with, once the death has been counted."""
         return Crash(summary(death)) if self._lost is None else self._loss()
+
+    def failure(self, reason: str) -> BaseException:
+        """What a message fails with when a death here has cost it its object.
+
+        Its stream may since have moved to another instance, which must not be lost with this one.
+        """
+        is_our_job = (current_identity() or (0, None))[1] == self._index
+        if self._lost is None or not (is_our_job or self._lost.whole_node):
+            return Crash(reason)
+        lost = self._loss()
+        lost.__cause__ = Crash(reason)
+        return lost
 
     def _fail(self, death: BaseException) -> NoReturn:
         failure = self._failure(death)
@@ -202,9 +231,12 @@ class Supervisor(Instance):
 
     # Closing
 
+    @property
+    def is_closing(self) -> bool:
+        return self._closed or self._interrupted_at is not None
+
     def _closed_error(self) -> GraphClosed | None:
-        ending = self._closed or self._interrupted_at is not None
-        return GraphClosed("the graph was closed") if ending else None
+        return GraphClosed("the graph was closed") if self.is_closing else None
 
     def interrupt(self) -> None:
         """A call gets time to end, as it would in this process. A model, or loading, gets none."""

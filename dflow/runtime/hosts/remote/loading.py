@@ -1,0 +1,23 @@
+"""Makes a supervisor into the instance that the engine sees, and starts its first process."""
+
+from functools import partial
+
+from dflow.runtime.hosts.context import HostContext
+from dflow.runtime.hosts.remote.objects import RemoteObject
+from dflow.runtime.hosts.remote.proxies import proxy
+from dflow.runtime.hosts.remote.supervisor import Supervisor
+from dflow.runtime.instances.base import Seat
+
+
+def load_remote(
+    supervisor: Supervisor, seat: Seat, context: HostContext, *, calls_back: bool
+) -> Supervisor:
+    """With `calls_back`, a peer can make requests of `Supervisor.handler` during a call."""
+    supervisor.functions = [
+        proxy(supervisor, seat, position, calls_back)
+        for position in range(len(seat.node.functions))
+    ]
+    supervisor.make_object = partial(RemoteObject, node=seat.node)
+    context.adopt(seat.node.name, supervisor)
+    supervisor.load()
+    return supervisor

@@ -1,0 +1,77 @@
+"""One stream's object of a `per_stream` class in another process, as the graph's side sees it."""
+
+import contextlib
+import itertools
+from functools import partial
+from typing import Any
+
+from dflow._core.data import FlowInfo
+from dflow._core.engine import cancelled, current_info
+from dflow._core.engine.outcomes import InstanceLost, summary
+from dflow.errors import GraphClosed
+from dflow.plan.nodes import Node
+from dflow.runtime.hosts.remote.protocol import DROP, MAKE, WITHIN
+from dflow.runtime.hosts.remote.proxies import Results, drive
+from dflow.runtime.hosts.remote.supervisor import Crash, Peer, Supervisor
+from dflow.runtime.instances.base import Instance
+from dflow.transport.worker import WorkerDied
+
+_numbers = itertools.count()
+_DEATHS = WorkerDied, Crash, InstanceLost
+
+
+class RemoteObject(Instance):
+    """Blocks until the object has been made. Its calls go only to the process that holds it.
+
+    When that has died, they fail until a message that is still wanted has been told so. Only then
+    is the object `is_lost`, which lets the engine make another.
+    """
+
+    def __init__(self, supervisor: Supervisor, node: Node) -> None:
+        self._number = next(_numbers)
+        _, self._home, self._peer = supervisor.call(MAKE, current_info(), (self._number,))
+        methods = [self._generate if each.yields else self._apply for each in node.functions]
+        super().__init__([partial(method, position) for position, method in enumerate(methods)])
+
+    def _call(
+        self, op: int, info: FlowInfo | None, args: tuple[Any, ...]
+    ) -> tuple[Any, Supervisor, Peer]:
+        """As `Supervisor.call`, for the functions of this object."""
+        home, peer = self._home, self._peer
+        return home.resume(peer, WITHIN, info, (self._number, op, *args)), home, peer
+
+    def _apply(self, position: int, *args: Any) -> Any:
+        try:
+            result = self._call(position, current_info(), args)[0]
+        except _DEATHS as error:
+            self._raise_if_gone(error)
+            raise
+        self._home.succeeded()
+        return result
+
+    def _generate(self, position: int, *args: Any) -> Results:
+        results = drive(self._call, position, args, None)
+        del args
+        try:
+            yield from results
+        except _DEATHS as error:
+            self._raise_if_gone(error)
+            raise
+
+    def _raise_if_gone(self, error: BaseException) -> None:
+        """The node's own code may raise the same exceptions as a death does."""
+        if self._home.peer is self._peer:
+            return
+        self.is_lost = self.is_lost or not cancelled()
+        cause = error.__cause__ if isinstance(error, InstanceLost) else error
+        failure = self._home.failure(
+            "the worker died, so this stream's state in the node was lost, and starts afresh "
+            f"with its next message ({summary(cause or error)})"
+        )
+        raise failure from failure.__cause__
+
+    def close(self) -> None:
+        self.functions = ()
+        if not self._home.is_closing:  # or else the process drops it as it ends
+            with contextlib.suppress(GraphClosed, *_DEATHS):
+                self._home.resume(self._peer, DROP, current_info(), (self._number,))
