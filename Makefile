@@ -31,9 +31,8 @@ $(VENV)/for-demo: $(VENV)/ready
 	$(call hush,Installing what the demo needs,$(INSTALL) --no-build-isolation --group demo -e ".[onnx$(,)progress]")
 	@touch $@
 
-# silero-vad is for its model file, which needs no PyTorch.
 $(VENV)/for-tests: $(VENV)/ready
-	$(call hush,Installing what the tests need,$(INSTALL) --no-deps silero-vad && \
+	$(call hush,Installing what the tests need,$(INSTALL) --no-deps --group samples && \
 		$(INSTALL) --no-build-isolation --group camera --group test -e ".[$(EXTRAS)]")
 	@touch $@
 
