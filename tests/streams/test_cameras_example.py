@@ -170,11 +170,12 @@ def test_the_script_marks_each_video_and_names_those_that_it_cannot_read(
 
 
 def test_ctrl_c_ends_the_script_while_it_plays(model_file, footage, tmp_path):
-    source = write(tmp_path / "long.avi", footage * 50, 10)
-    command = [sys.executable, EXAMPLE, "--model", model_file, "--save", tmp_path, source]
+    long = write(tmp_path / "long.avi", footage * 50, 10)
+    short = write(tmp_path / "short.avi", footage, 100)
+    command = [sys.executable, EXAMPLE, "--model", model_file, "--save", tmp_path, long, short]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as script:
         try:
-            assert "joined" in script.stdout.readline()
+            assert any("short.avi left" in line for line in script.stdout)
             script.send_signal(signal.SIGINT)
             assert "long.avi left" in script.communicate(timeout=PATIENCE)[0]
         finally:
