@@ -4,7 +4,7 @@ import contextlib
 import itertools
 
 import pytest
-from support.callers import Client, cold_and_warmed, fetched, graph_from, warm
+from support.callers import Client, Gate, cold_and_warmed, fetched, graph_from, warm
 from support.graphs import same, until
 
 import dflow as df
@@ -141,3 +141,16 @@ def test_leaving_closes_only_the_leaver_s_generator(independent, run_on):
         assert set(itertools.islice(stays, 600)) == {"stays"}
         assert closed == ["leaves"]
     assert closed == ["leaves", "stays"]
+
+
+def test_a_stuck_call_s_generator_does_not_fill_a_shallow_node_for_other_calls():
+    def build(port):
+        parts = df.pyflow(lambda first: (yield from range(first, 500)), depth=1)(port)
+        return df.gather(df.pyflow(gate, depth=2, replicas=2)(parts))
+
+    with Gate(closed_to={0}) as gate, graph_from(build, independent_calls=True) as graph:
+        stuck = graph.submit(0)
+        gate.wait_until_entered()
+        assert Client(graph, 499).result() == [499]
+        gate.open()
+        assert stuck.result() == list(range(500))

@@ -14,6 +14,7 @@ from dflow._core.system cimport list_append, list_remove, zeroed
 
 
 cdef enum:
+    LEAST_OPEN = 128  # generators that calls may have open, so that a few stuck ones stop no others
     GIVING_WAY_NS = 5000000  # how often a line that gives way looks whether its stream needs it
 
 
@@ -87,8 +88,9 @@ cdef class ExpandingStage(NodeStage):
 
     cdef bint has_work(self, Line* line) noexcept nogil:
         """Whether a new job could begin, given an instance."""
-        if line.jobs >= self.crew.size and not (self.serves_many(line) and line.jobs < self.depth):
-            return False
+        if line.jobs >= self.crew.size:
+            if not self.serves_many(line) or line.jobs >= max(self.depth, <int64_t>LEAST_OPEN):
+                return False
         return self.may_take_input(line) and self.reader_has_room(&line.lane, line.waiting)
 
     cdef inline bint serves_many(self, Line* line) noexcept nogil:
