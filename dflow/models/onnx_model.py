@@ -1,6 +1,7 @@
 """An ONNX model that is called with values in order."""
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,10 @@ class Model:
     def terminate(self) -> None:
         """Abort the runs in flight, which raise GraphClosed. Later runs are not affected."""
         self._session.terminate()
+
+    def skip_when(self, is_unwanted: Callable[[], bool]) -> None:
+        """Have each run ask first, so that none slips in just after a `terminate` meant for it."""
+        self._session.is_unwanted = is_unwanted
 
     def close(self) -> None:
         """Abort the runs in flight and free the model. Safe to repeat."""

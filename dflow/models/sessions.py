@@ -64,6 +64,7 @@ class Session:
         self._takes_ort_values = False
         self._native: Callable[..., list[Any]] | None = self._entry()
         self._options = _run_options()
+        self.is_unwanted: Callable[[], bool] = bool  # asked once `terminate` would reach a run
         with _lock:
             _sessions.add(self)
 
@@ -77,6 +78,8 @@ class Session:
             native = self._native
             if native is None or (_exiting_thread and _exiting_thread != threading.get_ident()):
                 raise self._closed()
+            if self.is_unwanted():
+                raise GraphClosed(f"the run of {self.name} was terminated")
             return native(outputs or self.output_names, feed, options)
         except GraphClosed:
             raise

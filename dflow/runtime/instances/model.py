@@ -29,6 +29,8 @@ class ModelInstance(Instance):
         order += fed_back
         gate = self._gate = threading.Lock()  # keeps an abort from hitting the next call
         run_model = self._model.run
+        if hasattr(self._model, "skip_when"):
+            self._model.skip_when(cancelled)
 
         def run(values: tuple[object, ...]) -> list[Any]:
             if gate.locked():
