@@ -6,7 +6,7 @@ import threading
 
 import pytest
 from support.callers import Gate, every_shape, graph_from, shaped
-from support.graphs import PATIENCE, chain, counts, same
+from support.graphs import PATIENCE, chain, counts, finish, python, same
 
 import dflow as df
 
@@ -211,3 +211,41 @@ def test_aclose_drains_without_blocking_the_loop_and_cancelling_it_cancels_the_w
 def test_tasks_are_refused_without_threads():
     with chain(same, workers=0) as graph, pytest.raises(df.GraphError, match="workers=0"):
         run(graph.stream().asend(1))
+
+
+def test_closing_the_graph_as_streams_open_on_its_loop_ends_them_all_quietly():
+    script = """
+        import sys, threading
+        import dflow as df
+        sys.setswitchinterval(1e-6)
+
+        async def source():
+            while True:
+                yield 1
+
+        async def on_result(value):
+            pass
+
+        def client(options):
+            try:
+                while True:
+                    stream = graph.stream(source(), depth=1, **options)
+                    opened.release()
+                    stream.end()
+                    list(stream)
+            except df.GraphClosed:
+                pass
+
+        for turn in range(60):
+            graph, opened = df.FlowGraph([df.pyflow(abs)(df.FlowData())]), threading.Semaphore(0)
+            kinds = {}, {"on_result": on_result}
+            clients = [threading.Thread(target=client, args=[kind]) for kind in kinds]
+            for each in clients:
+                each.start()
+            for _ in range(turn % 5):
+                opened.acquire()
+            graph.close(drain=turn % 2)
+            for each in clients:
+                each.join()
+    """
+    assert finish(python(script)) == (0, "", "")

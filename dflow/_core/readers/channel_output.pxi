@@ -67,7 +67,7 @@ cdef object next_of_stream(
         if is_error and place and isinstance(result, NodeError):
             result.index = place - 1
         if is_error and self.skips_errors:
-            logger().error("%s", result, exc_info=result.__cause__)
+            logger().error("stream %r: %s", self.name, result, exc_info=result.__cause__)
         elif <uint64_t>peek(&stream.epoch) != epoch:  # an interrupt has come meanwhile
             pass
         elif not is_error or self.returns_errors:

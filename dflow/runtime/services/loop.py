@@ -1,36 +1,77 @@
-"""An event loop of the graph's own, for coroutines that come with none."""
+"""Where a stream's coroutines run: on the loop that opened it, or else on the graph's own."""
 
 import contextlib
+import sys
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any
 
 from dflow.errors import GraphClosed
 from dflow.runtime.services.threads import Threads
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+    from concurrent.futures import Future
 
 
-class OwnLoop:
-    """Its thread starts when the loop is first asked for."""
+def running_loop() -> "AbstractEventLoop | None":
+    """That of this thread. A program that has not imported asyncio has none."""
+    if "asyncio" not in sys.modules:
+        return None
+    from asyncio import _get_running_loop
+
+    return _get_running_loop()
+
+
+class Loop:
+    """An event loop that another thread may be running. That thread's ident is `thread`, or 0."""
+
+    def __init__(self, loop: "AbstractEventLoop | None", thread: int) -> None:
+        self._loop, self.thread = loop, thread
+
+    def is_running_here(self) -> bool:
+        return self._loop is not None and running_loop() is self._loop
+
+    def run(self, coroutine: Coroutine[Any, Any, Any]) -> "Future[Any]":
+        """Start a task, in a copy of this context. Raises GraphClosed if the loop has closed."""
+        import asyncio
+
+        if self._loop is not None:
+            with contextlib.suppress(RuntimeError):
+                return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        coroutine.close()
+        raise GraphClosed("the stream's event loop has been closed")
+
+    def cancel(self, task: "Future[Any]") -> None:
+        if self._loop is not None and not self._loop.is_closed():
+            task.cancel()
+
+
+class OwnLoop(Loop):
+    """Its thread starts with its first task."""
 
     def __init__(self, threads: Threads) -> None:
+        super().__init__(None, 0)
         self._threads = threads
         self._lock = threading.RLock()  # a finaliser may call `stop`
-        self._loop: AbstractEventLoop | None = None
         self._stopped = False
 
-    def get(self) -> "AbstractEventLoop":
+    def or_running(self) -> Loop:
+        running = running_loop()
+        return self if running in (None, self._loop) else Loop(running, threading.get_ident())
+
+    def run(self, coroutine: Coroutine[Any, Any, Any]) -> "Future[Any]":
         import asyncio
 
         with self._lock:
-            if self._stopped:
-                raise GraphClosed("the graph is closed; build a new FlowGraph to run it again")
-            if self._loop is None:
-                loop = asyncio.new_event_loop()
+            if self._loop is None and not self._stopped:
+                loop = self._loop = asyncio.new_event_loop()
                 self._threads.start("loop", lambda: _serve(loop))
-                self._loop = loop
-            return self._loop
+            return super().run(coroutine)
+
+    def cancel(self, task: "Future[Any]") -> None:
+        with self._lock:
+            super().cancel(task)
 
     def stop(self) -> None:
         """Its tasks are cancelled, and then its thread ends."""
@@ -45,8 +86,19 @@ def _serve(loop: "AbstractEventLoop") -> None:
 
     with contextlib.closing(loop):
         loop.run_forever()
-        while tasks := asyncio.all_tasks(loop):
-            for task in tasks:
-                task.cancel()
-            loop.run_until_complete(asyncio.wait(tasks))
+        for task in asyncio.all_tasks(loop):
+            task.cancel()
+        _finish_tasks(loop)
         loop.run_until_complete(loop.shutdown_asyncgens())
+        _finish_tasks(loop)
+
+
+def _finish_tasks(loop: "AbstractEventLoop") -> None:
+    """An async generator that one drops is closed by a further task, which a turn later starts."""
+    import asyncio
+
+    while True:
+        loop.run_until_complete(asyncio.sleep(0))
+        if not (tasks := asyncio.all_tasks(loop)):
+            return
+        loop.run_until_complete(asyncio.wait(tasks))

@@ -26,12 +26,19 @@ class StreamServices:
         self.couriers = Couriers(threads)
         self.loop = OwnLoop(threads)
         self.source_threads = Threads()  # a source may block for ever
-        self.working: dict[Background, None] = {}  # each enters and removes itself
+        self.working: dict[Background, None] = {}  # each removes itself
+        self._is_cancelled = False
+
+    def add(self, part: Background) -> None:
+        self.working[part] = None
+        if self._is_cancelled:
+            part.cancel()
 
     def finish(self, deadline: Deadline) -> bool:
         return all(each.finish(deadline) for each in self.working.copy())
 
     def cancel(self) -> None:
+        self._is_cancelled = True
         for each in self.working.copy():
             each.cancel()
 

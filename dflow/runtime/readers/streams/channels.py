@@ -1,9 +1,8 @@
 """Opens a stream's channel, at once or, for an event loop, when the graph has started."""
 
-import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from dflow._core.readers import Channel
 from dflow._core.system import Deadline
@@ -12,9 +11,6 @@ from dflow.plan.stats import GraphStats
 from dflow.plan.steps import Layout
 from dflow.runtime.readers.early import StartingGraph
 from dflow.runtime.services.streams import StreamServices
-
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
 
 _lock = threading.RLock()  # for all that are late, since few are; a finaliser may close one
 
@@ -28,15 +24,6 @@ class StreamingGraph(StartingGraph, Protocol):
     def start(self, timeout: float | None = None) -> None: ...
     def explain(self) -> str: ...
     def stats_of(self, counters: Any) -> GraphStats: ...
-
-
-def running_loop() -> "AbstractEventLoop | None":
-    """That of this thread. A program that has not imported asyncio has none."""
-    if "asyncio" not in sys.modules:
-        return None
-    from asyncio import _get_running_loop
-
-    return _get_running_loop()
 
 
 class LateChannel:

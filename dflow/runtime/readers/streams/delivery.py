@@ -12,13 +12,10 @@ from typing import TYPE_CHECKING, Any
 from dflow._core.readers import ENDED, NOTHING, Channel
 from dflow._core.system import Deadline
 from dflow.errors import GraphClosed, GraphError, logger
-from dflow.runtime.readers.streams.channels import running_loop
-from dflow.runtime.readers.streams.sources import run_on
+from dflow.runtime.services.loop import Loop
 from dflow.runtime.services.streams import StreamServices
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
-
     from dflow.runtime.readers.streams.awaiting import Tasks
 
 SLICE_SECONDS = 0.05
@@ -45,19 +42,23 @@ class Delivery:
         self._done.set_running_or_notify_cancel()  # so that no waiter can cancel it
         self._error: BaseException | None = None
         self._is_excused = False  # the graph's close does not wait for it, nor cancel it
-        self._loop: AbstractEventLoop | None = None
+        self._loop: Loop | None = None
         self._task: Future[None] | None = None
         if _is_async(callback):
-            self._tasks, self._loop = tasks(), running_loop() or services.loop.get()
+            self._tasks, self._loop = tasks(), services.loop.or_running()
 
     def start(self, channel: Channel) -> None:
-        self._services.working[self] = None
-        if self._loop is not None:
-            self._task = self._context.run(run_on, self._loop, self._await_each(channel))
-            self._task.add_done_callback(lambda _: self.stop(None))
+        self._services.add(self)
+        if self._loop is None:
+            self._ring = partial(self._services.couriers.call_soon, partial(self._deliver, channel))
+            self._ring()
             return
-        self._ring = partial(self._services.couriers.call_soon, partial(self._deliver, channel))
-        self._ring()
+        try:
+            self._task = self._context.run(self._loop.run, self._await_each(channel))
+        except GraphClosed as error:
+            self._fail(channel, error)
+        else:
+            self._task.add_done_callback(partial(self._conclude, channel))
 
     def _deliver(self, channel: Channel) -> None:
         with self._turn:
@@ -81,9 +82,13 @@ class Delivery:
                 await self._callback(result)
         except Exception as error:
             self._fail(channel, error)
-        except BaseException:
-            self._close()
-            raise
+
+    def _conclude(self, channel: Channel, task: "Future[None]") -> None:
+        if task.cancelled() or task.exception():
+            self._fail(
+                channel, GraphClosed(f"the on_result task of {channel.name!r} was cancelled")
+            )
+        self.stop(None)
 
     def _fail(self, channel: Channel, error: BaseException) -> None:
         if not isinstance(error, GraphClosed):
@@ -120,7 +125,7 @@ class Delivery:
         self._raise()
 
     def _holds_it_up(self) -> bool:
-        return _current.get() is self or (self._loop is not None and running_loop() is self._loop)
+        return _current.get() is self or (self._loop is not None and self._loop.is_running_here())
 
     def _raise(self) -> None:
         error, self._error = self._error, None

@@ -8,8 +8,9 @@ from dflow._suggestions import suggestion
 from dflow.errors import GraphError, OptionError
 from dflow.plan.batches import check_count
 from dflow.runtime.readers.maps import ON_ERROR
-from dflow.runtime.readers.streams.channels import LateChannel, StreamingGraph, running_loop
+from dflow.runtime.readers.streams.channels import LateChannel, StreamingGraph
 from dflow.runtime.readers.streams.session import Session
+from dflow.runtime.services.loop import running_loop
 
 ON_FULL = ("block", "drop_oldest")
 

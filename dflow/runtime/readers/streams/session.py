@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from dflow.errors import logger
+from dflow.errors import GraphClosed, logger
 from dflow.plan.stats import GraphStats
 from dflow.runtime.readers.streams.channels import LateChannel, StreamingGraph
 
@@ -64,8 +64,8 @@ class Session:
         try:
             if self.pump is not None:
                 self.pump.start(channel)
-        except RuntimeError as error:  # there is no thread, or no loop, to be had
-            channel.end(error)
+        except (RuntimeError, GraphClosed) as error:  # there is no thread, or no loop, to be had
+            channel.end(None if self.opening.graph.refusal() else error)
         except BaseException:
             self.close()
             raise
@@ -93,9 +93,9 @@ class Session:
 
     def _close(self) -> None:
         channel = self.opening.channel
-        if self.pump is not None:
-            self.pump.cancel()
         error = None if channel is None else channel.close()
+        if self.pump is not None:  # only now, since a pump that stops ends its stream
+            self.pump.cancel()
         if error is not None and not sys.is_finalizing():
             logger().error("a source of stream %r raised", self.opening.name, exc_info=error)
 

@@ -12,7 +12,6 @@ from dflow._core.readers import Channel, Sending
 from dflow._core.system import Deadline
 from dflow.errors import GraphClosed, NodeError, OptionError
 from dflow.runtime.readers.maps import IN_MEMORY
-from dflow.runtime.readers.streams.channels import running_loop
 from dflow.runtime.services.streams import StreamServices
 
 if TYPE_CHECKING:
@@ -77,7 +76,7 @@ class Pump:
             error = loss
         if isinstance(error, StopIteration | StopAsyncIteration):
             error = None
-        channel.end(error)
+        channel.end(None if self._stopped and isinstance(error, GraphClosed) else error)
 
 
 class MemoryPump(Pump):
@@ -121,7 +120,7 @@ class ThreadPump(Pump):
         self._rows: Iterator[Row] | None = rows
 
     def start(self, channel: Channel) -> None:
-        self._services.working[self] = None
+        self._services.add(self)
         pull = partial(self._context.run, self._pull, channel)
         self._services.source_threads.start(f"source of {channel.name}", pull)
 
@@ -144,14 +143,14 @@ class TaskPump(Pump):
     def __init__(self, services: StreamServices, iterators: list[Any], tasks: "Tasks") -> None:
         super().__init__(services)
         self._iterators, self._tasks = iterators, tasks
-        self._thread = threading.get_ident() if running_loop() else 0
-        self._loop = running_loop() or services.loop.get()
+        self._loop = services.loop.or_running()
         self._pulling: Future[None] | None = None
 
     def start(self, channel: Channel) -> None:
-        channel.source_thread = self._thread
-        self._services.working[self] = None
-        self._pulling = self._context.run(run_on, self._loop, self._pull(channel))
+        channel.source_thread = self._loop.thread
+        self._services.add(self)
+        self._pulling = self._context.run(self._loop.run, self._pull(channel))
+        self._pulling.add_done_callback(partial(self._conclude, channel))
         if self._stopped:
             self.cancel()
 
@@ -163,20 +162,23 @@ class TaskPump(Pump):
                 is_taken = await self._tasks.pass_on(await _next_row(iterators))
         except Exception as error:
             self._end(channel, error, was_refused=False)
-        except BaseException:
-            cut = GraphClosed(f"the task that pulls the sources of {channel.name!r} was cancelled")
-            self._end(channel, None if self._stopped else cut, was_refused=False)
-            raise
         else:
             self._end(channel, None, was_refused=not is_taken)
         finally:
             iterators.clear()  # a cancelled task keeps its frames
 
+    def _conclude(self, channel: Channel, pulling: "Future[None]") -> None:
+        """Also for a task that was cancelled before it began."""
+        self._iterators = []
+        if not self._stopped and (pulling.cancelled() or pulling.exception()):
+            cut = GraphClosed(f"the task that pulls the sources of {channel.name!r} was cancelled")
+            self._end(channel, cut, was_refused=False)
+
     def cancel(self) -> None:
         super().cancel()
         self._services.working.pop(self, None)
-        if self._pulling is not None and not self._loop.is_closed():
-            self._pulling.cancel()
+        if self._pulling is not None:
+            self._loop.cancel(self._pulling)
 
 
 async def _next_row(iterators: list[Any]) -> Row:
@@ -193,14 +195,13 @@ class MixedPump(ThreadPump):
     """For iterators that may block beside async ones, which its thread awaits on their loop."""
 
     def __init__(self, services: StreamServices, iterators: list[Any]) -> None:
-        self._thread = threading.get_ident() if running_loop() else 0
-        self._loop = running_loop() or services.loop.get()
+        self._loop = services.loop.or_running()
         self._awaited: Future[object] | None = None
         plain = [self._plain(it) if hasattr(it, "__anext__") else it for it in iterators]
         super().__init__(services, zip(*plain, strict=False))
 
     def start(self, channel: Channel) -> None:
-        channel.source_thread = self._thread
+        channel.source_thread = self._loop.thread
         super().start(channel)
 
     def _plain(self, iterator: AsyncIterator[object]) -> Iterator[object]:
@@ -211,7 +212,7 @@ class MixedPump(ThreadPump):
 
         with contextlib.suppress(StopAsyncIteration):
             while not self._stopped:
-                self._awaited = run_on(self._loop, following())
+                self._awaited = self._loop.run(following())
                 if self._stopped:
                     self.cancel()
                 try:
@@ -222,11 +223,5 @@ class MixedPump(ThreadPump):
 
     def cancel(self) -> None:
         super().cancel()
-        if self._awaited is not None and not self._loop.is_closed():
-            self._awaited.cancel()
-
-
-def run_on(loop: Any, coroutine: Any) -> "Future[Any]":
-    import asyncio
-
-    return asyncio.run_coroutine_threadsafe(coroutine, loop)
+        if self._awaited is not None:
+            self._loop.cancel(self._awaited)
