@@ -20,12 +20,14 @@ from collections import Counter
 
 from soak.rounds import PATIENCE, Lasting, play
 from support.gauges import Handles, Memory, wait_for_handles, wait_for_no_records
+from support.stateful_nodes import MODEL_FAILURE
 
 # Caches and spare records still fill a little after the first third of a run.
 ALLOWED = Memory(objects=2000, heap=1 << 20, resident=16 << 20)
 ROUND = "round "
 # A generator that was paused when its worker was killed says only that the process has died.
 EXPECTED = "planned", "was killed", "its process has died", "is closed", "was closed"
+EXPECTED += (MODEL_FAILURE,)
 
 
 def options():
@@ -52,7 +54,7 @@ class Strays(logging.Handler):
         return lambda event: (self.found.append(repr(event.exc_value)), hook(event))
 
     def emit(self, record):
-        text = record.getMessage()
+        text = record.getMessage() + (f": {record.exc_info[1]}" if record.exc_info else "")
         if not any(words in text for words in EXPECTED):
             self.found.append(text)
 

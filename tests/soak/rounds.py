@@ -6,10 +6,10 @@ import time
 from collections import Counter
 
 from support.clients import Feeder
-from support.graphs import in_thread
+from support.graphs import in_thread, until_freed
 from support.parties import Party
 from support.program_subjects import Program
-from support.stream_programs import draw_program
+from support.stream_programs import MEMORIES, draw_program
 
 import dflow as df
 
@@ -28,12 +28,13 @@ class Setting(Program):
                 [None, None, None, 1, 2, *([] if lasting or with_processes else [0])]
             ),
             independent_calls=rng.random() < 0.5,
+            max_bytes=rng.choice([None, None, None, 1, 100, 1000]),
         )
         self.ending = rng.choice(["finish", "finish", "finish", "drain", "cancel", "drop"])
         self.ends_early = not lasting and self.ending in ("drain", "cancel")
         self.by_value = rng.random() < 0.1
         if stateful and not lasting and self.workers != 0 and rng.random() < 0.2:
-            self.has_stream_input = self.stateful = True
+            self.has_stream_input = self.stateful = self.has_windows = True
             self.one_for_one = self.takes_calls = self.narrow = False
         if lasting and self.stateful:  # what one party's calls left in a window, the next would get
             self.takes_calls = False
@@ -45,6 +46,7 @@ class Setting(Program):
         for operation in movable:
             if rng.random() < 0.15:
                 operation.options["run_on"] = "thread"
+        movable = [operation for operation in movable if operation.kind not in MEMORIES]
         if with_processes and movable:
             options = rng.choice(movable).options
             options.update(run_on="process", replicas=min(options["replicas"], 2), max_restarts=99)
@@ -67,6 +69,11 @@ def _kill_a_worker(graph, rng):
         peer._process.popen.kill()
 
 
+async def _nothing():
+    for value in ():
+        yield value
+
+
 class Lasting:
     """Two graphs that serve throughout, so that what grows with use is seen too.
 
@@ -80,7 +87,7 @@ class Lasting:
             while not is_suitable(setting := Setting(rng, lasting=True)) or setting.keeps_instances:
                 pass
             setting.build()
-            setting.graph.start()
+            list(setting.graph.stream(_nothing()))  # this starts its event loop, which has files
             self._settings.append(setting)
 
     def threads(self):
@@ -109,6 +116,7 @@ def play(seed):
         rng,
         stallers=rng.choice([0, 0, 1, 2]),
         hanger=rng.random() < 0.5,
+        streams=rng.choice([0.4, 0.4, 1]),
         feeds=setting.ending != "drop",
         patience=PATIENCE,
     )
@@ -138,5 +146,6 @@ def play(seed):
         party.wait([in_thread(graph.close, setting.ending != "cancel") for _ in closers])
         party.wait(killers + playing)
         counts = party.audit()
+        until_freed(lambda: not setting.objects())
     hung = party.hanger is not None and party.hanger.hang.entered.done()
     return counts + Counter(graphs=1, killed=setting.kills, stalled=len(party.stallers), hung=+hung)

@@ -127,6 +127,7 @@ def test_each_client_gets_what_it_would_have_got_alone(seed, trouble, independen
             workers=rng.choice([None, None, 0, 1, 2]),
             independent_calls=independent_calls,
             flags=rng.choices([0, EOS, SEG], k=4) if rng.random() < 0.15 else [0],
+            max_bytes=rng.choice([None, None, None, 1, 100, 1000]),
         )
 
     party_with(trouble, draw_subject, rng).play_and_close()

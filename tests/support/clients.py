@@ -8,11 +8,13 @@ import threading
 from collections import Counter, defaultdict
 
 from support.graphs import in_thread
+from support.stateful_nodes import MODEL_FAILURE
 
 import dflow as df
 from dflow import errors
 
 FAILED, SKIPPED, LOST = "failed", "skipped", "lost"  # the outcomes that are not results
+ENDS = "delivered", "skipped", "dropped", "failed", "cancelled"
 HASTY = [None, None, None, None, 0, 0.0002, 0.002]  # timeouts, of which some will run out
 
 
@@ -26,8 +28,12 @@ class Subject:
     takes_calls = True
     one_for_one = True  # a map gives one outcome for each input
     stateful = False
+    has_windows = False  # state that an interrupt empties
+    remembers = False  # state that an interrupt keeps
     has_stream_input = False
     keeps_instances = False  # a paused generator of it does
+    streams_keep_instances = False  # even one that serves a `graph.stream()`
+    max_bytes = None
     narrow = True  # one input never puts two messages in one queue
     lossy = False
     predictable = True  # `alone` holds, but for what is lost
@@ -65,6 +71,13 @@ class Subject:
     def fetched_alone(self, inputs):
         """What can be fetched from each output."""
         return [[outcome for _, outcome in self.alone(inputs, False) if outcome != SKIPPED]]
+
+    def objects(self):
+        """How many objects of `per_stream` nodes are alive, by the names of their streams."""
+        return Counter()
+
+    def check_objects(self):
+        """Raise if a stream has had two at one node."""
 
     def spare_instances(self, stuck):
         """Leave an instance of each generator free beside so many stuck inputs, if it can."""
@@ -140,13 +153,16 @@ class Client:
 
     # Judging
 
+    def audit(self):
+        """Complete the tally, once the graph is empty."""
+
     def named(self, outcome, may_drop):
         if isinstance(outcome, df.NoResult):
             assert may_drop or outcome.reason == "skipped", outcome
             return SKIPPED if outcome.reason == "skipped" else LOST
         if not isinstance(outcome, df.NodeError):
             return self.subject.plain(outcome, self.owner)
-        if str(outcome.__cause__) == "planned":
+        if str(outcome.__cause__) == "planned" or MODEL_FAILURE in str(outcome):
             return FAILED
         assert self.subject.kills and isinstance(outcome.__cause__, df.TransportError), outcome
         return LOST

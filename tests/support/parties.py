@@ -7,12 +7,24 @@ import time
 from collections import Counter
 from concurrent.futures import wait
 
-from support.clients import Client, Feeder
-from support.graphs import PATIENCE, in_thread
-from support.troublemakers import CallHanger, FeedHanger, HalfReader, LateFetcher, MapHanger
+from support.clients import ENDS, Client, Feeder
+from support.graphs import PATIENCE, in_thread, until_freed
+from support.stream_clients import Streamer
+from support.troublemakers import (
+    CallHanger,
+    FeedHanger,
+    HalfReader,
+    LateFetcher,
+    MapHanger,
+    StreamHanger,
+    StuckCallback,
+    StuckSource,
+    UnreadStream,
+)
 
-ENDS = "delivered", "skipped", "dropped", "failed", "cancelled"
+HANGERS = {"map": MapHanger, "feed": FeedHanger, "stream": StreamHanger}
 MAP_HANGS = [("map", "waits"), ("map", "waits"), ("map", "cancels")]
+STREAM_HANGS = [("stream", "waits"), ("stream", "cancels")] * 2
 CALL_HANGS = [("call", "waits"), ("call", "waits"), ("call", "times out")]
 CALL_HANGS += [(d, t) for d in ("submit", "acall") for t in ("waits", "cancels", "times out")]
 
@@ -20,10 +32,13 @@ CALL_HANGS += [(d, t) for d in ("submit", "acall") for t in ("waits", "cancels",
 class Party:
     """Draws the clients, and gives the subject the replicas that they need. Build it afterwards.
 
-    It has as many of the `stallers`, and the `hanger`, as the graph can bear.
+    It has as many of the `stallers`, and the `hanger`, as the graph can bear. `streams` is the
+    chance that a visitor uses `graph.stream()`.
     """
 
-    def __init__(self, subject, rng, *, stallers=0, hanger=False, feeds=True, patience=PATIENCE):
+    def __init__(
+        self, subject, rng, *, stallers=0, hanger=False, feeds=True, streams=0.4, patience=PATIENCE
+    ):
         self.subject, self.patience = subject, patience
         self.clients, self.stallers, self.hanger, self.feeder = [], [], None, None
         self._rng, self._over = rng, threading.Event()
@@ -37,7 +52,8 @@ class Party:
             for _ in range(stallers):
                 self._add_staller()
         for number in range(rng.randint(2, 4)):
-            self._add_visitor(leaves=number > 0 and rng.random() < 0.4)
+            kind = Streamer if rng.random() < streams else Client
+            self._add_visitor(kind, leaves=number > 0 and rng.random() < 0.4)
         if self._may_feed and rng.random() < 0.5:
             feeder = self._join(self._new(Feeder))
             # A stream input serves the feed only once the maps have ended.
@@ -55,9 +71,10 @@ class Party:
         return client
 
     def _add_hanger(self):
-        ways = MAP_HANGS + [("feed", "waits")] * self._may_feed + CALL_HANGS * self._may_call
+        ways = MAP_HANGS + STREAM_HANGS
+        ways += [("feed", "waits")] * self._may_feed + CALL_HANGS * self._may_call
         door, then = self._rng.choice(ways)
-        hanger = self._new({"map": MapHanger, "feed": FeedHanger}.get(door, CallHanger))
+        hanger = self._new(HANGERS.get(door, CallHanger))
         if not hanger.prepare(door, then):
             return
         self.hanger = self._join(hanger)
@@ -67,13 +84,16 @@ class Party:
             self._may_call = False
 
     def _add_staller(self):
-        kind = LateFetcher if self._may_feed and self._rng.random() < 0.5 else HalfReader
-        self.stallers.append(self._join(self._new(kind)))
+        kinds = [HalfReader, UnreadStream] * 2 + [LateFetcher] * 2 * self._may_feed
+        if self.subject.workers != 0:
+            kinds += [StuckCallback, StuckSource]
+        self.stallers.append(self._join(self._new(self._rng.choice(kinds))))
         self.stallers[-1].prepare(self._over)
 
-    def _add_visitor(self, leaves):
-        client = self._join(self._new(Client, leaves=leaves))
-        calls = self._may_call and (not self.subject.stateful or self._rng.random() < 0.6)
+    def _add_visitor(self, kind, leaves):
+        client = self._join(self._new(kind, leaves=leaves))
+        calls = kind is Client and self._may_call
+        calls = calls and (not self.subject.stateful or self._rng.random() < 0.6)
         if calls and self.subject.stateful:  # all calls share their windows
             self._may_call = False
         for visits in self._visits:
@@ -126,11 +146,14 @@ class Party:
                 task.result()
 
     def wait_until_empty(self):
+        if self.subject.workers == 0:  # nobody is left to run anything
+            return
         deadline = time.monotonic() + self.patience
-        while self.subject.workers != 0 and self.subject.graph.stats().in_flight:
+        while self.subject.graph.stats().in_flight:
             if time.monotonic() > deadline:
                 self._fail_as_hung()
             time.sleep(0.0005)
+        until_freed(lambda: not any(self.subject.objects()))  # only calls and the feed have no end
 
     def _fail_as_hung(self):
         faulthandler.dump_traceback(2)
@@ -151,12 +174,18 @@ class Party:
         stats = self.subject.graph.stats()
         counts = Counter({name: getattr(stats, name) for name in ("fed", *ENDS)})
         counts.subtract(before)
+        for client in self.clients:
+            client.audit()
         seen = sum((client.tally for client in self.clients), Counter())
+        self.subject.check_objects()
         assert not self.subject.complaints, self.subject.complaints
         assert stats.in_flight == 0 and sum(counts[end] for end in ENDS) == counts["fed"], stats
         assert seen["fed"] <= counts["fed"] <= seen["offered"], (seen, counts)
         assert all(seen[end] <= counts[end] for end in ENDS), (seen, counts)
-        assert self.subject.lossy or not stats.dropped, stats
+        for name, node in stats.nodes.items():
+            assert seen[name, "dropped"] <= node.dropped, (seen, stats)
+            assert seen[name, "failed"] <= node.failed, (seen, stats)
+        assert self.subject.lossy or counts["dropped"] <= seen["dropped"] + seen["may drop"], stats
         return counts
 
     def play_and_close(self):
@@ -165,6 +194,7 @@ class Party:
             self.play()
             self.wait_until_empty()
         self.audit()
+        until_freed(lambda: not self.subject.objects())
 
 
 def _let_queues_fill():
@@ -176,11 +206,11 @@ def _let_queues_fill():
             return
 
 
-def party_with(trouble, draw_subject, rng):
+def party_with(trouble, draw_subject, rng, **options):
     """A party on the first subject drawn that can bear the trouble: "stall", "hang" or "leave"."""
     while True:
         stallers = {"stall": rng.randint(1, 2), "hang": rng.choice([0, 0, 1]), "leave": 0}[trouble]
-        party = Party(draw_subject(), rng, stallers=stallers, hanger=trouble == "hang")
+        party = Party(draw_subject(), rng, stallers=stallers, hanger=trouble == "hang", **options)
         leavers = [client for client in party.clients if client.leaves]
         if {"stall": party.stallers, "hang": party.hanger, "leave": leavers}[trouble]:
             return party

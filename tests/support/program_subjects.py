@@ -1,5 +1,7 @@
 """A random streaming program, as a graph for several clients."""
 
+from collections import Counter
+
 from support import stream_programs as programs
 from support.clients import FAILED, SKIPPED, Subject
 
@@ -9,17 +11,26 @@ import dflow as df
 class Program(Subject):
     """`flags` are put on each stream's inputs in turn."""
 
-    def __init__(self, program, *, workers=None, independent_calls=False, flags=(0,)):
+    def __init__(
+        self, program, *, workers=None, independent_calls=False, flags=(0,), max_bytes=None
+    ):
+        self.max_bytes = max_bytes
         self.operations, self._facts = program
         self.workers, self.independent_calls, self._flags = workers, independent_calls, flags
         self.used = programs.in_graph(self.operations)
         kinds = programs.kinds_in(self.operations)
         self._is_timed = "time" in kinds
         self.stateful = programs.keeps_state(self.operations)
+        self.has_windows = not kinds.isdisjoint(programs.WINDOWS)
+        self.remembers = not kinds.isdisjoint(programs.MEMORIES)
+        self._censuses = [each.census for each in programs.all_in(self.operations) if each.census]
         self.one_for_one = self._facts[-1].scope == 0
         self.takes_calls = self.one_for_one and not self._is_timed  # a gap would spoil a batch
         self.narrow = not self.stateful and "split" not in kinds
         self.keeps_instances = any(map(self._keeps_its_instance, self.used.values()))
+        self.streams_keep_instances = any(
+            each.kind in ("split", "nested") and each.shape[0] for each in self.used.values()
+        )
         self.lossy = self._facts[-1].lossy
         self.complaints = []
 
@@ -41,7 +52,16 @@ class Program(Subject):
     def build(self, **options):
         if self.independent_calls:
             options["independent_calls"] = True
+        if self.max_bytes is not None:
+            options["max_bytes"] = self.max_bytes
         self.graph = df.FlowGraph([self.wire()], workers=self.workers, **options)
+
+    def objects(self):
+        return sum((census.living() for census in self._censuses), Counter())
+
+    def check_objects(self):
+        for census in self._censuses:
+            census.settle()
 
     def value(self, owner, number):
         return programs.input_of(10_000 * owner + number, owner)
@@ -103,7 +123,7 @@ class Program(Subject):
         """(port, the nested graph if any, operation) for each node that could hang on them."""
         for port, operation in _reached(self.operations, inputs):
             # A hang would occupy the instance on which other streams' generators have paused.
-            if operation.kind != "split" or self._keeps_its_instance(operation):
+            if not _splits(operation) or self._keeps_its_instance(operation):
                 yield port, operation
         first = programs.expect(self.operations, inputs[:1], False)
         for port, outer in self.used.items():
@@ -117,6 +137,10 @@ class Program(Subject):
                 yield port, outer, operation
 
 
+def _splits(operation):
+    return "split" in (operation.shape if operation.kind == "object" else [operation.kind])
+
+
 def _has_owner(entry):
     return not isinstance(entry.result, str) and programs.owner_of(entry.result) != programs.NOBODY
 
@@ -125,7 +149,10 @@ def _reached(operations, inputs):
     """The Python nodes of this process that make a result of the inputs."""
     ports = programs.expect(operations, inputs, False)
     for port, operation in programs.in_graph(operations).items():
-        if operation.kind in ("native", "nested") or operation.options.get("run_on") == "process":
+        place = operation.options.get("run_on")
+        if operation.kind in ("native", "nested", "model") or place == "process":
+            continue
+        if operation.kind == "object" and place == "thread":  # others' objects may live there too
             continue
         if any(map(_has_owner, ports[port])):
             yield port, operation

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from support import stateful_nodes
+from support.stateful_nodes import MODULUS, Census, advanced
 
 import dflow as df
 
@@ -25,15 +27,17 @@ class Operation:
     options: dict
     fates: tuple = ("pass",)  # what becomes of a value, by its identity
     counts: tuple = ()  # how many results a generator makes of it
-    shape: tuple = ()  # of a window or batch; for a join or split, whether it uses a class
+    shape: tuple = ()  # what else its kind needs; see `draw_program`
     inner: list = field(default_factory=list)
     hang: object = None  # called with the owner of each value that the node is given
+    census: Census | None = None  # of a per_stream node
 
 
 class PortFacts(NamedTuple):
     scope: object = 0  # ports of one scope can be joined
     lossy: bool = False
     leftovers: bool = False  # the end of a map may add results that belong to no input
+    trunk: int = 0  # the last port on the way here that has one entry for each input
 
 
 def input_of(number, owner=1):
@@ -52,7 +56,7 @@ def _mixed(identity, values):
     checksum, owner = 1, NOBODY
     for value in values:
         ((_, part, whose),) = value.tolist()
-        checksum = (checksum * 31 + part) % 1_000_003
+        checksum = (checksum * 31 + part) % MODULUS
         if whose not in (NOBODY, owner):
             owner = whose if owner == NOBODY else SEVERAL
     return np.array([[identity, checksum, owner]])
@@ -95,6 +99,8 @@ def _several(rng, choices, most):
 _FATES = ["pass"] * 5 + ["slow", SKIP, ERROR]
 _KINDS = ["call", "join", "join", "split", "split", "gather", "gather", "latest", "dynamic"]
 _KINDS += ["native"]
+WINDOWS = {"window", "count", "time"}  # the kinds whose state an interrupt empties
+MEMORIES = {"object", "model"}  # and those whose state it keeps
 
 
 def draw_program(rng, lossy, *, stateful=True, nested=False, gathered=False):
@@ -104,9 +110,9 @@ def draw_program(rng, lossy, *, stateful=True, nested=False, gathered=False):
     """
     operations, facts = [], [PortFacts()]
     if nested:
-        kinds = _KINDS + ["window"] * 3 * stateful
+        kinds = _KINDS + ["window", "window", "window", "object", "model"] * stateful
     else:
-        kinds = _KINDS + ["nested"] + ["window", "count"] * stateful
+        kinds = _KINDS + ["nested"] + ["window", "count", "object", "object", "model"] * stateful
     for number in range(1, rng.randint(1, 3 if nested else 8) + 1):
         kind = rng.choice(kinds)
         source = number - 1 - rng.choice([0, 0, 0, 1, 2, 3]) % number
@@ -121,36 +127,53 @@ def draw_program(rng, lossy, *, stateful=True, nested=False, gathered=False):
             fact = fact._replace(lossy=any(facts[port].lossy for port in operation.sources))
         elif kind == "latest":
             operation.sources = (rng.randrange(number), source)
+            operation.shape = (rng.random() < 0.3,)  # is it shared?
             fact = facts[operation.sources[0]]
+        elif kind == "object":
+            methods = [["call"], ["first", "call"], ["split"], ["first", "split"]]
+            operation.shape = rng.choice(
+                [*methods, ["split", "call"]]
+            )  # those that it goes through
+            operation.counts, operation.census = _several(rng, [0, 1, 2, 3], 3), Census()
+            fact = fact._replace(scope=number if "split" in operation.shape else fact.scope)
+        elif kind == "model":
+            operation.shape = (rng.choice([0, 0, 3, 5]), rng.choice([0, 1, 2, 4]))  # period, batch
         elif kind == "split":
             operation.counts = _several(rng, [0, 1, 2, 3, 9], 3)
-            operation.shape = (rng.random() < 0.25,)
+            operation.shape = (rng.random() < 0.25,)  # is it a class?
             fact = fact._replace(scope=number)
         elif kind == "gather":
-            operation.shape = (fact.leftovers,)
+            keeps_skips = not fact.leftovers and rng.random() < 0.4
+            operation.shape = (fact.leftovers, fact.trunk if keeps_skips else None)
             fact = fact._replace(scope=number if fact.leftovers else 0)
         elif kind == "dynamic":
             operation.shape = (rng.randint(1, 4), rng.choice([0, 0, 0.3]))
         elif kind == "window":
             tail = "drop" if nested else rng.choice(["drop", "drop", "keep"])
             operation.shape = (rng.randint(1, 3), rng.randint(1, 3), tail)
-            fact = PortFacts(number, fact.lossy, fact.leftovers or tail != "drop")
+            fact = fact._replace(scope=number, leftovers=fact.leftovers or tail != "drop")
         elif kind == "count":
             operation.shape = (rng.randint(1, 3),)
             if source == 0 and rng.random() < 0.5:  # only there does each item last one tick
                 operation.kind = "time"
-            fact = PortFacts(number, fact.lossy, True)
+            fact = fact._replace(scope=number, leftovers=True)
         elif kind == "nested":
             operation.inner, inner_facts = draw_program(rng, lossy, stateful=stateful, nested=True)
             operation.shape = (inner_facts[-1].scope != 0,)
             scope = number if operation.shape[0] else fact.scope
-            fact = PortFacts(scope, fact.lossy or inner_facts[-1].lossy, fact.leftovers)
+            fact = fact._replace(scope=scope, lossy=fact.lossy or inner_facts[-1].lossy)
+            for inner in operation.inner if operation.shape[0] else ():
+                if inner.kind == "latest":  # or else the graph would refuse streams
+                    inner.shape = (True,)
+        if fact.scope == 0:
+            fact = fact._replace(trunk=number)
         operations.append(operation)
         facts.append(fact._replace(lossy=fact.lossy or "on_full" in options))
     # A nested graph keeps its windows from one input to the next only if it does not yield.
     gathered = gathered or (nested and keeps_state(operations))
     if gathered and facts[-1].scope != 0 and not facts[-1].leftovers:
-        operations.append(Operation("gather", (number,), _options(rng, False), shape=(False,)))
+        shape = False, rng.choice([None, facts[-1].trunk])
+        operations.append(Operation("gather", (number,), _options(rng, False), shape=shape))
         facts.append(facts[-1]._replace(scope=0))
     return operations, facts
 
@@ -166,14 +189,22 @@ def in_graph(operations, *, behind_latest=True):
     return {port: operations[port - 1] for port in sorted(ports) if port}
 
 
+def all_in(operations):
+    """The operations in the graph, and in the graphs nested in it."""
+    for operation in in_graph(operations).values():
+        yield operation
+        yield from all_in(operation.inner)
+
+
 def kinds_in(operations):
-    """The kinds of operation in the graph, and in the graphs nested in it."""
-    used = in_graph(operations).values()
-    return {operation.kind for operation in used}.union(*(kinds_in(op.inner) for op in used))
+    """A per_stream class whose method yields counts as a "split" too."""
+    used = list(all_in(operations))
+    splits = ["split" for each in used if each.kind == "object" and "split" in each.shape]
+    return {operation.kind for operation in used}.union(splits)
 
 
 def keeps_state(operations):
-    return not kinds_in(operations).isdisjoint(["window", "count", "time"])
+    return not kinds_in(operations).isdisjoint(WINDOWS | MEMORIES)
 
 
 # Building
@@ -201,7 +232,8 @@ class _TwoMethods:
 def build(operations, complaints, copies=1):
     """The program's ports. A node adds to `complaints` if it gets strangers, or overlaps.
 
-    A time batch needs headers in which a stream's input number n lasts from n to n + 1.
+    A stream's name must be None, or begin with its owner and a slash. A time batch needs headers
+    in which a stream's input number n lasts from n to n + 1.
     """
     ports = [df.FlowData()]
     for number, operation in enumerate(operations, 1):
@@ -226,21 +258,37 @@ def _wire(operation, name, ports, complaints, copies):
         if operation.hang is not None:
             operation.hang(owner_of(_mixed(0, values)))
 
+    def complain(text):
+        complaints.append((name, text))
+
+    def check_stream(value):
+        stream, owner = df.current_stream(), owner_of(value)
+        if stream is not None and owner != NOBODY and not stream.startswith(f"{owner}/"):
+            complain(f"stream {stream} has {value}")
+
+    def with_latest(newest, value):
+        if newest is not None and not operation.shape[0]:
+            check_stream(newest)
+        return call(value)
+
     def call(*values):
         hang_if_asked(*values)
+        if kind != "dynamic":
+            check_stream(values[0])
         if len({int(value[0, 0]) for value in values}) > 1:
-            complaints.append((name, values))
+            complain(values)
         if _pick(operation.fates, values[0]) == "slow":
             inside.append(None)
             time.sleep(0.0002)  # long enough for the pool to take the node over
             if len(inside) > copies * operation.options["replicas"]:
-                complaints.append((name, "runs more calls than it has instances"))
+                complain("runs more calls than it has instances")
             inside.pop()
         return acted(_apply(operation, *values))
 
     def split(value):
         for result in _split(operation, value):
             hang_if_asked(value)
+            check_stream(value)
             yield acted(result)
 
     class Splitter:
@@ -261,7 +309,23 @@ def _wire(operation, name, ports, complaints, copies):
     if kind in ("call", "join"):
         return node(call)(*sources)
     if kind == "latest":
-        return node(lambda newest, value: call(value))(df.latest(sources[1]), sources[0])
+        return node(with_latest)(df.latest(sources[1], shared=operation.shape[0]), sources[0])
+    if kind == "object":
+        is_bound = operation.options.get("run_on") == "thread"
+        cls = stateful_nodes.class_for_each_stream(
+            operation.census, complain, call, split, operation.shape, is_bound=is_bound
+        )
+        tracker = df.pyflow(cls).fnode().options(name=name, per_stream=True, **operation.options)
+        (port,) = sources
+        for method in operation.shape:
+            port = getattr(tracker, method)(port)
+        return port
+    if kind == "model":
+        period, size = operation.shape
+        options = {"batch": df.DynamicBatch(size, isolate_errors=True)} if size else {}
+        options |= {"state": {"state": "next"}, "threads": 1, **operation.options}
+        model = stateful_nodes.recurrent_model(period, is_batched=size > 0)
+        return df.model(model, name=name, **options)(*sources)
     if kind == "split" and operation.shape[0]:
         return df.pyflow(Splitter).fnode().options(name=name, **operation.options)(*sources)
     if kind == "split":
@@ -275,7 +339,7 @@ def _wire(operation, name, ports, complaints, copies):
     if kind == "gather" and operation.shape[0]:
         return node(lambda items: call(_mixed(0, items)))(df.gather(*sources))
     if kind == "gather":
-        gathered = df.gather(*sources)
+        gathered = df.gather(*sources, keep_skips=operation.shape[1] is not None)
         return node(lambda items, frame: call(_mixed(frame[0, 0], items)))(gathered, ports[0])
     if kind == "window":
         size, hop, tail = operation.shape
@@ -317,17 +381,49 @@ def expect(operations, inputs, flushes):
         if kind == "nested" and not operation.shape[0]:
             ports.append(_through_inner(operation, entries))
             continue
+        if kind == "object":
+            ports.append(_through_object(operation, entries))
+            continue
+        if kind == "model":
+            ports.append(list(_advanced(entries, operation.shape[0])))
+            continue
         if kind in ("split", "nested"):
             ports.append([out for entry in entries for out in _expanded(operation, entry)])
             continue
         if kind == "gather":
-            entries = _gathered(entries, inputs, framed=not operation.shape[0])
-        elif kind in ("window", "count", "time"):
+            trunk = [] if operation.shape[1] is None else ports[operation.shape[1]]
+            skipped = {entry.transaction for entry in trunk if entry.result is SKIP}
+            entries = _gathered(entries, inputs, skipped, framed=not operation.shape[0])
+        elif kind in WINDOWS:
             entries = _windows(operation, entries, -number if flushes else None)
-        ports.append(
-            [e._replace(result=_apply(operation, e.result)) if _is_value(e) else e for e in entries]
-        )
+        ports.append(_applied(operation, entries))
     return ports
+
+
+def _applied(operation, entries):
+    return [e._replace(result=_apply(operation, e.result)) if _is_value(e) else e for e in entries]
+
+
+def _advanced(entries, period=0):
+    state = 0
+    for entry in entries:
+        if not _is_value(entry):
+            yield entry
+        elif stateful_nodes.model_fails(period, entry.result):
+            yield entry._replace(result=ERROR)
+        else:
+            state, result = advanced(state, entry.result)
+            yield entry._replace(result=result)
+
+
+def _through_object(operation, entries):
+    for method in operation.shape:
+        entries = list(_advanced(entries))
+        if method == "call":
+            entries = _applied(operation, entries)
+        elif method == "split":
+            entries = [out for entry in entries for out in _expanded(operation, entry)]
+    return entries
 
 
 def _joined(operation, sources):
@@ -348,7 +444,7 @@ def _through_inner(operation, entries):
 def _expanded(operation, entry):
     if not _is_value(entry):
         return [entry._replace(paired=False)]
-    if operation.kind == "split":
+    if operation.kind != "nested":
         results = _split(operation, entry.result)
     else:
         results = [each.result for each in expect(operation.inner, [entry.result], False)[-1]]
@@ -360,13 +456,15 @@ def _absorbed(entry):
     return Entry(entry.transaction, SKIP, paired=False)
 
 
-def _gathered(entries, inputs, framed):
+def _gathered(entries, inputs, skipped, framed):
     lists = {transaction: [] for transaction in range(len(inputs))}
     for entry in entries:
         lists.setdefault(entry.transaction, []).append(entry.result)
     for transaction, results in lists.items():
         if any(result is ERROR for result in results):
             yield Entry(transaction, ERROR)
+        elif transaction in skipped:
+            yield Entry(transaction, SKIP)
         else:
             identity = inputs[transaction][0, 0] if framed else 0
             yield Entry(transaction, _mixed(identity, [r for r in results if r is not SKIP]))

@@ -10,15 +10,24 @@ import itertools
 import threading
 
 from support.clients import Client, Feeder
+from support.graphs import in_thread
+from support.stream_clients import Streamer, Use
 
 import dflow as df
+
+
+def _keeps_instances(client):
+    subject = client.subject
+    return (
+        subject.streams_keep_instances if isinstance(client, Streamer) else subject.keeps_instances
+    )
 
 
 class _Staller:
     def prepare(self, over):
         self._over, self._stalled = over, threading.Event()
         # Each of its inputs may keep an instance of a generator, and only one is to spare.
-        self._inputs = self.subject.flood(self.owner)[: 1 if self.subject.keeps_instances else None]
+        self._inputs = self.subject.flood(self.owner)[: 1 if _keeps_instances(self) else None]
 
     def stall(self):
         self._stalled.set()
@@ -61,6 +70,61 @@ class LateFetcher(_Staller, Feeder):
         self.feed(self.inputs(1)[:1])
 
 
+class UnreadStream(_Staller, Streamer):
+    """Nobody reads it. Afterwards it is read to its end, interrupted, closed or dropped."""
+
+    def stall_and_resume(self):
+        use = Use(self, self._inputs)
+        is_sent = self.begin(use)
+        self.stall()
+        then = self.rng.choice(["read", "read", "close", "drop", *["interrupt"] * is_sent])
+        if then == "drop":
+            use.stream = None
+            return
+        if then != "read":
+            getattr(use.stream, then)()
+        if is_sent:
+            use.stream.end()
+        use.read()
+        if then == "read":
+            self.judge(use, all_sent=not is_sent)
+        else:
+            assert not use.outcomes, f"{use.outcomes} came after {then}"
+
+
+class StuckCallback(_Staller, Streamer):
+    """Its `on_result` blocks at the first result."""
+
+    def stall_and_resume(self):
+        use = Use(self, self._inputs)
+
+        def plain(outcome):
+            self.stall()
+            use.outcomes.append(outcome)
+
+        async def awaited(outcome):
+            if not self._over.is_set():
+                await asyncio.wrap_future(in_thread(self.stall))
+            use.outcomes.append(outcome)
+
+        with use.delivering():
+            list(use.open(use.source(), on_result=self.rng.choice([plain, plain, awaited])))
+        self.judge(use, is_whole=not use.was_stopped)
+
+
+class StuckSource(_Staller, Streamer):
+    """Its source blocks after some inputs, whose results must not wait for that."""
+
+    def stall_and_resume(self):
+        use = Use(self, self._inputs[:8], on_error="return", on_full="block")
+        with use.open(use.source(then=self._over.wait, kinds=["blocking"])):
+            if self.subject.one_for_one:
+                use.read(len(use.inputs))
+            self._stalled.set()
+            use.read()
+        self.judge(use)
+
+
 class Hang:
     """A node calls it with the owner of each value. It holds up the first of one owner."""
 
@@ -89,7 +153,7 @@ class _Hanger:
         self.door, self.then = door, then
         self.hang = Hang(self.owner)
         self._cancel, self._done = concurrent.futures.Future(), concurrent.futures.Future()
-        several = door in ("map", "feed") and not self.subject.keeps_instances
+        several = door in ("map", "feed", "stream") and not _keeps_instances(self)
         self._inputs = self.inputs()[: None if several else 1]
         if self.rng.random() < 0.5:  # so that what follows the hung part fills the queues
             self._inputs[0] = self.subject.flood(self.owner)[0]
@@ -129,6 +193,20 @@ class MapHanger(_Hanger, Client):
         results = self.open_map(inputs)
         self._cancel.set_result(results.close)
         self.judge_map(inputs, list(results), is_whole=self.then == "waits")
+
+
+class StreamHanger(_Hanger, Streamer):
+    def enter(self, inputs):
+        use = Use(self, inputs)
+        stream, interrupts = use.open(use.source(kinds=["list"])), self.rng.random() < 0.5
+
+        def interrupt():
+            stream.end()
+            stream.interrupt()
+
+        self._cancel.set_result(interrupt if interrupts else stream.close)
+        use.read()
+        self.judge(use, is_whole=self.then == "waits")
 
 
 class CallHanger(_Hanger, Client):
