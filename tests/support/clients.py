@@ -72,6 +72,10 @@ class Subject:
         """What can be fetched from each output."""
         return [[outcome for _, outcome in self.alone(inputs, False) if outcome != SKIPPED]]
 
+    def fetched_after_close(self, inputs):
+        """The same, with what a draining close adds."""
+        return self.fetched_alone(inputs)
+
     def objects(self):
         """How many objects of `per_stream` nodes are alive, by the names of their streams."""
         return Counter()
@@ -411,7 +415,9 @@ class Feeder(Client):
         subject = self.subject
         # Closing cancels the values in flight, but failures that follow them are still fetched.
         ignored = [FAILED] if subject.has_stream_input or subject.ends_early else []
-        for fetched, wanted in zip(self._fetched, subject.fetched_alone(self.fed), strict=True):
+        for fetched, wanted in zip(
+            self._fetched, subject.fetched_after_close(self.fed), strict=True
+        ):
             got = [r if r is FAILED else subject.plain(r, self.owner) for r in fetched]
             if subject.predictable:
                 assert subject.kills or got.count(FAILED) <= wanted.count(FAILED), (got, wanted)

@@ -81,14 +81,18 @@ class Program(Subject):
         assert programs.owner_of(result) in (owner, programs.NOBODY), f"{owner} got {result}"
         return result.tolist()
 
-    def alone(self, inputs, flushes):
+    def fetched_after_close(self, inputs):
+        outcomes = (outcome for _, outcome in self.alone(inputs, True, is_fed=True))
+        return [[outcome for outcome in outcomes if outcome != SKIPPED]]
+
+    def alone(self, inputs, flushes, **options):
         markers = {programs.SKIP: SKIPPED, programs.ERROR: FAILED}
         return [
             (
                 place if place >= 0 else None,
                 markers[result] if isinstance(result, str) else result.tolist(),
             )
-            for place, result, _ in programs.expect(self.operations, inputs, flushes)[-1]
+            for place, result, _ in programs.expect(self.operations, inputs, flushes, **options)[-1]
         ]
 
     def _has_one_message_for_each_input(self, operation):

@@ -366,8 +366,11 @@ def _is_value(entry):
     return isinstance(entry.result, np.ndarray)
 
 
-def expect(operations, inputs, flushes):
-    """The entries on each port if nothing is dropped. With `flushes` the stream ends."""
+def expect(operations, inputs, flushes, *, is_fed=False):
+    """The entries on each port if nothing is dropped.
+
+    With `flushes` the stream ends. The end of the feed leaves CANN's batches as they are.
+    """
     ports = [[Entry(number, value) for number, value in enumerate(inputs)]]
     for number, operation in enumerate(operations, 1):
         sources = [ports[port] for port in operation.sources]
@@ -395,7 +398,8 @@ def expect(operations, inputs, flushes):
             skipped = {entry.transaction for entry in trunk if entry.result is SKIP}
             entries = _gathered(entries, inputs, skipped, framed=not operation.shape[0])
         elif kind in WINDOWS:
-            entries = _windows(operation, entries, -number if flushes else None)
+            is_flushed = flushes and (kind == "window" or not is_fed)
+            entries = _windows(operation, entries, -number if is_flushed else None)
         ports.append(_applied(operation, entries))
     return ports
 

@@ -104,7 +104,7 @@ class StuckCallback(_Staller, Streamer):
 
         async def awaited(outcome):
             if not self._over.is_set():
-                await asyncio.wrap_future(in_thread(self.stall))
+                await asyncio.shield(asyncio.wrap_future(in_thread(self.stall)))
             use.outcomes.append(outcome)
 
         with use.delivering():
