@@ -20,7 +20,9 @@ from collections import Counter
 
 from soak.rounds import PATIENCE, Lasting, play
 from support.gauges import Handles, Memory, wait_for_handles, wait_for_no_records
-from support.stateful_nodes import MODEL_FAILURE
+from support.stateful_nodes import MODEL_FAILURE, recurrent_model
+
+import dflow as df
 
 # Caches and spare records still fill a little after the first third of a run.
 ALLOWED = Memory(objects=2000, heap=1 << 20, resident=16 << 20)
@@ -71,6 +73,7 @@ def soak(settings):
     # These seed the lasting graph, so that a round's seed alone repeats the round.
     lasting, rng = Lasting(0), random.Random(0)
     importlib.import_module("dflow.flow_func")  # the first stream input would, and may come late
+    df.model(recurrent_model(0, is_batched=False), threads=1)  # so would the first model
     restart_watchdog()
     handles = Handles.now(lasting.threads())
     gc.collect()

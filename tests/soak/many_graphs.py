@@ -34,6 +34,13 @@ def first(*values):
     return values[0]
 
 
+@df.pyflow
+class Tracker:
+    @df.method()
+    def follow(self, value):
+        return value
+
+
 KINDS = [
     lambda x: df.pyflow(same)(df.pyflow(same)(x)),
     lambda x: df.pyflow(same, run_on="thread")(x),
@@ -43,6 +50,7 @@ KINDS = [
     lambda x: df.pyflow(fails)(x),
     lambda x: df.pyflow(same, batch=df.DynamicBatch(2))(x),
     lambda x: df.window(x, 3),
+    lambda x: Tracker.fnode().options(per_stream=True).follow(x),
     lambda x: df.ops.cast(x, np.float32),
     lambda x: df.pyflow(lambda queue: queue.get(), stream_input="Queue")(x),
     lambda x: df.pyflow(df.FlowGraph([df.pyflow(same)(df.FlowData())]))(x),
@@ -53,7 +61,13 @@ def use(number):
     source = df.FlowData()
     graph = df.FlowGraph([KINDS[number % len(KINDS)](source)])
     value = df.Tensor(np.arange(4))
-    if number % len(KINDS) < 3:
+    if number // len(KINDS) % 3 == 0:
+        stream = graph.stream(on_error="return")
+        stream.send(value)
+        assert stream.receive(PATIENCE) is not None
+        stream.send(value)
+        del stream  # with its work in flight, or unread
+    elif number % len(KINDS) < 3:
         assert graph.submit(value, timeout=PATIENCE).exception() is None
     else:
         assert next(graph.map([value], on_error="return")) is not None

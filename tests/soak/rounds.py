@@ -15,12 +15,15 @@ import dflow as df
 
 PATIENCE = 60  # seconds after which a wait counts as a hang
 PROCESS_STRIDE = 50  # one seed in so many starts processes, which takes as long as the rest
+KILLS = 1, 2, 0, 1  # how many of them are killed, for each such seed in turn
 
 
 class Setting(Program):
     """A random graph, and what may happen to its messages."""
 
-    def __init__(self, rng, *, lasting=False, with_processes=False):
+    def __init__(self, rng, *, lasting=False, kills=None):
+        """Unless `kills` is None, a node is in worker processes, of which so many are killed."""
+        with_processes = kills is not None
         stateful = rng.random() < 0.5
         super().__init__(
             draw_program(rng, rng.random() < 0.4, stateful=stateful, gathered=rng.random() < 0.4),
@@ -39,18 +42,18 @@ class Setting(Program):
         if lasting and self.stateful:  # what one party's calls left in a window, the next would get
             self.takes_calls = False
         if self.workers != 0:
-            self._place_nodes(rng, with_processes)
+            self._place_nodes(rng, kills)
 
-    def _place_nodes(self, rng, with_processes):
+    def _place_nodes(self, rng, kills):
         movable = [operation for operation in self.used.values() if operation.kind != "nested"]
         for operation in movable:
             if rng.random() < 0.15:
                 operation.options["run_on"] = "thread"
         movable = [operation for operation in movable if operation.kind not in MEMORIES]
-        if with_processes and movable:
+        if kills is not None and movable:
             options = rng.choice(movable).options
             options.update(run_on="process", replicas=min(options["replicas"], 2), max_restarts=99)
-            self.kills = rng.choice([0, 1, 1, 2])
+            self.kills = kills
 
     def wire(self):
         output = super().wire()
@@ -110,7 +113,8 @@ def play(seed):
     """Gives counts of what it did."""
     rng = random.Random(seed)
     sys.setswitchinterval(rng.choice([1e-6, 2e-5, 5e-3]))
-    setting = Setting(rng, with_processes=seed % PROCESS_STRIDE == 0)
+    turn, rest = divmod(seed, PROCESS_STRIDE)
+    setting = Setting(rng, kills=None if rest else KILLS[turn % len(KILLS)])
     party = Party(
         setting,
         rng,

@@ -7,6 +7,7 @@ import logging
 import random
 import time
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from support.feeds import EOS, SEG
 from support.parties import party_with
 from support.program_subjects import Program
+from support.stream_clients import in_time
 from support.stream_programs import ERROR, SKIP, build, draw_program, expect, input_of
 
 import dflow as df
@@ -28,6 +30,27 @@ def planned_errors_are_not_logged(monkeypatch):
 
 def through_map(graph, inputs):
     return [r for r in graph.map(inputs, on_error="return") if not isinstance(r, Exception)]
+
+
+def through_stream(graph, inputs, workers):
+    """With `workers=0` it can have no source."""
+    results = []
+    if workers == 0:
+        stream = graph.stream(on_error="skip", depth=1, name="1/")
+        for value in inputs:
+            while not in_time(stream.send, value, timeout=0):
+                in_time(lambda timeout: results.append(stream.receive(timeout)), timeout=0.001)
+        stream.end()
+    else:
+        stream = graph.stream(inputs, on_error="skip", depth=1, name="1/")
+    results += stream
+    assert without_times(stream.stats()) == without_times(graph.stats())
+    return results
+
+
+def without_times(stats):
+    nodes = {name: replace(node, busy_seconds=0) for name, node in stats.nodes.items()}
+    return replace(stats, nodes=nodes)
 
 
 def through_submit(graph, inputs):
@@ -50,7 +73,7 @@ def through_feed(graph, port, inputs):
         assert time.monotonic() < deadline, graph.explain()
 
 
-def run(program, count, workers, door, flags=()):
+def run(program, count, workers, max_bytes, door, flags=()):
     operations, facts = program
     values = list(map(input_of, range(count)))
     inputs = [
@@ -59,12 +82,14 @@ def run(program, count, workers, door, flags=()):
     ]
     complaints = []
     ports = build(operations, complaints)
-    with df.FlowGraph([ports[-1]], workers=workers) as graph:
+    with df.FlowGraph([ports[-1]], workers=workers, max_bytes=max_bytes) as graph:
         graph.start()
         if door == "submit" and facts[-1].scope != 0:
             door = "map"
         if door == "feed":
             results = through_feed(graph, ports[0], inputs)
+        elif door == "stream":
+            results = through_stream(graph, inputs, workers)
         else:
             results = (through_map if door == "map" else through_submit)(graph, inputs)
         stats = graph.stats()
@@ -73,7 +98,7 @@ def run(program, count, workers, door, flags=()):
     assert stats.delivered + stats.skipped + stats.dropped + stats.failed == count
     if facts[-1].lossy or flags:
         return
-    entries = expect(operations, values, door == "map")[-1]
+    entries = expect(operations, values, door in ("map", "stream"))[-1]
     wanted = [entry.result.tolist() for entry in entries if not isinstance(entry.result, str)]
     assert [result.tolist() for result in results] == wanted
     failed = {entry.transaction for entry in entries if entry.result is ERROR}
@@ -89,29 +114,32 @@ def programs(lossy):
 SETTINGS = {
     "count": st.sampled_from([1, 3, 8, 25]),
     "workers": st.sampled_from([None, 0, 1, 2]),
+    "max_bytes": st.sampled_from([None, None, 1, 100]),
 }
 
 
-@pytest.mark.parametrize("door", ["map", "submit", "feed"])
+@pytest.mark.parametrize("door", ["map", "stream", "submit", "feed"])
 @given(program=programs(lossy=False), **SETTINGS)
-def test_a_lossless_graph_gives_what_plain_python_would(program, count, workers, door):
-    run(program, count, workers, door)
+def test_a_lossless_graph_gives_what_plain_python_would(program, count, workers, max_bytes, door):
+    run(program, count, workers, max_bytes, door)
 
 
-@pytest.mark.parametrize("door", ["map", "submit", "feed"])
+@pytest.mark.parametrize("door", ["map", "stream", "submit", "feed"])
 @given(program=programs(lossy=True), **SETTINGS)
-def test_a_graph_that_drops_ends_and_its_joins_stay_in_step(program, count, workers, door):
-    run(program, count, workers, door)
+def test_a_graph_that_drops_ends_and_its_joins_stay_in_step(
+    program, count, workers, max_bytes, door
+):
+    run(program, count, workers, max_bytes, door)
 
 
-@pytest.mark.parametrize("door", ["map", "feed"])
+@pytest.mark.parametrize("door", ["map", "stream", "feed"])
 @given(
     program=programs(lossy=True),
     flags=st.lists(st.sampled_from([0, EOS, SEG]), min_size=1, max_size=4),
     **SETTINGS,
 )
-def test_so_does_one_whose_stream_has_segments(program, flags, count, workers, door):
-    run(program, count, workers, door, flags)
+def test_so_does_one_whose_stream_has_segments(program, flags, count, workers, max_bytes, door):
+    run(program, count, workers, max_bytes, door, flags)
 
 
 @pytest.mark.parametrize("independent_calls", [False, True])
@@ -130,4 +158,4 @@ def test_each_client_gets_what_it_would_have_got_alone(seed, trouble, independen
             max_bytes=rng.choice([None, None, None, 1, 100, 1000]),
         )
 
-    party_with(trouble, draw_subject, rng).play_and_close()
+    party_with(trouble, draw_subject, rng, streams=rng.choice([0.4, 0.4, 1])).play_and_close()

@@ -68,6 +68,10 @@ class Subject:
         """Each outcome, as (the place of its input or None, the outcome)."""
         raise NotImplementedError
 
+    def without_memory(self, outcome):
+        """The part of an outcome that does not depend on what nodes remember."""
+        return outcome
+
     def fetched_alone(self, inputs):
         """What can be fetched from each output."""
         return [[outcome for _, outcome in self.alone(inputs, False) if outcome != SKIPPED]]

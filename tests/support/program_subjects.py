@@ -81,6 +81,9 @@ class Program(Subject):
         assert programs.owner_of(result) in (owner, programs.NOBODY), f"{owner} got {result}"
         return result.tolist()
 
+    def without_memory(self, outcome):
+        return outcome if isinstance(outcome, str) else outcome[0][::2]  # all but the checksum
+
     def fetched_after_close(self, inputs):
         outcomes = (outcome for _, outcome in self.alone(inputs, True, is_fed=True))
         return [[outcome for outcome in outcomes if outcome != SKIPPED]]

@@ -144,29 +144,33 @@ class Streamer(Client):
             assert stats.cancelled == 0 or self.subject.ends_early, stats
             self.judge_counts(use, inputs, stats)
 
-    def judge_part(self, use, inputs, outcomes, *, is_whole, start=0, predictable=True):
+    def judge_part(self, use, inputs, outcomes, *, is_whole, start=0):
+        """`start` is how many inputs came before these, and before an interrupt."""
         subject, on_error = self.subject, use.options["on_error"]
         got = [self.named(outcome, subject.lossy) for outcome in outcomes]
         hidden = {"return": [], "raise": [SKIPPED], "skip": [SKIPPED, FAILED]}[on_error]
         assert not any(outcome in hidden for outcome in got), (on_error, got)
         if on_error == "return" and subject.one_for_one and not use.drops:
             assert len(got) == len(inputs) if is_whole else len(got) <= len(inputs), got
-        if not (predictable and subject.predictable):
+        if not subject.predictable:
             return
         if not subject.one_for_one:
             hidden = [SKIPPED, FAILED] if subject.has_stream_input else [*hidden, SKIPPED]
         wanted = [pair for pair in subject.alone(inputs, True) if pair[1] not in hidden]
         right = [outcome for _, outcome in wanted]
         shown = [outcome for outcome in got if outcome not in hidden]
+        if start and subject.remembers:  # nobody knows how many of those reached the state
+            shown, right = ([*map(subject.without_memory, each)] for each in (shown, right))
         has_gaps = use.drops or (LOST in got if on_error == "return" else subject.loses)
         self.compare(shown, right, is_whole=is_whole, has_gaps=has_gaps)
         if not has_gaps and FAILED not in hidden:
             failures = [outcome for outcome in outcomes if isinstance(outcome, df.NodeError)]
             places = [place for place, outcome in wanted if outcome == FAILED]
             self.judge_places(zip(failures, places, strict=False), start)
-        if use.drops and is_whole and on_error == "raise" and not subject.loses:
-            is_overtaken = subject.has_stream_input
-            assert is_overtaken or shown[-1:] == right[-1:], f"{shown} lacks the last of {right}"
+        if use.drops and is_whole and on_error == "raise" and not subject.loses:  # never the newest
+            assert subject.has_stream_input or shown[-1:] == right[-1:], (
+                f"{shown} lacks the last of {right}"
+            )
 
     def judge_counts(self, use, inputs, stats):
         subject = self.subject
@@ -197,8 +201,8 @@ class Streamer(Client):
         use = self.use()
         with use.open() as stream:
             for message in use.messages:
-                while not _in_time(stream.send, message, timeout=self.rng.choice([0, 0.0002])):
-                    _in_time(use.receive, timeout=0.001)
+                while not in_time(stream.send, message, timeout=self.rng.choice([0, 0.0002])):
+                    in_time(use.receive, timeout=0.001)
             stream.end()
             use.read()
         self.judge(use)
@@ -331,18 +335,11 @@ class Streamer(Client):
     def judge_interrupted(self, use, sent_counts, read_counts):
         """For some pair of counts, what came after them must be what a new stream would give."""
         inputs, outcomes, failures = use.inputs, use.outcomes, []
-        is_whole, is_fresh = not self.subject.ends_early, not self.subject.remembers
+        is_whole = not self.subject.ends_early
         for sent, read in itertools.product(sent_counts, read_counts):
             try:
                 self.judge_part(use, inputs[:sent], outcomes[:read], is_whole=False)
-                self.judge_part(
-                    use,
-                    inputs[sent:],
-                    outcomes[read:],
-                    is_whole=is_whole,
-                    start=sent,
-                    predictable=is_fresh,
-                )
+                self.judge_part(use, inputs[sent:], outcomes[read:], is_whole=is_whole, start=sent)
             except AssertionError as failure:
                 failures.append(f"after {sent} inputs and {read} outcomes: {failure}")
             else:
@@ -377,7 +374,7 @@ class Streamer(Client):
             return False
         use.open()
         for message in use.messages:
-            if not _in_time(use.stream.send, message, timeout=0.001):
+            if not in_time(use.stream.send, message, timeout=0.001):
                 break
         return True
 
@@ -448,7 +445,7 @@ def _raise_as_planned():
     raise Planned
 
 
-def _in_time(call, *args, timeout):
+def in_time(call, *args, timeout):
     try:
         call(*args, timeout=timeout)
     except TimeoutError:
