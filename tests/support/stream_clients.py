@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import threading
 from collections import Counter
+from concurrent.futures import Future
 
 from support.clients import ENDS, FAILED, LOST, SKIPPED, Client
 from support.graphs import in_thread
@@ -36,7 +37,8 @@ class Use:
             **options,
         }
         self.drops = self.options["on_full"] != "block"
-        self.stream, self.was_stopped = None, False
+        self.stream = None
+        self.was_stopped = self.is_interrupted = False
 
     def open(self, *sources, **options):
         self._client.tally["offered"] += len(self.inputs)
@@ -61,8 +63,8 @@ class Use:
         kind = self._client.rng.choice(kinds)
         return {"list": self.messages.copy, "blocking": blocking, "async": awaited}[kind]()
 
-    def send_all(self):
-        for message in self.messages:
+    def send_all(self, messages=None):
+        for message in messages or self.messages:
             self.stream.send(message)
         self.stream.end()
 
@@ -70,6 +72,10 @@ class Use:
         for message in self.messages:
             await self.stream.asend(message)
         self.stream.end()
+
+    def interrupt(self):
+        self.is_interrupted = True
+        self.stream.interrupt()
 
     def _note(self, error):
         assert self.options["on_error"] == "raise", error
@@ -122,11 +128,23 @@ class Streamer(Client):
         subject, doors = self.subject, ["one_thread", "two_threads"]
         if subject.one_for_one:
             doors.append("in_step")
-        leavings = ["interrupted", "interrupted", "closed", "dropped", "left_unread"]
+        leavings = ["interrupted", "interrupted", "barged_in", "closed", "dropped", "left_unread"]
         if subject.workers != 0:
             doors += ["from_source", "on_result", "two_tasks", "in_a_loop"]
             leavings += ["source_raises", "callback_raises", "task_cancelled"]
         return leavings if self.leaves else doors
+
+    @contextlib.contextmanager
+    def until_closed(self):
+        """What a stream gave before the graph's close cut it short has no gaps."""
+        try:
+            yield
+        except df.GraphClosed:
+            assert self.subject.ends_early
+            for use in self.uses[-1:]:
+                if use.stream is not None and not use.is_interrupted:
+                    inputs = use.inputs[: use.stream.stats().fed]
+                    self.judge_part(use, inputs, use.outcomes.copy(), is_whole=False)
 
     def use(self, most=40, **options):
         return Use(self, self.inputs(most), **options)
@@ -196,13 +214,16 @@ class Streamer(Client):
 
     # Sending and receiving
 
+    def send_or_read(self, use, message):
+        """Send it, and read for as long as the stream is full."""
+        while not in_time(use.stream.send, message, timeout=self.rng.choice([0, 0.0002])):
+            in_time(use.receive, timeout=0.001)
+
     def one_thread(self):
-        """It reads whenever the stream is full."""
         use = self.use()
         with use.open() as stream:
             for message in use.messages:
-                while not in_time(stream.send, message, timeout=self.rng.choice([0, 0.0002])):
-                    in_time(use.receive, timeout=0.001)
+                self.send_or_read(use, message)
             stream.end()
             use.read()
         self.judge(use)
@@ -295,35 +316,41 @@ class Streamer(Client):
     # Leaving
 
     def interrupted(self):
-        """One thread sends, one reads, and a third interrupts."""
+        """One thread sends, one reads, and a third interrupts. The first two may be dflow's."""
         use, sent, moment = self.use(), [0], threading.Event()
-        stream, trigger = use.open(), self.rng.randrange(len(use.inputs))
+        trigger = self.rng.randrange(len(use.inputs))
         last = self.rng.randint(trigger + 1, len(use.inputs))  # these may precede the interrupt
+        pulls, delivers = (self.subject.workers != 0 and self.rng.random() < 0.3 for _ in range(2))
+        delivers = delivers and use.options["on_error"] != "raise"
+        interrupting = Future()
 
         def interrupt():
             moment.wait()
             before = sent[0], len(use.outcomes)
-            stream.interrupt()
-            return before, (sent[0], len(use.outcomes))
+            use.interrupt()
+            interrupting.set_result((before, (sent[0], len(use.outcomes))))
 
-        def send():
-            try:
-                for place, message in enumerate(use.messages):
-                    if place == last:
-                        interrupting.result()
-                    stream.send(message)
-                    sent[0] += 1
-                    if place == trigger:
-                        moment.set()
-            finally:
-                moment.set()
+        def messages():
+            for place, message in enumerate(use.messages):
+                if place == last:
+                    interrupting.result()
+                yield message
+                sent[0] += 1
+                if place == trigger:
+                    moment.set()
             interrupting.result()
-            stream.end()
 
-        interrupting = in_thread(interrupt)
-        sending = in_thread(send)
-        use.read()
-        sending.result()
+        options = {"on_result": self.callback(use)} if delivers else {}
+        use.open(*[messages()] * pulls, **options)
+        tasks = [in_thread(interrupt), *([] if pulls else [in_thread(use.send_all, messages())])]
+        try:
+            use.read()
+        finally:
+            moment.set()
+        for task in tasks:
+            task.result()
+        if self.subject.ends_early:  # the graph's close may have ended it anywhere
+            return
         (sent_before, read_before), (sent_after, read_after) = interrupting.result()
         # One send and one read may have been under way as it returned.
         self.judge_interrupted(
@@ -335,16 +362,31 @@ class Streamer(Client):
     def judge_interrupted(self, use, sent_counts, read_counts):
         """For some pair of counts, what came after them must be what a new stream would give."""
         inputs, outcomes, failures = use.inputs, use.outcomes, []
-        is_whole = not self.subject.ends_early
         for sent, read in itertools.product(sent_counts, read_counts):
             try:
                 self.judge_part(use, inputs[:sent], outcomes[:read], is_whole=False)
-                self.judge_part(use, inputs[sent:], outcomes[read:], is_whole=is_whole, start=sent)
+                self.judge_part(use, inputs[sent:], outcomes[read:], is_whole=True, start=sent)
             except AssertionError as failure:
                 failures.append(f"after {sent} inputs and {read} outcomes: {failure}")
             else:
                 return
         raise AssertionError("\n".join(["no moment of the interrupt fits", *failures]))
+
+    def barged_in(self):
+        """The one thread that sends and reads also interrupts, again and again."""
+        use, start = self.use(100), 0
+        stream = use.open()
+        for place, message in enumerate(use.messages):
+            if self.rng.random() < 0.1:
+                use.interrupt()
+                self.judge_part(
+                    use, use.inputs[start:place], use.outcomes, is_whole=False, start=start
+                )
+                start, use.outcomes = place, []
+            self.send_or_read(use, message)
+        stream.end()
+        use.read()
+        self.judge_part(use, use.inputs[start:], use.outcomes, is_whole=True, start=start)
 
     def closed(self):
         """Another thread closes it, while one reads and perhaps one sends."""
