@@ -3,6 +3,7 @@
 import gc
 import itertools
 import threading
+import traceback
 import weakref
 
 import numpy as np
@@ -239,3 +240,49 @@ def test_ctrl_c_reaches_a_reader_and_leaves_the_stream_open():
         stream.send(1)
         assert isinstance(stream.receive(PATIENCE), df.NodeError)
         assert stream.receive(PATIENCE) == 1
+
+
+def raise_plainly():
+    raise ValueError("planned")
+
+
+def raise_in_handling():
+    try:
+        raise_plainly()
+    except ValueError as error:
+        raise KeyError("planned") from error
+
+
+@pytest.mark.parametrize("is_handling", [False, True])
+@pytest.mark.parametrize("fail", [raise_plainly, raise_in_handling])
+@pytest.mark.parametrize("batch", [None, df.DynamicBatch(2)])
+def test_an_unread_error_does_not_keep_the_thread_that_ran_its_node(batch, fail, is_handling):
+    def serve():
+        stream = graph.stream()
+        if is_handling:
+            try:
+                raise TimeoutError
+            except TimeoutError:
+                stream.send(1)
+        else:
+            stream.send(1)
+        assert stream.stats().failed == 1
+        return weakref.ref(stream)
+
+    with graph_from(df.pyflow(lambda _: fail(), batch=batch), workers=0) as graph:
+        assert serve()() is None
+
+
+def test_an_error_keeps_its_node_s_variables_and_its_own_context():
+    def node(value):
+        try:
+            raise_plainly()
+        except ValueError:
+            return value[1]
+
+    with chain(node, workers=0) as graph, graph.stream(on_error="return") as stream:
+        stream.send([7])
+        cause = stream.receive().__cause__
+    *_, (frame, _) = traceback.walk_tb(cause.__traceback__)
+    assert frame.f_locals == {"value": [7]}
+    assert type(cause.__context__) is ValueError

@@ -4,6 +4,8 @@ import enum
 import sys
 from typing import Final
 
+from dflow._core.engine.signals import is_interrupt
+from dflow._core.system import part_from_callers
 from dflow.errors import FLOW_FUNC_FAILED, PARAM_INVALID, DfException, NodeError, logger
 
 
@@ -61,6 +63,8 @@ class Failure:
         self._error = error
         self._seen = False
         error.__cause__ = cause
+        if cause is not None and not is_interrupt(cause):  # which is told by its frames
+            part_from_callers(cause)
 
     @classmethod
     def of_node(

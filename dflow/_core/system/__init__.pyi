@@ -3,6 +3,7 @@ from typing import final
 __all__ = [
     "Deadline",
     "Origin",
+    "part_from_callers",
 ]
 
 @final
@@ -18,3 +19,5 @@ class Deadline:
 class Origin:
     @property
     def is_forked(self) -> bool: ...
+
+def part_from_callers(error: BaseException) -> None: ...
