@@ -342,14 +342,15 @@ class Runtime:
                 raise
             self._close_later(drain, timeout)
             return
-        late = None
+        late, deadline = None, Deadline(timeout if drain else None)
         try:
+            in_time = not drain or self._let_streams_open(deadline)
             with self._lock:
                 self.closed = True
-            if drain and self.started and not self._drain(Deadline(timeout)):
+            if not in_time or (drain and self.started and not self._drain(deadline)):
                 late = TimeoutError(
                     f"work was still in flight after {timeout} s, and has been cancelled. "
-                    + self._explain(closed=False)
+                    + (self._explain(closed=False) if self.started else "It was still loading.")
                 )
         finally:
             self.cancel()
@@ -358,11 +359,20 @@ class Runtime:
         if late is not None:
             raise late
 
+    def _let_streams_open(self, deadline: Deadline) -> bool:
+        """Those that an event loop has opened while the graph loads. False if time ran out."""
+        if self.closed or not self.streams.some_await_the_start or self._is_loading():
+            return True
+        while not self.early_calls.wait(min(deadline.left(), 60)):
+            if not deadline.left():
+                return False
+        return True
+
     def _drain(self, deadline: Deadline) -> bool:
         assert self._scheduler is not None
-        if not self._scheduler.drain(deadline.left()):
+        if not (self.streams.finish_lists(deadline) and self._scheduler.drain(deadline.left())):
             return False
-        if not self.streams.working:
+        if not (self.streams.pumps or self.streams.deliverers):
             return True
         # What on_result reads may let paused generators go on, and those make way for others.
         return self.streams.finish(deadline) and self._scheduler.drain(deadline.left())

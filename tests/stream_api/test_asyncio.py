@@ -249,3 +249,64 @@ def test_closing_the_graph_as_streams_open_on_its_loop_ends_them_all_quietly():
                 each.join()
     """
     assert finish(python(script)) == (0, "", "")
+
+
+def slow_to_load(gate):
+    @df.pyflow
+    class Slow:
+        def __init__(self):
+            gate(0)
+
+        def __call__(self, value):
+            return value
+
+    return graph_from(Slow.fnode())
+
+
+def test_a_draining_close_waits_for_the_start_on_behalf_of_a_stream():
+    seen = []
+
+    async def main():
+        graph = slow_to_load(gate)
+        _stream = graph.stream([1, 2, 3], on_result=seen.append)
+        closing = asyncio.create_task(graph.aclose())
+        await asyncio.wait([closing], timeout=0.05)
+        gate.open()
+        await closing
+
+    with Gate() as gate:
+        run(main())
+    assert seen == [1, 2, 3]
+
+
+def test_a_stream_that_is_closed_while_the_graph_loads_never_reads_its_source():
+    async def main():
+        graph.stream(map(pulled.append, range(3))).close()
+
+    pulled = []
+    with Gate() as gate, slow_to_load(gate) as graph:
+        run(main())
+        gate.open()
+    assert not pulled
+
+
+def test_a_cancelled_send_sends_nothing_even_as_it_gives_other_tasks_a_turn():
+    sent = []
+
+    async def send_all(stream):
+        for number in range(100):
+            await stream.asend(number)
+            sent.append(number)
+
+    async def main():
+        async with graph.stream() as stream:
+            task = asyncio.create_task(send_all(stream))
+            await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.wait([task])
+        return list(stream)
+
+    with chain(same) as graph:
+        graph.start()
+        assert run(main()) == sent
+    assert 0 < len(sent) < 100

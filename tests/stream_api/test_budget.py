@@ -1,5 +1,6 @@
 """`max_bytes`: what is held is bounded by size, and nothing waits for ever because of it."""
 
+import asyncio
 import collections
 import itertools
 import threading
@@ -7,7 +8,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support.callers import Gate, every_shape, graph_from, shaped
+from support.callers import Client, Gate, every_shape, graph_from, shaped
 from support.graphs import PATIENCE, same, until
 
 import dflow as df
@@ -194,3 +195,85 @@ def test_calls_and_the_feed_are_not_held_back():
 def test_the_limit_must_be_a_count(wrong):
     with pytest.raises(df.GraphError, match="max_bytes must be"):
         graph_from(df.pyflow(same), max_bytes=wrong)
+
+
+def hoard(graph):
+    hoarder = graph.stream(Frames().source(100))
+    until(lambda: "max_bytes" in graph.explain())
+    return hoarder
+
+
+def test_sends_go_on_when_another_stream_makes_room():
+    with graph_from(df.pyflow(same), **BUDGET) as graph:
+        hoarder, streams = hoard(graph), [graph.stream() for _ in range(3)]
+        for stream in streams:
+            stream.send(np.zeros(SIZE, np.uint8))
+        until(lambda: all(stream.stats().delivered for stream in streams))
+        sends = [stream._session.opening.channel.offer((b"",), int) for stream in streams]
+        assert not any(send is True for send in sends)
+        hoarder.close()
+        until(lambda: all(stream.stats().delivered == 2 for stream in streams))
+
+
+def test_a_thread_that_reads_its_own_stream_waits_for_no_stranger():
+    with graph_from(df.pyflow(same), **BUDGET) as graph:
+        _hoarder, stream, frames = hoard(graph), graph.stream(), Frames()
+        stream.send(frames.new(0))
+        stream.receive()
+        for frame in frames.source(11):
+            stream.send(frame, timeout=0)
+        with pytest.raises(TimeoutError, match="max_bytes"):
+            stream.send(frames.new(0), timeout=0)
+
+
+def test_nor_does_a_task_that_reads_through_others():
+    async def main():
+        stream, frames = graph.stream(), Frames()
+        await stream.asend(frames.new(0))
+        await asyncio.ensure_future(anext(stream))
+        for frame in frames.source(5):
+            await stream.asend(frame, timeout=0)
+        assert stream.stats().fed == 6
+
+    with graph_from(df.pyflow(same), **BUDGET) as graph:
+        _hoarder = hoard(graph)
+        asyncio.run(main())
+
+
+def test_a_source_stays_held_back_after_a_sender_has_been_let_through():
+    with graph_from(df.pyflow(same), **BUDGET) as graph:
+        hoarder, sender = hoard(graph), graph.stream()
+        for frame in Frames().source(20):
+            sender.send(frame)
+        assert hoarder.stats().fed <= 11
+
+
+def test_a_callback_may_send_past_the_limit():
+    def again(frame):
+        seen.append(frame[0])
+        if frame[0] == 0:
+            stream.send(frames.new(1))
+
+    frames, seen = Frames(), []
+    with graph_from(df.pyflow(same), **BUDGET) as graph:
+        stream = graph.stream(on_result=again)
+        for _ in range(40):
+            stream.send(frames.new(0))
+        until(lambda: len(seen) == 80)
+
+
+def test_a_map_s_node_drops_only_past_its_depth():
+    frames = Frames()
+    with Gate() as gate:
+        slow = df.pyflow(lambda _: gate(0), depth=64, on_full="drop_newest")
+        with graph_from(lambda port: slow(df.pyflow(frames.new)(port)), **BUDGET) as graph:
+            results = Client(list, graph.map(range(50)))
+            until(lambda: frames.made == 50 or "max_bytes" in graph.explain())
+            gate.open()
+            assert len(results.result()) == 50
+
+
+def test_one_array_at_the_head_of_a_long_list_is_not_taken_for_many():
+    with Gate() as gate, shaped("chain", gate, graph=BUDGET) as graph:
+        assert graph.stream([[np.zeros(SIZE, np.uint8), *range(1000)]] * 8).stats().fed == 8
+        gate.open()

@@ -8,7 +8,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support.callers import Client, Gate, every_shape, graph_from, shaped
+from support.callers import Client, Gate, every_shape, fetched, graph_from, shaped
 from support.graphs import PATIENCE, chain, counts, dflow_threads, finish, python, same, until
 from support.leaks import in_use
 
@@ -191,7 +191,7 @@ def test_ten_thousand_idle_streams_need_no_threads_and_leave_nothing(kind):
         until(lambda: len(dflow_threads()) <= threads + 2)
         sessions = [weakref.ref(stream._session) for stream in streams]
         del streams
-        until(lambda: not graph._runtime.streams.working)
+        until(lambda: not graph._runtime.streams.deliverers)
         until(lambda: gc.collect() >= 0 and not any(session() for session in sessions))
         until(lambda: not in_use() - before)
 
@@ -286,3 +286,20 @@ def test_an_error_keeps_its_node_s_variables_and_its_own_context():
     *_, (frame, _) = traceback.walk_tb(cause.__traceback__)
     assert frame.f_locals == {"value": [7]}
     assert type(cause.__context__) is ValueError
+
+
+@pytest.mark.parametrize("way", ["graph", "stream", "feed"])
+def test_a_drain_waits_for_all_the_windows_of_a_long_input(way):
+    with graph_from(lambda port: df.window(port, 4, tail="keep")) as graph:
+        stream = graph.stream()
+        if way == "feed":
+            assert graph.feed({graph.source: np.arange(8002)}) == 0
+        else:
+            stream.send(np.arange(8002))
+        if way == "stream":
+            with stream:
+                first = [stream.receive()]
+    results = (
+        fetched(graph, 2001) if way == "feed" else [*(first if way == "stream" else []), *stream]
+    )
+    assert np.concatenate(results).tolist() == list(range(8002))

@@ -254,3 +254,20 @@ def test_a_batch_has_each_header_and_belongs_to_no_one_stream():
         assert a.receive() == b.receive() == 0
     assert seen == [(None, [5, 6]), ("a", [5]), ("b", [6])]
     assert (df.current_stream(), df.current_infos()) == (None, [])
+
+
+def test_a_message_that_gives_up_in_an_isolated_batch_takes_no_other_with_it():
+    def node(values):
+        if "bad" in values:
+            raise ValueError("planned")
+        if values == ["gives up"]:
+            raise df.DfAbortException("cancelled")
+        return values
+
+    batch = df.DynamicBatch(4, 1000 * PATIENCE, isolate_errors=True)
+    with graph_from(df.pyflow(node, batch=batch)) as graph:
+        streams = [graph.stream(on_error="return") for _ in range(4)]
+        for stream, value in zip(streams, ["first", "bad", "gives up", "last"], strict=True):
+            stream.send(value)
+        first, bad, given_up, last = (stream.receive() for stream in streams)
+    assert (first, type(bad), type(given_up), last) == ("first", df.NodeError, df.NoResult, "last")

@@ -159,4 +159,48 @@ def test_an_async_callback_is_awaited_on_the_opener_s_loop_or_else_the_graph_s()
 def test_dropping_the_stream_closes_it():
     with chain(same) as graph:
         graph.stream(on_result=same).send(1)
-        until(lambda: not graph._runtime.streams.working)
+        until(lambda: not graph._runtime.streams.deliverers)
+
+
+def test_a_coroutine_that_a_plain_callback_returns_is_awaited_in_order():
+    seen = []
+
+    async def reply(value):
+        await asyncio.sleep(0)
+        seen.append((value, threading.get_ident()))
+
+    async def main():
+        async with graph.stream(range(300), on_result=lambda n: reply(n) if n % 7 else None):
+            pass
+
+    with chain(same) as graph:
+        asyncio.run(main())
+        assert seen == [(n, threading.get_ident()) for n in range(300) if n % 7]
+        list(graph.stream([1], on_result=lambda n: reply(-n)))
+    assert seen[-1][0] == -1
+
+
+def test_a_callback_that_yields_is_refused():
+    async def asynchronous(value):
+        yield value
+
+    with chain(same) as graph:
+        for callback in asynchronous, lambda value: (yield value):
+            with pytest.raises(df.GraphError, match="must not yield"):
+                graph.stream(on_result=callback)
+
+
+def test_a_callback_that_meets_another_closed_stream_is_logged(caplog):
+    with chain(same) as graph:
+        other = graph.stream(name="other")
+        other.end()
+        with pytest.raises(df.GraphClosed, match="'other' has ended"):
+            list(graph.stream([1], on_result=other.send, name="ours"))
+    assert "stream 'ours' has stopped" in caplog.text
+
+
+def test_a_draining_close_finishes_a_list():
+    seen = []
+    with chain(same) as graph:
+        _stream = graph.stream(range(20_000), on_result=seen.append)
+    assert seen == list(range(20_000))

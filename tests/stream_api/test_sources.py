@@ -67,7 +67,7 @@ def test_a_source_s_error_comes_once_after_the_results_and_the_tail(kind):
 def test_a_source_s_error_that_nobody_reads_is_logged(caplog):
     with chain(same) as graph:
         stream = graph.stream((1 / x for x in [1, 0]), name="door")
-        until(lambda: stream.stats().delivered and not graph._runtime.streams.working)
+        until(lambda: stream.stats().delivered and not graph._runtime.streams.pumps)
     stream.close()
     assert "'door'" in caplog.text
     assert "ZeroDivisionError" in caplog.text

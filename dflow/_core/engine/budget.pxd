@@ -6,6 +6,8 @@
 
 from libc.stdint cimport int64_t
 
+from dflow._core.system cimport list_append, list_remove
+
 
 cdef enum:
     TRIFLE = 16  # a stream that has less than this part of an equal share is not held back
@@ -24,6 +26,8 @@ cdef inline void charge(Core* core, Payload* payload, Stream* stream, int64_t by
 cdef inline bint is_over_budget(Core* core, Stream* stream) noexcept nogil:
     if core.budget.bytes <= core.budget.limit or stream.is_exempt:
         return False
+    if stream.reads_itself:
+        return stream.bytes > core.budget.limit
     return stream.bytes > core.budget.limit // (TRIFLE * core.budget.holders)
 
 
@@ -35,3 +39,24 @@ cdef inline bint is_overfull(Core* core, Stream* stream, int64_t more) noexcept 
     """Whether the stream would have too many unread results, given so many more."""
     more += stream.unread
     return more > stream.depth or (more > 1 and is_narrowed(core, stream))
+
+
+cdef inline void wait_for_bytes(Core* core, Entry* entry, Lane* lane) noexcept nogil:
+    """Have the lane touched when other streams have made room."""
+    if entry.record == NULL:
+        entry.record = lane
+        list_append(&core.budget.waiting, entry)
+
+
+cdef inline void stop_waiting_for_bytes(Core* core, Entry* entry) noexcept nogil:
+    if entry.record != NULL:
+        entry.record = NULL
+        list_remove(&core.budget.waiting, entry)
+
+
+cdef inline void offer_bytes(Core* core) noexcept nogil:
+    """To one lane only, which calls this again when it has had its turn."""
+    cdef Entry* entry = core.budget.waiting.first
+    if entry != NULL and core.budget.bytes <= core.budget.limit:
+        touch(<Lane*>entry.record)
+        stop_waiting_for_bytes(core, entry)

@@ -87,6 +87,7 @@ cdef struct Trash:
 cdef struct Budget:
     int64_t bytes, limit
     int64_t holders  # streams that have some
+    Entries waiting  # the lanes that it holds back at the entrance, oldest first
     bint narrows  # past the limit, queues take less. Not if a join could then wait for ever
 
 

@@ -59,6 +59,7 @@ cdef void refund(Core* core, Payload* payload) noexcept nogil:
     core.budget.bytes -= payload.bytes
     stream.bytes -= payload.bytes
     core.budget.holders -= stream.bytes == 0
+    offer_bytes(core)
     desert_if_unused(core, stream)
 
 

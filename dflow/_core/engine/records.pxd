@@ -246,12 +246,15 @@ cdef struct Stream:
     int64_t unread  # items that are done and have a result
     int64_t depth  # how many there may be
     bint drops  # the oldest of them then goes, and nothing waits for room
+    int64_t surplus  # how many have gone so as it drains, since it was last read
 
     int64_t bytes  # of the payloads that are charged to it
     bint is_metered  # its payloads are
     bint is_exempt  # for now, the budget does not hold it back
+    bint reads_itself  # its sender is its reader, so it cannot wait for a read
 
     bint is_ending  # no more input will come
+    bint is_draining  # and its results are to come out whether or not they are read
     int unended  # how many stages its end has yet to leave
     bint is_complete  # it was cancelled only to free its state, when all had come out
 

@@ -52,6 +52,7 @@ cdef void begin_end(Core* core, Stream* stream) noexcept nogil:
 
 cdef void drain_stream(Core* core, Stream* stream) noexcept nogil:
     """End it, and let its results come out whether or not they are read. The caller settles."""
+    stream.is_draining = True
     if not stream.drops:
         stream.depth, stream.is_exempt = NEVER, True
     touch_stream(stream)

@@ -7,10 +7,10 @@ from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
-    ON_RESULT, Caller, Core, Lane, Stage, Stream, Wait, abandon_stream, begin_wait, cancel_stream,
-    clock, drain_stream, end_stream, end_wait, is_idle, is_readable, keep_counts, keep_waiting,
-    lane_of, leave, lock, needs_a_reader, open_stream, place_of_lane, run_all, set_timer, settle,
-    this_thread, unlock,
+    BEHIND_PAUSED, ON_RESULT, Caller, Core, Lane, Stage, Stream, Wait, abandon_stream, begin_wait,
+    cancel_stream, clock, drain_stream, end_stream, end_wait, has_outlook, is_idle, is_readable,
+    keep_counts, keep_waiting, lane_of, leave, lock, needs_a_reader, open_stream, place_of_lane,
+    run_all, set_timer, settle, this_thread, unlock,
 )
 from dflow._core.stages cimport ADMITTED, CLOSED, SECOND_STREAM, Admission, SourceLane
 from dflow._core.system cimport NEVER, raise_later
@@ -35,6 +35,7 @@ cdef class ChannelLife:
     cdef object late_error  # from its sources; raised after the results before it
     cdef bint returns_errors, skips_errors, is_closed
     cdef public unsigned long source_thread  # that of the event loop which pulls its sources, or 0
+    cdef int64_t behind_since  # or 0: when this read first seemed to wait for its own reader
 
     def __init__(
         self, Entrance entrance not None, name, str on_error, int64_t depth, bint drops,
@@ -70,6 +71,10 @@ cdef class ChannelLife:
             self.entrance.part_with(self.stream)
             abandon_stream(self.core, self.stream)
             leave(self.core, True)
+
+    def check(self):
+        """Raise GraphError after a fork, or inside one of the graph's own nodes."""
+        self.entrance.scheduler.check_caller()
 
     def stats(self):
         if self.entrance.scheduler.is_forked():
@@ -141,6 +146,16 @@ cdef class ChannelLife:
         leave(self.core, True)
         return is_done if is_over else None
 
+    def is_behind_paused(self):
+        """Whether it has nothing to read, and waits for an instance in a graph that is at rest."""
+        lock(self.core)
+        cdef bint is_behind = (
+            is_idle(self.core) and not is_readable(self.stream)
+            and has_outlook(self.stream, BEHIND_PAUSED, False)
+        )
+        unlock(self.core)
+        return is_behind
+
 
 cdef bint gives_up_draining(ChannelLife self, unsigned long reader) noexcept:
     """With the lock. If the rest waits for the very reader that is leaving, it is cancelled."""
@@ -192,7 +207,7 @@ cdef inline bint needs_no_input(ChannelLife self) noexcept:
 cdef void watch_for_stall(ChannelLife self) noexcept:
     cdef Core* core = self.core
     cdef Lane* lane
-    if self.stream.own.listener != NULL and needs_no_input(self):
+    if self.stream.own.listener != NULL and (self.behind_since or needs_no_input(self)):
         lane = lane_of(<Stage>core.graph.stages[core.graph.stage_count - 1], self.stream)
         if not lane.timer:
             set_timer(lane, clock(core) + LOOK_NS)

@@ -13,7 +13,7 @@ from dflow._core.engine cimport (
 from dflow._core.stages cimport ADMITTED, BROKEN, CLOSED, WAITING, WITHDRAWN, Request
 from dflow._core.system cimport deadline_after
 
-from dflow.errors import StreamEnded, logger
+from dflow.errors import GraphError, StreamEnded, logger
 
 
 cdef enum:
@@ -22,21 +22,25 @@ cdef enum:
 
 @cython.no_gc_clear
 cdef class ChannelInput(ChannelLife):
+    """A `sender` is a number as a `reader` is, or 0 for a source."""
+
     cdef int64_t sent
     cdef bint has_warned
+    cdef bint feeds_back  # its on_result has sent to it
+    cdef public unsigned long calling_back  # the thread or task that is in its on_result, or 0
 
     def send(self, tuple values not None):
-        """Wait for room. False if the stream takes no more."""
-        return send_and_wait(self, values, None)
+        """For a source: wait for room. False if the stream takes no more."""
+        return send_and_wait(self, values, 0, None)
 
-    def offer(self, tuple values not None, listener):
+    def offer(self, tuple values not None, listener, unsigned long sender=0):
         """Never blocks. Gives as `send` does, or a Sending, which calls `listener` when it ends."""
-        return send_or_queue(self, values, listener)
+        return send_or_queue(self, values, sender, listener)
 
-    def lose_patience(self, unsigned long reader):
-        """A send has waited long. If nobody but `reader` is known to read, try to mend that."""
+    def lose_patience(self, unsigned long sender):
+        """A send has waited long. If nobody but `sender` is known to read, try to mend that."""
         lock(self.core)
-        lose_patience_and_unlock(self, reader)
+        lose_patience_and_unlock(self, sender)
 
     def refusal(self):
         """The error for a send that the stream did not take."""
@@ -44,11 +48,16 @@ cdef class ChannelInput(ChannelLife):
 
 
 cdef inline bint offer_to_stream(
-    ChannelInput self, Request* request, tuple values, object context
+    ChannelInput self, Request* request, tuple values, object context, unsigned long sender
 ) noexcept:
     """With the lock. False if the stream takes no more."""
     if self.stream.is_ending or self.stream.own.cancelled or self.core.status.refusing:
         return False
+    self.feeds_back |= sender != 0 and sender == self.calling_back
+    if self.stream.reads_itself != (self.feeds_back or 0 != sender == self.stream.thread):
+        self.stream.reads_itself = not self.stream.reads_itself
+        touch_stream(self.stream)
+        settle(self.core)
     self.sent += 1
     request.place = self.sent
     self.entrance.offer(request, self.stream.sender, values, context)
@@ -71,7 +80,9 @@ cdef inline bint was_taken(ChannelInput self, Request* request) noexcept:
     return request.state == ADMITTED
 
 
-cdef bint send_and_wait(ChannelInput self, tuple values, object timeout) except -1:
+cdef bint send_and_wait(
+    ChannelInput self, tuple values, unsigned long sender, object timeout
+) except -1:
     """False if the stream takes no more."""
     cdef Core* core = self.core
     cdef Request request
@@ -83,13 +94,13 @@ cdef bint send_and_wait(ChannelInput self, tuple values, object timeout) except 
     context = self.entrance.context()
     begin_wait(&wait, self.stream.own, ON_ADMISSION, deadline_after(timeout))
     lock(core)
-    if not offer_to_stream(self, &request, prepared, context):
+    if not offer_to_stream(self, &request, prepared, context, sender):
         unlock(core)
         return False
     while request.state == WAITING:
         if not keep_waiting(core, &wait):
             withdraw_from_stream(self, &request)
-        elif wait.slept_out and timeout is None:
+        elif wait.slept_out and sender and timeout is None:
             wait.slept_out = False
             slices += 1
             if slices % PATIENT_SLICES == 0:
@@ -117,17 +128,24 @@ cdef void lose_patience_in(ChannelInput self, Wait* wait) noexcept:
     lock(self.core)
 
 
-cdef int lose_patience_and_unlock(ChannelInput self, unsigned long reader) except -1:
-    """Until its next read, the budget does not hold the stream back. Failing that, say why."""
+cdef int lose_patience_and_unlock(ChannelInput self, unsigned long sender) except -1:
+    """Exempt the stream from the budget, until another reads it. Failing that, say why."""
     cdef Stream* stream = self.stream
-    cdef bint warns = False
-    if stream.thread in (0, reader) and not has_outlook(stream, MOVING, False):
-        if is_over_budget(self.core, stream):
-            stream.is_exempt = True
-            touch_stream(stream)
-        elif not self.has_warned:
-            warns = self.has_warned = True
+    cdef bint is_callback = sender == self.calling_back
+    cdef bint is_alone = is_callback or stream.thread in (0, sender)
+    cdef bint is_held = is_over_budget(self.core, stream)
+    cdef bint is_stuck = (is_alone or is_held) and not has_outlook(stream, MOVING, False)
+    if is_stuck and is_alone and is_held:
+        stream.is_exempt, is_stuck = True, False
+        touch_stream(stream)
+    cdef bint warns = is_stuck and not self.has_warned
+    self.has_warned |= warns
     leave(self.core, True)
+    if is_stuck and is_callback:
+        raise GraphError(
+            f"the on_result of stream {self.name!r} sends to it while it is full, and would wait "
+            "for itself; send from another thread or task, or with a timeout"
+        )
     if warns:
         logger().warning(
             "stream %r has no room, and nobody else reads it; read on another thread or task, or "
@@ -158,7 +176,7 @@ cdef class Sending:
         return None if self.request.state == WITHDRAWN else is_taken
 
 
-cdef object send_or_queue(ChannelInput self, tuple values, object listener):
+cdef object send_or_queue(ChannelInput self, tuple values, unsigned long sender, object listener):
     cdef Sending sending = Sending.__new__(Sending)
     cdef bint is_taken = False
     if self.entrance.scheduler.is_forked():
@@ -168,7 +186,7 @@ cdef object send_or_queue(ChannelInput self, tuple values, object listener):
     weigh_inputs(&sending.request, values)
     context = self.entrance.context()
     lock(self.core)
-    if offer_to_stream(self, &sending.request, prepared, context):
+    if offer_to_stream(self, &sending.request, prepared, context, sender):
         if sending.request.state == WAITING:
             Py_INCREF(sending)
             sending.request.listener = <PyObject*>sending

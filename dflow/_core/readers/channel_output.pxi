@@ -8,7 +8,7 @@ from dflow._core.engine cimport (
     BEHIND_PAUSED, Core, Item, Stream, Wait, end_wait, has_outlook, is_idle, is_moving, is_stalled,
     keep_waiting, leave, lock,
 )
-from dflow._core.system cimport NEVER, peek
+from dflow._core.system cimport NEVER, df_now_ns, peek
 
 from dflow.errors import GraphClosed, GraphError, NodeError, logger
 
@@ -16,6 +16,7 @@ ENDED = object()  # what `take` gives after the last result
 NOTHING = object()  # and while there is none yet
 
 cdef object AFTER_THE_LAST = ENDED, NONE_YET = NOTHING
+cdef int64_t PATIENT_NS = 2000000000
 
 
 # What a reader has found.
@@ -54,7 +55,10 @@ cdef object next_of_stream(
         self.entrance.scheduler.check_caller()
     while True:
         lock(core)
-        stream.thread, stream.is_exempt = reader, stream.depth == NEVER
+        stream.thread, stream.surplus = reader, 0
+        stream.is_exempt &= stream.reads_itself or stream.is_draining
+        if listener is None:  # a new read
+            self.behind_since = 0
         finding = look(self, &item, wait == NULL or is_idle(core))
         while finding == NO_RESULT_YET and wait != NULL and wait_for_result(self, wait):
             finding = look(self, &item, wait.slept_out or is_idle(core))
@@ -105,6 +109,7 @@ cdef inline Finding look(Channel self, Item** item, bint for_stall) noexcept:
     cdef Stream* stream = self.stream
     item[0] = first_readable(self.core, stream.sender)
     if item[0] != NULL:
+        self.behind_since = 0
         return A_RESULT
     if stream.own.cancelled:
         return THE_END if stream.is_complete or self.is_closed else A_CUT
@@ -112,12 +117,18 @@ cdef inline Finding look(Channel self, Item** item, bint for_stall) noexcept:
 
 
 cdef bint has_stalled(Channel self) noexcept:
+    """It is only a guess that nobody else will read the stream in its way, so that gets time."""
     cdef Stream* stream = self.stream
-    if not needs_no_input(self):
-        if not (stream.sender.top.live and has_outlook(stream, BEHIND_PAUSED, False)):
-            return False
+    cdef bint is_behind = stream.sender.top.live and has_outlook(stream, BEHIND_PAUSED, False)
+    cdef int64_t since = self.behind_since
+    self.behind_since = 0
+    if not (is_behind or needs_no_input(self)):
+        return False
     stop_watching(self)
     cdef bint has_stalled = is_stalled(self.core, stream)
+    if has_stalled and is_behind:
+        self.behind_since = since or df_now_ns()
+        has_stalled = df_now_ns() - self.behind_since >= PATIENT_NS
     watch_for_stall(self)
     return has_stalled
 

@@ -101,7 +101,7 @@ cdef class StreamDoors:
         """
         if self.sent_to is None:
             timeout = self._open_to_send(timeout)
-        if not send_and_wait(self.sent_to, inputs, timeout):
+        if not send_and_wait(self.sent_to, inputs, PyThread_get_thread_ident(), timeout):
             raise refusal_to_send(self.sent_to)
 
     def receive(self, timeout=None):

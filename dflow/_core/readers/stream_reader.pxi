@@ -6,7 +6,7 @@
 cimport cython
 
 from dflow._core.engine cimport (
-    ON_RESULT, Caller, Core, Stream, abandon_caller, doom_all, drop_item, first_in_order,
+    ON_RESULT, Caller, Core, Stream, Token, abandon_caller, doom_all, drop_item, first_in_order,
     is_overfull, is_readable, join_stream, restart_stream, tell_listener, wake_caller,
 )
 from dflow._core.system cimport NEVER
@@ -19,6 +19,12 @@ cdef class StreamReader(ItemReader):
         """Errors and absences need no room on their way, so it is here that they are bounded."""
         return caller.top.children.count < caller.waiter.limit or caller.stream.depth == NEVER
 
+    cdef bint has_room(self, Token* token, int* outputs, int count) noexcept nogil:
+        """An endless generator must pause in a stream that drops too, or no drain would end."""
+        if token.caller.stream.surplus >= token.caller.limit and is_readable(token.caller.stream):
+            return False
+        return ItemReader.has_room(self, token, outputs, count)
+
     cdef void finished(self, Core* core, Caller* caller, bint is_kept) noexcept nogil:
         cdef Stream* stream = caller.stream
         if caller.cancelled:
@@ -27,6 +33,7 @@ cdef class StreamReader(ItemReader):
             if not (is_overfull(core, stream, 0) or caller.backlog >= caller.limit):
                 break
             drop_item(core, first_in_order(caller))
+            stream.surplus += stream.is_draining
         if (stream.own.sleepers.count or stream.own.listener != NULL) and is_readable(stream):
             wake_caller(core, caller, ON_RESULT)
             if stream.own.listener != NULL:

@@ -46,26 +46,29 @@ cdef class BatchRunner(NodeRunner):
             if not (self.isolate_errors and job.rows > 1 and is_about_the_data(error)):
                 raise
         else:
-            token = job.inputs
             for row in range(job.rows):
-                self.answer(job, token, results[row], row)
-                token = token.next_row
-            return 0
+                self.answer(job, results[row], row)
+            return self.keep_states(job, results)
         return self.run_singly(job, items)
 
     cdef int run_singly(self, Job* job, list items) except -1:
         cdef Token* token = job.inputs
+        cdef list results = [None] * job.rows
         cdef int row
         for row in range(job.rows):
             job.header, job.only_row = &token.header, token
             try:
-                self.answer(job, token, self.call(job, [items[row]])[0], row)
+                result = self.call(job, [items[row]])[0]
+                self.answer(job, result, row)
+                results[row] = result
+            except DfAbortException:
+                self.emit_result(job, SKIP, row)
             except Exception as error:
                 if not is_about_the_data(error):
                     raise
                 self.emit_failure(job, self.failure(job, error, token), row)
             token = token.next_row
-        return 0
+        return self.keep_states(job, results)
 
     cdef inline tuple item_for(self, Job* job, Token* token):
         cdef tuple values = arguments(job, token, False)
@@ -74,12 +77,19 @@ cdef class BatchRunner(NodeRunner):
         cdef PyObject* state = place_of_state(job, token)[0]
         return values + (self.initial if state == NULL else <tuple>state)
 
-    cdef inline int answer(self, Job* job, Token* token, object result, int row) except -1:
+    cdef inline int answer(self, Job* job, object result, int row) except -1:
         if not self.initial:
             return self.emit_result(job, result, row)
         cdef tuple parts = <tuple?>result
-        self.emit_result(job, parts[0] if self.outputs == 1 else parts[:self.outputs], row)
-        keep(place_of_state(job, token), parts[self.outputs:])
+        return self.emit_result(job, parts[0] if self.outputs == 1 else parts[:self.outputs], row)
+
+    cdef inline int keep_states(self, Job* job, list results) except -1:
+        """Last of all, since a job that raises fails every row. One that has failed is None."""
+        cdef Token* token = job.inputs
+        for result in results if self.initial else ():
+            if result is not None:
+                keep(place_of_state(job, token), (<tuple>result)[self.outputs:])
+            token = token.next_row
         return 0
 
     cdef list call(self, Job* job, list items):

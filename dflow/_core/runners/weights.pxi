@@ -14,7 +14,7 @@ cdef extern from "Python.h":
     PyObject* _PyType_Lookup(PyTypeObject* kind, object name)
 
 cdef enum:
-    MOST_PARTS = 8  # the others of a container are taken to be like these
+    MOST_PARTS = 8  # the others of a container are taken to be like the last of these
 
 cdef int64_t HEAVIEST = <int64_t>1 << 40  # a broadcast view may claim any size
 cdef str NBYTES = "nbytes"
@@ -39,7 +39,7 @@ cdef int64_t weigh_any(object value, int levels) except -1:
 
 
 cdef int64_t weigh_parts(object container, int levels) except -1:
-    cdef int64_t weight = 0, count = 0, length
+    cdef int64_t weight = 0, count = 0, length, last
     if isinstance(container, dict):
         length = PyDict_Size(container)
         parts = dict.values(container)
@@ -48,10 +48,11 @@ cdef int64_t weigh_parts(object container, int levels) except -1:
         parts = container
     try:
         for part in parts:
-            weight += weigh_any(part, levels)
+            last = weigh_any(part, levels)
+            weight += last
             count += 1
             if count == MOST_PARTS and not isinstance(container, dict):
-                return <int64_t>min(<double>weight * length / count, <double>HEAVIEST)
+                return <int64_t>min(weight + <double>last * (length - count), <double>HEAVIEST)
             if count == MOST_PARTS * MOST_PARTS:
                 break
     except RuntimeError:  # another thread is changing it

@@ -82,6 +82,10 @@ cdef class HoldingStage(ExpandingStage):
             return False
         return self.reader_has_room(&line.lane, line.waiting)
 
+    cdef bint reader_has_room(self, Lane* lane, Token* token) noexcept nogil:
+        """Unlike a generator's, its results come to an end, so a drain can wait for them all."""
+        return lane.stream.is_draining or ExpandingStage.reader_has_room(self, lane, token)
+
     cdef Reason reason_for(self, Line* line, int instance) noexcept nogil:
         cdef Stream* stream = line.lane.stream
         if not (line.markers or (<HoldingLine*>line).flush_due or (<HoldingLine*>line).timer_due):

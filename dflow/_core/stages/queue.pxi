@@ -37,6 +37,8 @@ cdef class QueueStage(Stage):
     cdef inline bint is_full(self, Stream* stream, int64_t values) noexcept nogil:
         if values >= self.depth:
             return True
+        if self.on_full != BLOCK and not stream.is_apart:  # a map loses only what its depths say
+            return False
         return is_narrowed(self.core, stream) and values >= self.narrow_depth
 
     cdef inline Token* count_in(self, Token* token, Token* oldest, int64_t values) noexcept nogil:

@@ -2,7 +2,7 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
-from dflow._core.engine cimport Caller, Lane, Stage, Tokens
+from dflow._core.engine cimport Caller, Entry, Lane, Stage, Tokens
 
 
 cdef enum:
@@ -41,6 +41,7 @@ cdef struct SourceLane:
     Requests requests  # those that wait, oldest first
     int partial  # how many of them feed only some inputs
     int blocked  # the output that had no room, or -1 for the reader
+    Entry for_bytes  # in Budget.waiting, if its record is set
 
 
 @cython.final

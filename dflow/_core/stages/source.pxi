@@ -8,14 +8,15 @@ from libc.string cimport memset
 from dflow._core.engine cimport (
     MOVING, ON_ADMISSION, VALUE, WHOLE_CREDIT, Caller, Core, Item, Lane, Outlet, Reader, Report,
     Stage, Stream, Token, call_later, can_send, charge, clock, derive, discard_all, has_outlook,
-    is_over_budget, is_readable, lane_of, next_serial, number, open_item, pop, release_item, send,
-    set_timer, touch, wait_for_reader, wake_caller,
+    is_over_budget, is_readable, lane_of, next_serial, number, offer_bytes, open_item, pop,
+    release_item, send, set_timer, stop_waiting_for_bytes, touch, wait_for_bytes, wait_for_reader,
+    wake_caller,
 )
 from dflow._core.system cimport list_append, list_clear, list_remove, zeroed
 
 
 cdef enum:
-    BUDGET_LOOK_NS = 10000000  # how often a stream looks whether others have made room for it
+    BUDGET_LOOK_NS = 10000000  # how often a stream looks whether its own work has come to rest
 
 
 @cython.final
@@ -70,11 +71,12 @@ cdef class Source(Stage):
                 self.withdraw(request, BROKEN)
             elif not inputs_have_room(self, lane, request):
                 if lane.partial == 0:
-                    return
+                    break
             elif reader_admits(self, lane, request):
                 end_waiting(self, lane, request)
                 admit(self, request)
             request = following
+        offer_bytes(self.core)
 
     cdef void expire(self, Lane* lane, int64_t now) noexcept nogil:
         touch(lane)
@@ -106,6 +108,8 @@ cdef void end_waiting(Source source, SourceLane* lane, Request* request) noexcep
     request.caller.request = NULL
     source.queued -= 1
     lane.partial -= request.tokens.count < source.width
+    if lane.requests.count == 0:
+        stop_waiting_for_bytes(source.core, &lane.for_bytes)
     wake_caller(source.core, request.caller, ON_ADMISSION)
     if request.listener != NULL:
         call_later(source.core, request.listener, False)
@@ -115,6 +119,7 @@ cdef inline bint reader_admits(Source source, SourceLane* lane, Request* request
     if (<Reader>request.caller.reader).admits(source.core, request.caller):
         if not (is_over_budget(source.core, lane.lane.stream) and will_free_bytes(&lane.lane)):
             return True
+        wait_for_bytes(source.core, &lane.for_bytes, &lane.lane)
     lane.blocked = -1
     wait_for_reader(&lane.lane)
     return False

@@ -95,7 +95,7 @@ class TaskCall:
         else:
             self._ticket = EarlyTicket(graph)
             self._ticket.start(inputs, self, timeout)
-        self._timer = None if timeout is None else loop.call_later(timeout, time_out, self.ended)
+        self._timer = None if timeout is None else loop.call_later(timeout, _time_out, self.ended)
 
     def __call__(self) -> None:
         """On any thread. If Ctrl-C cuts it short, it is called again."""
@@ -121,6 +121,6 @@ class TaskCall:
             del error  # or its traceback would make a cycle with it
 
 
-def time_out(ended: Future[bool]) -> None:
+def _time_out(ended: Future[bool]) -> None:
     if not ended.done():
         ended.set_result(False)

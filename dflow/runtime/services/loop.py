@@ -3,13 +3,15 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dflow.errors import GraphClosed
 from dflow.runtime.services.threads import Threads
 
 if TYPE_CHECKING:
+    import asyncio
     from asyncio import AbstractEventLoop
     from concurrent.futures import Future
 
@@ -29,8 +31,13 @@ class Loop:
     def __init__(self, loop: "AbstractEventLoop | None", thread: int) -> None:
         self._loop, self.thread = loop, thread
 
-    def is_running_here(self) -> bool:
-        return self._loop is not None and running_loop() is self._loop
+    def needs_this_thread(self) -> bool:
+        if self._loop is None or self._loop.is_running():
+            return self._loop is not None and running_loop() is self._loop
+        return self.thread == threading.get_ident()
+
+    def has_closed(self) -> bool:
+        return self._loop is not None and self._loop.is_closed()
 
     def run(self, coroutine: Coroutine[Any, Any, Any]) -> "Future[Any]":
         """Start a task, in a copy of this context. Raises GraphClosed if the loop has closed."""
@@ -55,6 +62,7 @@ class OwnLoop(Loop):
         self._threads = threads
         self._lock = threading.RLock()  # a finaliser may call `stop`
         self._stopped = False
+        self._stop: Callable[[], object] | None = None
 
     def or_running(self) -> Loop:
         running = running_loop()
@@ -66,7 +74,9 @@ class OwnLoop(Loop):
         with self._lock:
             if self._loop is None and not self._stopped:
                 loop = self._loop = asyncio.new_event_loop()
-                self._threads.start("loop", lambda: _serve(loop))
+                stopped = loop.create_future()
+                self._stop = partial(loop.call_soon_threadsafe, stopped.set_result, None)
+                self._threads.start("loop", partial(_serve, loop, stopped))
             return super().run(coroutine)
 
     def cancel(self, task: "Future[Any]") -> None:
@@ -76,16 +86,18 @@ class OwnLoop(Loop):
     def stop(self) -> None:
         """Its tasks are cancelled, and then its thread ends."""
         with self._lock:
-            loop, self._loop, self._stopped = self._loop, None, True
-        if loop is not None:
-            loop.call_soon_threadsafe(loop.stop)
+            stop, self._stop, self._loop, self._stopped = self._stop, None, None, True
+        if stop is not None:
+            stop()
 
 
-def _serve(loop: "AbstractEventLoop") -> None:
+def _serve(loop: "AbstractEventLoop", stopped: "asyncio.Future[None]") -> None:
     import asyncio
 
     with contextlib.closing(loop):
-        loop.run_forever()
+        while not stopped.done():
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # a task's, which it keeps
+                loop.run_until_complete(stopped)
         for task in asyncio.all_tasks(loop):
             task.cancel()
         _finish_tasks(loop)

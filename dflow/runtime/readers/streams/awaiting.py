@@ -1,6 +1,8 @@
 """How asyncio tasks send to a stream, read it and drain it."""
 
 import asyncio
+import itertools
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,10 +11,13 @@ from dflow._core.readers import NOTHING, Channel, Sending
 from dflow._core.system import Deadline
 from dflow.errors import GraphError
 from dflow.runtime.readers.streams.channels import LateChannel
-from dflow.runtime.readers.tasks import time_out, waker_of
+from dflow.runtime.readers.tasks import waker_of
 
 PATIENT_SECONDS = 2.0  # after which a sender that only its own reading could help is told so
 IN_A_ROW = 32  # calls that need not wait, after which other tasks get a turn all the same
+
+_numbers: "weakref.WeakKeyDictionary[asyncio.Task[Any], int]" = weakref.WeakKeyDictionary()
+_unused_numbers = itertools.count(1)
 
 
 class Bell:
@@ -34,6 +39,8 @@ class Tasks:
             )
         self._opening, self._bell = opening, Bell()
         self._sent = self._read = 0  # since that last had to wait
+        self._last_reader: Callable[[], asyncio.Task[Any] | None] = lambda: None  # held weakly
+        self._its_number = self._last_sender = 0
 
     async def opened(self, timeout: float | None = None) -> Channel:
         if self._opening.channel is None and self._opening.error is None:
@@ -46,15 +53,18 @@ class Tasks:
     async def send(self, inputs: tuple[object, ...], timeout: float | None) -> None:
         deadline = None if timeout is None else Deadline(timeout)
         channel = self._opening.channel or await self.opened(timeout)
+        await self._take_turns()  # first, so that a cancellation here sends nothing
         woken, wake = _signal()
-        is_taken: Sending | bool | None = channel.offer(inputs, wake)
+        is_taken: Sending | bool | None = channel.offer(inputs, wake, self._sender())
         if isinstance(is_taken, Sending):
             sending, self._sent = is_taken, 0
             try:
+                channel.check()
                 if deadline is not None:
                     await _within(woken, deadline.left())
                 else:
-                    await _patiently(woken, partial(channel.lose_patience, _this_task()))
+                    while not await _within(woken, PATIENT_SECONDS):
+                        channel.lose_patience(self._sender())
             finally:
                 is_taken = sending.withdraw()
         if is_taken is None:
@@ -64,7 +74,12 @@ class Tasks:
             )
         if not is_taken:
             raise channel.refusal()
-        await self._after_sending()
+
+    def _sender(self) -> int:
+        """A reader that has finished, as `wait_for`'s task has, is taken to have read for this."""
+        reader = self._last_reader()
+        has_finished = reader is None or reader.done()
+        return (has_finished and self._its_number) or this_task()
 
     async def pass_on(self, inputs: tuple[object, ...]) -> bool:
         """As `send`, for a source: it keeps its place if cancelled. False if it is not taken."""
@@ -73,47 +88,60 @@ class Tasks:
         if isinstance(is_taken, Sending):
             await woken
             return bool(is_taken.withdraw())
-        await self._after_sending()
+        await self._take_turns()
         return is_taken
 
-    async def _after_sending(self) -> None:
-        self._sent += 1
+    async def _take_turns(self) -> None:
+        task = this_task()  # only one that has kept the loop loses its place
+        self._sent, self._last_sender = self._sent + 1 if task == self._last_sender else 0, task
         if self._sent >= IN_A_ROW:
             self._sent = 0
             await asyncio.sleep(0)
 
-    async def next(self) -> Any:
+    async def next(self, reader: Callable[[], int] | None = None) -> Any:
         """The next result, or ENDED. No result is lost if it is cancelled."""
         channel = self._opening.channel or await self.opened()
         self._read += 1
         if self._read >= IN_A_ROW:
             self._read = 0
             await asyncio.sleep(0)
-        task = _this_task()
-        result = channel.take(task, None)
+        reader = reader or self._reader
+        result = channel.take(reader(), None)
         if result is NOTHING:
             self._read = 0
-            result = await self._until(channel.take, task, NOTHING)
+            channel.check()
+            result = await self._until(channel.take, reader, NOTHING)
         return result
+
+    def _reader(self) -> int:
+        task = asyncio.current_task()
+        if task is not None and self._last_reader() is not task:
+            self._last_reader, self._its_number = weakref.ref(task), this_task()
+        return self._its_number
 
     async def drain(self) -> bool:
         channel = self._opening.channel or await self.opened()
-        return bool(await self._until(channel.begin_drain, _this_task(), None))
+        return bool(await self._until(channel.begin_drain, this_task, None))
 
-    async def _until(self, look: Callable[[int, Bell], Any], task: int, not_yet: object) -> Any:
+    async def _until(
+        self, look: Callable[[int, Bell], Any], task: Callable[[], int], not_yet: object
+    ) -> Any:
         while True:
             woken, wake = _signal()
             self._bell.wakes[wake] = None
             try:
-                if (found := look(task, self._bell)) is not not_yet:
+                if (found := look(task(), self._bell)) is not not_yet:
                     return found
                 await woken
             finally:
                 del self._bell.wakes[wake]
 
 
-def _this_task() -> int:
-    return id(asyncio.current_task())
+def this_task() -> int:
+    """Its number. An `id` would not do, since the next task often has the same."""
+    task = asyncio.current_task()
+    assert task is not None
+    return _numbers.get(task) or _numbers.setdefault(task, next(_unused_numbers))
 
 
 def _signal() -> "tuple[asyncio.Future[bool], Callable[[], object]]":
@@ -124,26 +152,6 @@ def _signal() -> "tuple[asyncio.Future[bool], Callable[[], object]]":
 
 
 async def _within(woken: "asyncio.Future[bool]", timeout: float | None) -> bool:
-    if timeout is None:
-        return await woken
-    timer = woken.get_loop().call_later(timeout, time_out, woken)
-    try:
-        return await woken
-    finally:
-        timer.cancel()
-
-
-async def _patiently(woken: "asyncio.Future[bool]", lose_patience: Callable[[], object]) -> None:
-    later = partial(woken.get_loop().call_later, PATIENT_SECONDS)
-    timer: asyncio.TimerHandle
-
-    def again() -> None:
-        nonlocal timer
-        timer = later(again)
-        lose_patience()
-
-    timer = later(again)
-    try:
-        await woken
-    finally:
-        timer.cancel()
+    """Whether it has ended. If not, it can be waited for again."""
+    await asyncio.wait([woken], timeout=timeout)
+    return woken.done()

@@ -21,6 +21,7 @@ class Session:
     pump: "Pump | None" = None
     delivery: "Delivery | None" = None
     _tasks: "Tasks | None" = None
+    _is_closed = False
     _is_unfinished = False  # its `with` block has ended, and its work has not
 
     def __init__(
@@ -38,7 +39,15 @@ class Session:
         if on_result is not None:
             from dflow.runtime.readers.streams.delivery import Delivery
 
-            self.delivery = Delivery(on_result, graph.streams, lambda: self.tasks, self.close)
+            has_list = self.pump is not None and self.pump.is_finite
+            self.delivery = Delivery(
+                opening.name,
+                on_result,
+                graph.streams,
+                lambda: self.tasks,
+                self.close,
+                has_list=has_list,
+            )
 
     @property
     def tasks(self) -> "Tasks":
@@ -51,11 +60,13 @@ class Session:
 
     def begin(self) -> None:
         if self.pump is not None or self.delivery is not None:
+            if self.opening.channel is None:
+                self.opening.graph.streams.some_await_the_start = True
             self.opening.then(self._start_parts)
 
     def _start_parts(self) -> None:
         channel = self.opening.channel
-        if channel is None:
+        if channel is None or self._is_closed:
             if self.delivery is not None:
                 self.delivery.stop(self.opening.error)
             return
@@ -65,7 +76,7 @@ class Session:
             if self.pump is not None:
                 self.pump.start(channel)
         except (RuntimeError, GraphClosed) as error:  # there is no thread, or no loop, to be had
-            channel.end(None if self.opening.graph.refusal() else error)
+            channel.end(None if self._is_closed or self.opening.graph.refusal() else error)
         except BaseException:
             self.close()
             raise
@@ -88,7 +99,7 @@ class Session:
             self.opening.channel.end()
 
     def close(self) -> None:
-        self._is_unfinished = False
+        self._is_unfinished, self._is_closed = False, True
         self.opening.then(self._close)
 
     def _close(self) -> None:

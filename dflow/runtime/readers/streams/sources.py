@@ -9,7 +9,6 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from dflow._core.readers import Channel, Sending
-from dflow._core.system import Deadline
 from dflow.errors import GraphClosed, NodeError, OptionError
 from dflow.runtime.readers.maps import IN_MEMORY
 from dflow.runtime.services.streams import StreamServices
@@ -66,12 +65,13 @@ class Pump:
         """Pull no more. Waits for nothing."""
         self._stopped = True
 
-    def finish(self, deadline: Deadline) -> bool:
-        self.cancel()
-        return True
+    def _register(self) -> None:
+        self._services.pumps[self] = None
+        if self._services.is_cancelled:
+            self.cancel()
 
     def _end(self, channel: Channel, error: BaseException | None, was_refused: bool) -> None:
-        self._services.working.pop(self, None)
+        self._services.pumps.pop(self, None)
         if was_refused and isinstance(loss := channel.refusal(), NodeError):
             error = loss
         if isinstance(error, StopIteration | StopAsyncIteration):
@@ -120,7 +120,7 @@ class ThreadPump(Pump):
         self._rows: Iterator[Row] | None = rows
 
     def start(self, channel: Channel) -> None:
-        self._services.add(self)
+        self._register()
         pull = partial(self._context.run, self._pull, channel)
         self._services.source_threads.start(f"source of {channel.name}", pull)
 
@@ -148,7 +148,7 @@ class TaskPump(Pump):
 
     def start(self, channel: Channel) -> None:
         channel.source_thread = self._loop.thread
-        self._services.add(self)
+        self._register()
         self._pulling = self._context.run(self._loop.run, self._pull(channel))
         self._pulling.add_done_callback(partial(self._conclude, channel))
         if self._stopped:
@@ -170,13 +170,14 @@ class TaskPump(Pump):
     def _conclude(self, channel: Channel, pulling: "Future[None]") -> None:
         """Also for a task that was cancelled before it began."""
         self._iterators = []
-        if not self._stopped and (pulling.cancelled() or pulling.exception()):
-            cut = GraphClosed(f"the task that pulls the sources of {channel.name!r} was cancelled")
-            self._end(channel, cut, was_refused=False)
+        cut = GraphClosed(f"the task that pulls the sources of {channel.name!r} was cancelled")
+        error = cut if pulling.cancelled() else pulling.exception()
+        if error is not None and not self._stopped:
+            self._end(channel, error, was_refused=False)
 
     def cancel(self) -> None:
         super().cancel()
-        self._services.working.pop(self, None)
+        self._services.pumps.pop(self, None)
         if self._pulling is not None:
             self._loop.cancel(self._pulling)
 
