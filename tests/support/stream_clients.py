@@ -154,7 +154,7 @@ class Streamer(Client):
     def judge(self, use, *, is_whole=True, all_sent=True):
         """Some inputs may be left without `all_sent`, or if the close of the graph ended it."""
         stats, inputs = use.stream.stats(), use.inputs
-        if is_whole and (self.subject.ends_early or not all_sent):
+        if self.subject.ends_early or not all_sent:
             inputs = inputs[: stats.fed]
         self.judge_part(use, inputs, use.outcomes, is_whole=is_whole)
         if is_whole:
