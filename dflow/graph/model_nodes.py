@@ -12,7 +12,7 @@ from dflow.graph.nodes import FlowNode, ReadyPoint
 from dflow.graph.signatures import find_ports
 from dflow.plan.arguments import Arguments, Placeholder
 from dflow.plan.batches import DynamicBatch
-from dflow.plan.nodes import Body, Function, ModelBody
+from dflow.plan.nodes import Body, Function, ModelBody, State
 from dflow.plan.options import NodeOptions
 
 if TYPE_CHECKING:
@@ -49,6 +49,8 @@ def model(
 
 class FlowModel:
     """What `model` gives. `inputs` and `outputs` are records with `name`, `dtype` and `shape`."""
+
+    _state: tuple[State, ...] = ()  # a stored pickle may lack it
 
     def __init__(
         self,

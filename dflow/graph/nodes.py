@@ -60,6 +60,8 @@ class FlowOutput:
 class LatestPort:
     """What `latest` gives: a port that a node reads without waiting for it."""
 
+    shared = False  # a stored pickle may lack it
+
     def __init__(self, port: FlowData | FlowOutput, default: object, shared: bool) -> None:
         self.port = port
         self.default = default

@@ -101,6 +101,9 @@ def test_a_stored_port_still_builds_its_graph():
     (latest,) = df.FlowMsg.from_bytes(stored, allow_pickle=True).value
     with df.FlowGraph([latest.port]) as graph:
         assert np.concatenate(graph(np.arange(8))).tolist() == [0, -1, -2, -3, -4, -5, -6, -7]
+    (latest,) = df.FlowMsg.from_bytes(stored, allow_pickle=True).value
+    with df.FlowGraph([df.pyflow(lambda value, _: value)(df.FlowData(), latest)]) as graph:
+        assert graph(np.arange(8), np.arange(8)).tolist() == list(range(8))
 
 
 @pytest.mark.parametrize(
