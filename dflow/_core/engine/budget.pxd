@@ -11,12 +11,13 @@ from dflow._core.system cimport list_append, list_remove
 
 cdef enum:
     TRIFLE = 16  # a stream that has less than this part of an equal share is not held back
+    NEGLIGIBLE_BITS = 20  # a value of under a millionth of the limit is not charged
 
 cdef void refund(Core* core, Payload* payload) noexcept nogil
 
 
 cdef inline void charge(Core* core, Payload* payload, Stream* stream, int64_t bytes) noexcept nogil:
-    if bytes and stream.is_metered:
+    if bytes > core.budget.limit >> NEGLIGIBLE_BITS and stream.is_metered:
         payload.charged, payload.bytes = stream, bytes
         core.budget.holders += stream.bytes == 0
         core.budget.bytes += bytes

@@ -16,7 +16,7 @@ cdef extern from "Python.h":
 cdef enum:
     MOST_PARTS = 8  # the others of a container are taken to be like the last of these
 
-cdef int64_t HEAVIEST = <int64_t>1 << 40  # a broadcast view may claim any size
+cdef int64_t HEAVIEST = <int64_t>1 << HEAVIEST_BITS
 cdef str NBYTES = "nbytes"
 
 
@@ -24,7 +24,7 @@ cdef int64_t weigh_any(object value, int levels) except -1:
     """`levels` is how many containers deep it may yet look."""
     cdef int64_t weight
     if cnp.PyArray_Check(value):
-        weight = cnp.PyArray_NBYTES(<cnp.ndarray>value)
+        weight = weigh_array(<cnp.ndarray>value)
     elif type(value) is Tensor:
         weight = (<Tensor>value).tensor.nbytes
     elif type(value) is bytes or type(value) is bytearray:
