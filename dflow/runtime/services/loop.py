@@ -32,12 +32,12 @@ class Loop:
         self._loop, self.thread = loop, thread
 
     def needs_this_thread(self) -> bool:
-        if self._loop is None or self._loop.is_running():
-            return self._loop is not None and running_loop() is self._loop
-        return self.thread == threading.get_ident()
+        if (loop := self._loop) is None:
+            return False
+        return running_loop() is loop if loop.is_running() else self.thread == threading.get_ident()
 
     def has_closed(self) -> bool:
-        return self._loop is not None and self._loop.is_closed()
+        return (loop := self._loop) is not None and loop.is_closed()
 
     def run(self, coroutine: Coroutine[Any, Any, Any]) -> "Future[Any]":
         """Start a task, in a copy of this context. Raises GraphClosed if the loop has closed."""
