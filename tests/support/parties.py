@@ -110,7 +110,7 @@ class Party:
             for client in troublemakers:
                 running.append(in_thread(client.run))
                 beginning.append(in_thread(client.get_stuck))
-                if client is self.hanger and client.hang.shares_a_batch:
+                if client is self.hanger and client.hang.comes_first:
                     self.wait(beginning, running)
             self._visit(self._visits[0], running)
             self.wait(beginning, running)

@@ -128,7 +128,7 @@ class StuckSource(_Staller, Streamer):
 class Hang:
     """A node calls it with the owner of each value. It holds up the first of one owner."""
 
-    shares_a_batch = False  # so others' values must not be there when it begins
+    comes_first = False  # or it would hold up others' rows of its batch, or paused generators
     is_certain = True  # the owner's inputs are bound to reach it
     takes_one_input = False  # a second would wait for the first, and occupy an instance meanwhile
 
