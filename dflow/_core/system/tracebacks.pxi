@@ -19,7 +19,7 @@ cdef extern from *:
     #include "internal/pycore_frame.h"
     #define df_has_returned(frame) 1 /* until then, f_back is not used */
     #else
-    #define df_has_returned(frame) _PyFrameHasCompleted(frame)
+    #define df_has_returned(frame) !_PyFrame_IsExecuting(frame)
     #endif
 
     static void df_unlink_frame(PyObject *frame) {
