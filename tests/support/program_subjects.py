@@ -117,7 +117,7 @@ class Program(Subject):
         operation.hang = hang
         for each in (*around, operation):
             _give_replicas(each, 2)
-        hang.comes_first = operation.kind == "dynamic" or _splits(operation)
+        hang.comes_first = operation.kind in ("dynamic", "split", "object")
         hang.takes_one_input = bool(around)
         main_path = programs.in_graph(self.operations, behind_latest=False)
         hang.is_certain = port in main_path and self.predictable

@@ -128,7 +128,7 @@ class StuckSource(_Staller, Streamer):
 class Hang:
     """A node calls it with the owner of each value. It holds up the first of one owner."""
 
-    comes_first = False  # or it would hold up others' rows of its batch, or paused generators
+    comes_first = False  # or it would hold up others' rows, generators or objects on its instance
     is_certain = True  # the owner's inputs are bound to reach it
     takes_one_input = False  # a second would wait for the first, and occupy an instance meanwhile
 
