@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from support.callers import Client, Gate, graph_from
-from support.graphs import PATIENCE, same, until
+from support.graphs import PATIENCE, free_the_dropped, same, until
 
 import dflow as df
 
@@ -18,6 +18,7 @@ placements = pytest.mark.parametrize(
 
 class Log(list):
     def of(self, event):
+        free_the_dropped()
         return sorted(str(name) for kind, name, _ in self if kind == event)
 
 
@@ -147,6 +148,7 @@ def test_methods_share_the_object_and_its_generators_share_their_instance(option
         streams = [graph.stream([1000, 1000], name=name) for name in range(5)]
         for stream in reversed(streams):
             assert list(stream) == [(stream.name, said) for said in range(1, 2001)]
+        free_the_dropped()
         assert gone == [2000] * 5
 
 

@@ -81,15 +81,14 @@ def until(condition):
         time.sleep(0.0005)
 
 
-def until_freed(condition):
+def free_the_dropped():
     """Free-threaded Python frees what a sleeping thread made only when it wakes, or collects."""
+    if FREE_THREADED:
+        gc.collect()
 
-    def look():
-        if FREE_THREADED:
-            gc.collect()
-        return condition()
 
-    until(look)
+def until_freed(condition):
+    until(lambda: free_the_dropped() or condition())
 
 
 def counts(graph):
