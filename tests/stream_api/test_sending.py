@@ -172,7 +172,7 @@ def test_a_sender_that_only_its_own_reading_could_help_is_told_so(caplog):
 
     with chain(same, depth=1) as graph, graph.stream(depth=1) as stream:
         sender = Client(send_all)
-        until(lambda: caplog.records)
+        until(lambda: caplog.text)
         assert caplog.records[0].levelno == logging.WARNING
         assert "nobody else reads it" in caplog.text
         assert list(stream) == list(range(10))

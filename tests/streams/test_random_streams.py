@@ -13,6 +13,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from support.feeds import EOS, SEG
+from support.graphs import until
 from support.parties import party_with
 from support.program_subjects import Program
 from support.stream_clients import in_time
@@ -44,7 +45,8 @@ def through_stream(graph, inputs, workers):
     else:
         stream = graph.stream(inputs, on_error="skip", depth=1, name="1/")
     results += stream
-    assert without_times(stream.stats()) == without_times(graph.stats())
+    # A call behind `latest` may outlast the stream, and end between the two looks.
+    until(lambda: without_times(stream.stats()) == without_times(graph.stats()))
     return results
 
 
