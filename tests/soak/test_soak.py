@@ -15,6 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the gauges read
 def run(*arguments):
     paths = Path(df.__file__).parents[1], Path(__file__).parents[1]
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
+    env["PYTHON_TLBC"] = "0"  # each thread's bytecode, with no GIL, would count as a leak
     done = subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
     return done.stdout

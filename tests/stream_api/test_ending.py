@@ -303,3 +303,21 @@ def test_a_drain_waits_for_all_the_windows_of_a_long_input(way):
         fetched(graph, 2001) if way == "feed" else [*(first if way == "stream" else []), *stream]
     )
     assert np.concatenate(results).tolist() == list(range(8002))
+
+
+def test_the_exit_waits_for_the_threads_of_a_graph_that_was_just_dropped():
+    script = """
+        import atexit, threading
+        atexit.register(lambda: print(threading.active_count()))
+        import dflow as df
+        from dflow.runtime.services import registry
+        registry.LEAVING_SECONDS = 30
+
+        async def source():
+            yield 1
+
+        graph = df.FlowGraph([df.pyflow(abs)(df.FlowData())])
+        list(graph.stream(source(), on_result=abs))
+        del graph
+    """
+    assert finish(python(script)) == (0, "1\n", "")

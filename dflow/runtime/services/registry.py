@@ -5,7 +5,10 @@ import os
 import time
 from typing import Protocol
 
+from dflow.runtime.services.threads import join_all
+
 GRACE_SECONDS = 2.0  # how long a cancelled node may take to return before it is abandoned
+LEAVING_SECONDS = 0.25  # how long the exit waits for the threads of graphs that were dropped
 
 
 class Stoppable(Protocol):
@@ -34,5 +37,11 @@ def close_all() -> None:
         graph.finish(deadline)
 
 
-atexit.register(close_all)
+def _at_exit() -> None:
+    """A thread that the exit freezes as it ends may hold a lock of `threading` for ever."""
+    close_all()
+    join_all(time.monotonic() + LEAVING_SECONDS)
+
+
+atexit.register(_at_exit)
 os.register_at_fork(after_in_child=_running.clear)

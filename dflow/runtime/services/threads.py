@@ -9,6 +9,17 @@ from contextvars import Context
 _reserved = threading.local()
 
 
+class _GraphThread(threading.Thread):
+    pass
+
+
+def join_all(deadline: float) -> None:
+    """Wait for the threads of every graph, until `deadline` by `time.monotonic`."""
+    for thread in threading.enumerate():
+        if isinstance(thread, _GraphThread) and thread.is_alive():
+            thread.join(max(0.0, deadline - time.monotonic()))
+
+
 class Threads:
     """Daemons, so that a stuck node cannot keep the interpreter from exiting."""
 
@@ -19,7 +30,7 @@ class Threads:
 
     def start(self, name: str, target: Callable[[], object]) -> threading.Thread:
         run = Context().run  # some Pythons would give it a copy of this thread's variables
-        thread = threading.Thread(target=run, args=(target,), name=f"dflow {name}", daemon=True)
+        thread = _GraphThread(target=run, args=(target,), name=f"dflow {name}", daemon=True)
         with self._lock:
             if len(self._threads) >= self._prune_at:  # one that has no ident is about to start
                 self._threads = [t for t in self._threads if t.ident is None or t.is_alive()]
