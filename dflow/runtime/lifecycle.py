@@ -342,8 +342,9 @@ class Runtime:
                 raise
             self._close_later(drain, timeout)
             return
-        late, deadline = None, Deadline(timeout if drain else None)
+        late = None
         try:
+            deadline = Deadline(timeout if drain else None)
             in_time = not drain or self._let_streams_open(deadline)
             with self._lock:
                 self.closed = True

@@ -321,3 +321,12 @@ def test_the_exit_waits_for_the_threads_of_a_graph_that_was_just_dropped():
         del graph
     """
     assert finish(python(script)) == (0, "1\n", "")
+
+
+def test_a_close_with_a_wrong_timeout_still_stops_the_graph():
+    graph = chain(same)
+    stream = graph.stream()
+    with pytest.raises(ValueError, match="non-negative"):
+        graph.close(timeout=-1)
+    with pytest.raises(df.GraphClosed):
+        stream.send(1)
