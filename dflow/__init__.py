@@ -70,7 +70,9 @@ from dflow.graph.session import (
     init,
 )
 from dflow.graph.stream import Stream
+from dflow.graph.teardowns import teardown
 from dflow.plan.batches import CountBatch, DynamicBatch, TimeBatch
+from dflow.plan.retries import Retry
 from dflow.profiler import (
     disable_profiler,
     enable_profiler,
@@ -130,6 +132,7 @@ __all__ = [
     "NoResult",
     "NodeError",
     "QueueClosed",
+    "Retry",
     "RingQueue",
     "ScaleOffset",
     "Stream",
@@ -164,5 +167,6 @@ __all__ = [
     "record_range",
     "start_range",
     "stop_range",
+    "teardown",
     "window",
 ]

@@ -15,9 +15,11 @@ from dflow.graph.signatures import (
     all_as_inputs,
     count_outputs,
     find_ports,
+    is_async,
     is_generator,
     name_of,
 )
+from dflow.graph.teardowns import refuse_teardowns, teardowns_of
 from dflow.plan.arguments import Arguments, Placeholder
 from dflow.plan.nodes import Body, ClassBody, Function, FunctionBody, GraphBody, state_of
 from dflow.plan.options import NodeOptions
@@ -42,9 +44,11 @@ class Shape(NamedTuple):
             raise OptionError(f"choice_output must be callable, not {self.choice_output!r}")
         return self
 
-    def function(self, name: str, inputs: range, outputs: range, yields: bool) -> Function:
-        has_queues = self.stream_input is not None
-        return Function(name, tuple(inputs), tuple(outputs), yields, has_queues, self.choice_output)
+    def function(
+        self, name: str, inputs: range, outputs: range, yields: bool, awaits: bool
+    ) -> Function:
+        has_queues, choice = self.stream_input is not None, self.choice_output
+        return Function(name, tuple(inputs), tuple(outputs), yields, has_queues, choice, awaits)
 
 
 class Settings(NamedTuple):
@@ -53,13 +57,16 @@ class Settings(NamedTuple):
     before_load: Callable[[], object] | None
 
 
-def _settings(name: str | None, keywords: Mapping[str, Any]) -> Settings:
+def _settings(
+    name: str | None, keywords: Mapping[str, Any], may_be_async: bool = False
+) -> Settings:
     keywords = dict(keywords)
     shape = Shape(*(keywords.pop(field, None) for field in Shape._fields)).checked()
     hook, _ = (keywords.pop(keyword, None) for keyword in LOADING_KEYWORDS)
     if hook is not None and not callable(hook):
         raise OptionError(f"env_hook_func must be callable, not {hook!r}")
-    options = NodeOptions().updated(name, keywords, Shape._fields + LOADING_KEYWORDS)
+    others = Shape._fields + LOADING_KEYWORDS
+    options = NodeOptions().updated(name, keywords, others, may_be_async=may_be_async)
     custom = set(options.resources or ()) - CANN_RESOURCES
     if custom and options.run_on != "ray":
         raise OptionError(
@@ -78,12 +85,18 @@ class FlowFunction:
     """What `pyflow` makes of a callable. A call with ports adds a node; any other runs it."""
 
     __wrapped__: Callable[..., Any]
+    _awaits = False  # a stored pickle may lack it
 
     def __init__(self, function: Callable[..., Any], keywords: Mapping[str, Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._name = name_of(function)
         self._keywords = dict(keywords)
-        self._settings = _settings(self._name, keywords)
+        self._awaits = is_async(function)
+        self._settings = _settings(self._name, keywords, self._awaits)
+        refuse_teardowns(
+            type(getattr(function, "__self__", function)),
+            "give pyflow the class, and not an object of it, so that the graph owns its objects",
+        )
         self._yields = is_generator(function)
         self._outputs = count_outputs(function, self._settings.shape.num_returns)
 
@@ -126,7 +139,8 @@ class FlowFunction:
 
     def _node(self, inputs: int, arguments: Arguments) -> FlowNode:
         shape, options, _ = self._settings
-        function = shape.function(self._name, range(inputs), range(self._outputs), self._yields)
+        ports = range(inputs), range(self._outputs)
+        function = shape.function(self._name, *ports, self._yields, self._awaits)
         point = ReadyPoint(self._name, self._body(arguments), [function])
         return FlowNode._holding(point, inputs, self._outputs, options)
 
@@ -193,9 +207,10 @@ class FlowClass:
     def __init__(self, cls: type, keywords: Mapping[str, Any]) -> None:
         functools.update_wrapper(self, cls, updated=())
         self._cls = cls
-        self._settings = _settings(cls.__name__, keywords)
         marks = {name: getattr(getattr(cls, name, None), "_dflow_shape", None) for name in dir(cls)}
         self._shapes = {name: shape for name, shape in marks.items() if isinstance(shape, Shape)}
+        awaits = any(is_async(getattr(cls, name)) for name in self._shapes or {"__call__"})
+        self._settings = _settings(cls.__name__, keywords, awaits)
         if not self._shapes and "__call__" in marks:
             self._shapes = {"__call__": self._settings.shape}
 
@@ -220,10 +235,11 @@ class FlowClass:
             count, arguments = all_as_inputs(method, is_method=takes_self)
             results = count_outputs(method, shape.num_returns)
             ports = range(inputs, inputs + count), range(outputs, outputs + results)
-            functions.append(shape.function(name, *ports, is_generator(method)))
+            functions.append(shape.function(name, *ports, is_generator(method), is_async(method)))
             bindings.append(arguments)
             inputs, outputs = inputs + count, outputs + results
-        body = ClassBody(*self._constructor(functions, args), kwargs, tuple(bindings), before_load)
+        made = self._constructor(functions, args)
+        body = ClassBody(*made, kwargs, tuple(bindings), before_load, self._teardowns(functions))
         node = ClassNode._holding(
             ReadyPoint(cls.__name__, body, functions), inputs, outputs, options
         )
@@ -233,6 +249,16 @@ class FlowClass:
             node._snapshot = body._replace(args=own_args, kwargs=own_kwargs)
         _cann_node(node, cls.__name__)
         return node
+
+    def _teardowns(self, functions: Sequence[Function]) -> tuple[str, ...]:
+        names = teardowns_of(self._cls)
+        for name in () if any(function.awaits for function in functions) else names:
+            if is_async(getattr(self._cls, name)):
+                raise GraphError(
+                    f"the teardown {self._cls.__name__}.{name} is async, but no entry point of its "
+                    "class is, so the object does not live on an event loop; make it a plain method"
+                )
+        return names
 
     def _constructor(
         self, functions: Sequence[Function], args: tuple[object, ...]
@@ -256,7 +282,7 @@ def pyflow(target: Any = None, /, **options: Any) -> Any:
     and `visible_device_enable`. Raises TypeError for any other.
     """
     if target is None:
-        _settings(None, options)  # a wrong one is refused before there is a target
+        _settings(None, options, True)  # a wrong one is refused before there is a target
         return lambda target: pyflow(_checked(target), **options)
     if isinstance(target, GraphDefinition):
         return NestedGraph(target, options)

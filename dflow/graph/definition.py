@@ -1,13 +1,12 @@
 """The half of a FlowGraph that describes it: outputs and settings, which yield a plan."""
 
 import contextlib
-import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from dflow.errors import GraphError
 from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, LatestPort
+from dflow.graph.notices import warn
 from dflow.graph.session import checked_options, init_options, other_names
 from dflow.plan.batches import check_count
 from dflow.plan.nodes import DEFAULT_MAX_BYTES, Alignment, Input, Plan, StartError
@@ -138,14 +137,6 @@ class GraphDefinition:
         seconds = None if align_timeout == -1 else align_timeout / 1000
         alignment = Alignment(cache, seconds, bool(dropout_when_not_align)) if cache else None
         self._settings = self._settings._replace(alignment=alignment)
-
-
-def warn(message: str) -> None:
-    """Warn at the line of the user's that led here."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("dflow."):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, UserWarning, stacklevel=level)
 
 
 def _checked_outputs(outputs: object) -> list[FlowOutput]:

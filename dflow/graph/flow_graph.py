@@ -12,6 +12,7 @@ from dflow._core.system import Deadline
 from dflow.errors import FAILED, SUCCESS, DfException, GraphClosed, GraphError, logger
 from dflow.graph.definition import GraphDefinition
 from dflow.graph.nodes import FlowNode
+from dflow.graph.notices import note_running
 from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION
 from dflow.graph.stream import Stream
 from dflow.plan.nodes import Plan
@@ -62,6 +63,7 @@ class FlowGraph(GraphDefinition, Doors):
     def _prepared(self) -> "Runtime":
         """The runtime, which may not have started."""
         if self._runtime is None:
+            from dflow.graph.planning import find_parts
             from dflow.runtime.lifecycle import Runtime
 
             if self._closed:
@@ -73,6 +75,7 @@ class FlowGraph(GraphDefinition, Doors):
                     self._on_drop = weakref.finalize(self, runtime.abandon)
                     self._on_drop.atexit = False
                     self._runtime, self._is_fixed = runtime, True
+                    note_running(runtime, self.name, find_parts(self._outputs).nodes)
             if self._closed:
                 self._runtime.cancel()
         return self._runtime
@@ -217,8 +220,8 @@ class FlowGraph(GraphDefinition, Doors):
         """End every stream and finish what is in flight, or without `drain` cancel it; and stop.
 
         It never waits for a reader. If draining takes over `timeout` seconds, the rest is
-        cancelled and TimeoutError raised. A node still running 2 s after that is abandoned. Safe to
-        repeat.
+        cancelled and TimeoutError raised. A node still running 2 s after that is abandoned. With
+        `drain`, it waits for teardowns too, and raises NodeError if one failed. Safe to repeat.
         """
         self._closed = self._is_fixed = True  # first, for a thread that is about to start it
         if self._runtime is not None:
@@ -256,12 +259,12 @@ class FlowGraph(GraphDefinition, Doors):
         await self.aclose(drain=kind is None)
 
     def stats(self) -> "GraphStats":
-        """The counts of transactions, and of each node's work, at one instant."""
+        """The counts of transactions and of each node's work, and their health, at one instant."""
         if self._runtime is not None:
             return self._runtime.snapshot().stats()
         from dflow.runtime.report.snapshot import Snapshot
 
-        return Snapshot.of(self._build()[1], None).stats()
+        return Snapshot.of(self._build()[1], None, "closed" if self._closed else "loading").stats()
 
     def explain(self) -> str:
         """In words: who waits for whom, which queue is full or unread, and what to change."""

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from dflow._suggestions import suggestion
 from dflow.errors import GraphError, OptionError
-from dflow.graph.definition import warn
 from dflow.graph.nodes import FlowNode, ReadyPoint
+from dflow.graph.notices import warn
 from dflow.graph.signatures import find_ports
 from dflow.plan.arguments import Arguments, Placeholder
 from dflow.plan.batches import DynamicBatch

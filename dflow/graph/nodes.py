@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from dflow._core.data import Tensor
 from dflow.dtypes import TensorDesc
 from dflow.errors import DfException, GraphError, logger
+from dflow.graph.notices import running_graph_of, warn
 from dflow.graph.session import node_names, other_names
 from dflow.plan.batches import CountBatch, TimeBatch, check_count
 from dflow.plan.nodes import Body, Function
@@ -80,6 +81,9 @@ class ProcessPoint:
         """Raises GraphError if it does not fit the node."""
         raise NotImplementedError
 
+    def _is_async(self) -> bool:
+        return False
+
 
 class ReadyPoint(ProcessPoint):
     """A process point that dflow's own builders make, whole from the start."""
@@ -90,6 +94,9 @@ class ReadyPoint(ProcessPoint):
 
     def _describe(self, node: "FlowNode") -> tuple[Body, tuple[Function, ...]]:
         return self._body, self._functions
+
+    def _is_async(self) -> bool:
+        return any(function.awaits for function in self._functions)
 
 
 class Mapping(NamedTuple):
@@ -159,7 +166,14 @@ class FlowNode:
 
     def options(self, **options: "Unpack[OptionKeywords]") -> "Self":
         """Set any of the node options, and return the node. They are read when the graph starts."""
-        self._options = self._options.updated(self.name, options)
+        awaits = any(point._is_async() for point in self._points)
+        self._options = self._options.updated(self.name, options, may_be_async=awaits)
+        graph = running_graph_of(self)
+        if graph is not None:
+            warn(
+                f"node {self.name!r} is running in graph {graph!r}, where new options have no "
+                "effect; they are for graphs that start later"
+            )
         self.name = self._options.name or self.name
         return self
 

@@ -8,7 +8,7 @@ from typing import Any
 from dflow.dtypes import DT_STRING, TensorDesc
 from dflow.errors import OptionError
 from dflow.graph.decorators import FlowClass, FlowFunction, Shape
-from dflow.graph.signatures import all_as_inputs, is_generator, name_of
+from dflow.graph.signatures import all_as_inputs, is_async, is_generator, name_of
 from dflow.plan.nodes import Function
 
 _CLASS_KEYWORDS = ("optimize_level", "input_descs")
@@ -49,6 +49,10 @@ def _node_maker(target: Any, options: Mapping[str, Any]) -> "FlowFunction | Torc
 
 
 def _check_one_in_one_out(function: Callable[..., Any], shape: Shape) -> None:
+    if is_async(function):
+        raise OptionError(
+            f"npu_model runs torch on a thread, so {name_of(function)} cannot be async"
+        )
     if is_generator(function) or shape.stream_input or shape.choice_output:
         raise OptionError(
             f"npu_model gives one result for each call, so {name_of(function)} cannot yield or "

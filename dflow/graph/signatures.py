@@ -34,14 +34,26 @@ def _layers(function: Any) -> list[Any]:
     return layers
 
 
+def is_async(function: Callable[..., Any]) -> bool:
+    """Not if a plain function wraps it, since that may well run it to its end."""
+    entry = _entry(function)
+    return inspect.iscoroutinefunction(entry) or inspect.isasyncgenfunction(entry)
+
+
 def is_generator(function: Callable[..., Any]) -> bool:
-    """Raises TypeError for a coroutine function, which no node could await."""
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError(
-            f"{name_of(function)} is async, but nodes run on threads; make it a plain function, "
-            "and give it replicas if it waits"
-        )
+    if is_async(function):
+        return inspect.isasyncgenfunction(_entry(function))
     return any(map(inspect.isgeneratorfunction, _layers(function)))
+
+
+def _entry(function: Any) -> Any:
+    """The function that a call enters first."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    is_known = inspect.iscoroutinefunction(function)  # an object may be marked as one
+    if is_known or inspect.isroutine(function) or inspect.isclass(function):
+        return function
+    return type(function).__call__
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:

@@ -53,7 +53,7 @@ class TorchInstance:
         *args: object,
         **kwargs: object,
     ) -> None:
-        target = cls(*args, **kwargs)
+        target = self._target = cls(*args, **kwargs)
         is_module = isinstance(target, _torch().nn.Module)
         for name, descs in entries.items():
             method = getattr(target, name)
@@ -62,6 +62,10 @@ class TorchInstance:
             elif is_module and name == "forward":
                 method = target  # which also runs the module's hooks
             setattr(self, name, functools.partial(call_with_tensors, method))
+
+    def __getattr__(self, name: str) -> Any:
+        """Such as a teardown."""
+        return getattr(vars(self)["_target"], name)
 
 
 class _Exported:

@@ -13,6 +13,7 @@ from dflow.plan.nodes import (
     StartError,
     UdfBody,
     WindowBody,
+    is_async,
     runs_in_c,
 )
 
@@ -26,6 +27,8 @@ def check_plan(plan: Plan) -> None:
         for problem in (
             _option_problem(node),
             _per_stream_problem(node),
+            _async_problem(node),
+            _supervision_problem(node),
             _thread_problem(plan, node),
             _context_problem(plan, node),
         ):
@@ -84,6 +87,41 @@ def _per_stream_problem(node: Node) -> str | None:
     return None
 
 
+def _async_problem(node: Node) -> str | None:
+    if not is_async(node):
+        return None
+    if node.options.run_on != "pool":
+        return (
+            f"it is async, and so runs on the graph's event loop, not with run_on="
+            f"{node.options.run_on!r}; leave that out, or make it a plain function"
+        )
+    if any(function.stream_input for function in node.functions):
+        return "it is async, but a stream input's queues block; drop one of the two"
+    return None
+
+
+def _supervision_problem(node: Node) -> str | None:
+    options, body = node.options, node.body
+    asked = [name for name in ("call_timeout", "retry", "max_age") if getattr(options, name)]
+    if any(function.stream_input for function in node.functions):
+        asked += ["max_restarts=None"] * (options.max_restarts is None)
+        if asked:
+            return (
+                f"{asked[0]} is about the call for one message, but a stream input's one call "
+                "takes them all; drop one of the two"
+            )
+    if asked and isinstance(body, WindowBody | GatherBody):
+        return f"a window or gather takes no {asked[0]}; give it to a function"
+    if asked not in ([], ["max_age"]) and isinstance(body, GraphBody):
+        return f"a graph cannot have {asked[0]}; give that to its nodes"
+    if options.retry and isinstance(body, UdfBody):
+        return (
+            "retry cannot repeat a flow_func class, whose failure ends its instance, perhaps after "
+            "it has sent results; use a pyflow class"
+        )
+    return None
+
+
 def _thread_problem(plan: Plan, node: Node) -> str | None:
     if plan.workers != 0:
         return None
@@ -91,6 +129,9 @@ def _thread_problem(plan: Plan, node: Node) -> str | None:
         return f"run_on={node.options.run_on!r} needs threads, but workers=0; drop one of the two"
     if any(function.stream_input for function in node.functions):
         return "a stream input needs a thread, but workers=0; drop one of the two"
+    if is_async(node) or node.options.call_timeout:
+        what = "an async node" if is_async(node) else "call_timeout"
+        return f"{what} needs a thread, but workers=0; drop one of the two"
     return None
 
 

@@ -19,7 +19,7 @@ from dflow.plan.nodes import (
     WindowBody,
     Wire,
 )
-from dflow.plan.options import DEFAULT_DEPTH
+from dflow.plan.options import DEFAULT_DEPTH, MAX_INSTANCES
 from dflow.plan.steps import Layout, Outlet, Step
 
 AHEAD_FOR_EACH = 48  # replica
@@ -159,7 +159,8 @@ class _Lowering:
 def _ahead(node: Node, depth: int) -> int:
     """Unless a depth was chosen, it keeps the replicas busy while one item takes very long."""
     is_chosen = node.options.depth is not None or depth != DEFAULT_DEPTH
-    return max(depth, node.instances * (2 if is_chosen else AHEAD_FOR_EACH))
+    generous = 0 if is_chosen else AHEAD_FOR_EACH * min(node.instances, MAX_INSTANCES)
+    return max(depth, 2 * node.instances, generous)
 
 
 def _describe_absorber(how: WindowBody | CountBatch | TimeBatch) -> str:

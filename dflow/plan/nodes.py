@@ -39,6 +39,7 @@ class ClassBody(NamedTuple):
     kwargs: Mapping[str, object]
     method_arguments: tuple[Arguments, ...]
     before_load: Callable[[], object] | None = None
+    teardowns: tuple[str, ...] = ()  # the methods that end an object, in the order to call them
 
 
 class UdfBody(NamedTuple):
@@ -146,6 +147,7 @@ class Function(NamedTuple):
     yields: bool = False
     stream_input: bool = False
     choice: Callable[[Any], object] | None = None
+    awaits: bool = False  # it is `async def`
 
 
 class QueueAttributes(NamedTuple):
@@ -213,6 +215,15 @@ class Plan(NamedTuple):
 
 def state_of(node: Node) -> tuple[State, ...]:
     return node.body.state if isinstance(node.body, ModelBody) else ()
+
+
+def is_async(node: Node) -> bool:
+    """Whether it lives on the graph's event loop, where its instances are only places for calls."""
+    return any(function.awaits for function in node.functions)
+
+
+def has_teardown(node: Node) -> bool:
+    return isinstance(node.body, ClassBody) and bool(node.body.teardowns)
 
 
 def has_plain_function(node: Node) -> bool:

@@ -1,14 +1,16 @@
 """The options that every kind of node takes."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from dflow._suggestions import suggestion
 from dflow.errors import GraphError, OptionError
 from dflow.plan.batches import CountBatch, DynamicBatch, TimeBatch, check_count
+from dflow.plan.retries import Retry, check_number
 
 DEFAULT_DEPTH = 128
 MAX_INSTANCES = 1024
+MAX_ASYNC_INSTANCES = 50_000
 CHOICES = {
     "on_full": ("block", "drop_oldest", "drop_newest"),
     "run_on": ("pool", "thread", "process", "ray"),
@@ -24,9 +26,12 @@ class OptionKeywords(TypedDict, total=False):
     batch: DynamicBatch | CountBatch | TimeBatch | None
     replicas: int
     run_on: str
-    max_restarts: int
+    max_restarts: int | None
     resources: Mapping[str, float] | None
     per_stream: bool
+    call_timeout: float | None
+    retry: Retry | int | None
+    max_age: float | None
 
 
 class NodeOptions(NamedTuple):
@@ -38,25 +43,35 @@ class NodeOptions(NamedTuple):
     batch: DynamicBatch | CountBatch | TimeBatch | None = None
     replicas: int = 1
     run_on: str = "pool"
-    max_restarts: int = 3
+    max_restarts: int | None = 3
     resources: Mapping[str, float] | None = None
     per_stream: bool = False
+    call_timeout: float | None = None
+    retry: Retry | None = None
+    max_age: float | None = None
 
     def updated(
-        self, node: str | None, options: Mapping[str, object], others: Iterable[str] = ()
+        self,
+        node: str | None,
+        options: Mapping[str, object],
+        others: Iterable[str] = (),
+        *,
+        may_be_async: bool = False,
     ) -> "NodeOptions":
         """A copy with `options` applied. `others` are further keywords that the caller takes."""
+        checked = {}
         label = options.get("name") or self.name or node
         try:
             for option, value in options.items():
                 if option not in self._fields:
                     known = [*self._fields, *others]
                     raise OptionError(f"unknown option {option!r}; {suggestion(option, known)}")
-                _check(option, value)
+                _check(option, value, may_be_async)
+                checked[option] = _in_full(option, value)
         except GraphError as error:
             place = "" if label is None else f"node {label!r}: "
             raise type(error)(place + error.message) from None
-        return self._replace(**options)  # type: ignore[arg-type]
+        return self._replace(**checked)
 
 
 def check_flag(name: str, value: object) -> bool:
@@ -65,20 +80,33 @@ def check_flag(name: str, value: object) -> bool:
     return value
 
 
-def _check(option: str, value: object) -> None:
+def _in_full(option: str, value: Any) -> Any:
+    if value is None or isinstance(value, Retry):
+        return value
+    if option == "retry":
+        return Retry(value)
+    return float(value) if option in ("call_timeout", "max_age") else value
+
+
+def _check(option: str, value: object, may_be_async: bool) -> None:
     if option in CHOICES:
         if value not in CHOICES[option]:
             raise GraphError(f"{option} cannot be {value!r}; {suggestion(value, CHOICES[option])}")
     elif option == "depth":
         check_count(option, value, 1)
     elif option == "replicas":
-        check_count(option, value, 1, MAX_INSTANCES)
-    elif option == "max_restarts":
-        check_count(option, value, 0)
+        check_count(option, value, 1, MAX_ASYNC_INSTANCES if may_be_async else MAX_INSTANCES)
     elif option == "per_stream":
         check_flag(option, value)
     elif value is None:
         return
+    elif option == "max_restarts":
+        check_count(option, value, 0)
+    elif option in ("call_timeout", "max_age"):
+        check_number(option, value, 0, or_equal=False)
+    elif option == "retry":
+        if not isinstance(value, Retry):
+            check_count("retry, unless it is a df.Retry,", value, 1)
     elif option == "name" and not (isinstance(value, str) and value):
         raise OptionError(f"name must be a str that is not empty, not {value!r}")
     elif option == "resources":

@@ -13,6 +13,7 @@ from dflow.plan.nodes import (
     Port,
     WindowBody,
     Wire,
+    is_async,
     runs_in_c,
     state_of,
 )
@@ -38,7 +39,8 @@ def outline(plan: Plan) -> Outline:
 def traits(node: Node) -> Traits:
     is_batched = isinstance(node.options.batch, DynamicBatch)
     is_remote = node.options.run_on in ("process", "ray")
-    return Traits(node.name, _kind(node), node.instances, is_batched, is_remote)
+    is_timed = node.options.call_timeout is not None
+    return Traits(node.name, _kind(node), node.instances, is_batched, is_remote, is_timed)
 
 
 def _kind(node: Node) -> Any:
@@ -49,6 +51,8 @@ def _kind(node: Node) -> Any:
         return "window"
     if isinstance(body, GraphBody):
         return "graph"
+    if is_async(node):
+        return "async"
     return "native" if runs_in_c(body) else "function"
 
 
@@ -73,6 +77,12 @@ def _details(node: Node) -> list[str]:
         details.append(f"{node.instances} replicas")
     if options.run_on != "pool":
         details.append(f"on {options.run_on}")
+    if options.call_timeout:
+        details.append(f"{options.call_timeout:g} s a call")
+    if options.retry:
+        details.append(f"{options.retry.attempts} attempts")
+    if options.max_age:
+        details.append(f"up to {options.max_age:g} s old")
     if options.depth is not None:
         details.append(f"depth {options.depth}")
     if options.on_full not in (None, "block"):

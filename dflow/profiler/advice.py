@@ -36,10 +36,11 @@ class Traits(NamedTuple):
     """What the plan says of a node."""
 
     name: str
-    kind: Literal["function", "model", "device model", "native", "graph", "window"]
+    kind: Literal["function", "async", "model", "device model", "native", "graph", "window"]
     instances: int
     is_batched: bool
     is_remote: bool
+    is_timed: bool = False  # it has a call_timeout, so the thread that is examined only waits
 
 
 class Effort(NamedTuple):
@@ -83,7 +84,8 @@ class Load(NamedTuple):
         if self.traits.kind == "device model":
             return "device"
         is_typical = effort.examined_ns >= _LEAST_EXAMINED * self.busy_seconds * 1e9
-        if not (effort.examined_ns and is_typical) or self.traits.kind == "graph":
+        is_hidden = self.traits.is_timed or self.traits.kind == "graph"
+        if is_hidden or not (effort.examined_ns and is_typical):
             return "unknown"
         available = effort.samples - effort.excluded
         if self.is_sampled and effort.holding >= max(available / 2, effort.samples / 20):
@@ -160,8 +162,10 @@ def _advice(load: Load) -> str:
         return "Try a larger batch, or a narrower precision."
     if traits.kind == "model":
         return "Try more threads, a larger batch, or sort_window if lengths vary."
-    if cause == "short" and traits.kind == "function" and not traits.is_batched:
+    if cause == "short" and traits.kind in ("function", "async") and not traits.is_batched:
         return "Its calls are short: to do more in each, try batch=DynamicBatch(32)."
+    if traits.kind == "async":
+        return f"Try replicas={4 * traits.instances} if it waits, and a plain node if it computes."
     if traits.is_remote or traits.kind in ("graph", "native"):
         return f"Try {more}."
     if cause == "gil":

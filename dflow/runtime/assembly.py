@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dflow._core.engine import Crew, Runner, Stage
+from dflow._core.engine.outcomes import summary
 from dflow._core.runners import (
     Batcher,
     BatchRunner,
@@ -12,6 +13,7 @@ from dflow._core.runners import (
     FunctionRunner,
     MessageRunner,
     NativeRunner,
+    NodeRunner,
     PerStream,
     StreamMethod,
     TeardownRunner,
@@ -35,22 +37,30 @@ from dflow._core.stages import (
     Source,
     TeardownStage,
 )
+from dflow.errors import GraphClosed, logger
 from dflow.plan.batches import CountBatch, DynamicBatch
 from dflow.plan.nodes import (
+    ClassBody,
     GatherBody,
     GraphBody,
     ModelBody,
+    NativeBody,
     Node,
-    Plan,
     UdfBody,
     WindowBody,
     has_plain_function,
+    is_async,
     runs_in_c,
     state_of,
 )
-from dflow.plan.steps import Layout, Step
-from dflow.runtime.hosts.table import HOSTS
+from dflow.plan.retries import Retry, wait_after
+from dflow.plan.steps import Step
+from dflow.runtime.hosts.context import HostContext
+from dflow.runtime.hosts.table import host_of
 from dflow.runtime.instances.base import Instance, Seat
+
+if TYPE_CHECKING:
+    from dflow.runtime.services.coroutines import Coroutines
 
 Loaded = Mapping[str, Sequence[tuple[Seat, Instance]]]  # by node
 
@@ -60,8 +70,11 @@ _STAGES_BY_RATE = {"same": OneToOneStage, "loose": LooseStage, "yields": Expandi
 class Assembly:
     """The stages of a graph, one for each step."""
 
-    def __init__(self, plan: Plan, layout: Layout, loaded: Loaded) -> None:
-        self._plan, self._layout, self._loaded = plan, layout, loaded
+    def __init__(
+        self, context: HostContext, loaded: Loaded, coroutines: "Coroutines | None"
+    ) -> None:
+        plan, layout = self._plan, self._layout = context.plan, context.layout
+        self._loaded, self._teardowns, self._coroutines = loaded, context.teardowns, coroutines
         self.crews: dict[str, Crew] = {}
         self.runners: list[Runner] = []
         rivals = [s.node for s in layout.steps if s.has_rivals and not self._shares(s)]
@@ -83,7 +96,7 @@ class Assembly:
                 is_one_for_one=step.is_one_for_one,
             )
             if step.kind in ("call", "batch") and isinstance(stage, NodeStage):
-                self._connect_aborts(step, stage)
+                self._supervise(step, stage)
             if step.keeps_boundaries and hasattr(stage, "keeps_boundaries"):  # not the source
                 stage.keeps_boundaries = True
             numbers = step.kind in ("source", "merge", "stream_input") or step.rate != "same"
@@ -104,9 +117,26 @@ class Assembly:
             return True
         return self._plan.independent_calls and has_plain_function(step.node)
 
-    def _connect_aborts(self, step: Step, stage: NodeStage) -> None:
+    def limits_of_async_stages(self) -> dict[Stage, float | None]:
+        return {
+            stage: None if step.kind == "teardown" else step.node.options.call_timeout
+            for step, stage in self.stages.items()
+            if step.kind in ("call", "batch", "teardown") and step.node and is_async(step.node)
+        }
+
+    def _supervise(self, step: Step, stage: NodeStage) -> None:
+        node = step.node
+        assert node is not None
+        stage.supervise(
+            retries=node.options.retry is not None,
+            max_age=node.options.max_age,
+            keeps_state=isinstance(node.body, ClassBody | NativeBody) and node.instances == 1,
+        )
         instances = [instance for _, instance in self._loaded[step.name]]
-        if instances[0].can_abort:
+        if self._coroutines is not None and is_async(node):
+            abort = self._coroutines.abort
+            stage.abort_with([partial(abort, stage, place) for place in range(node.instances)])
+        elif instances[0].can_abort:
             stage.abort_with([instance.abort for instance in instances])
 
     def _edge(self, step: Step, consumer: Step, inlet: int) -> tuple[Stage, int, bool, bool]:
@@ -139,11 +169,13 @@ class Assembly:
         node = step.node
         assert node is not None
         methods = [s for s in self.stages if s.node is node and s.kind == "call"]
-        can_move = node.options.run_on == "pool" and len(methods) == 1 and not node.devices
+        host, report = host_of(node), partial(self._teardowns.report, node.name)
+        can_move = not (host.pinned or host.remote or node.devices) and len(methods) == 1
+        seats = [seat for seat, _ in self._loaded[node.name]]
         return TeardownStage(
             node.name,
             self._crew(node),
-            tuple(TeardownRunner(node.name, seat.identity) for seat, _ in self._loaded[node.name]),
+            _for_each_place(node, [TeardownRunner(node.name, s.identity, report) for s in seats]),
             [self.stages[method] for method in methods],
             binds=not can_move,
             gets_end=not any(method.aside for method in methods),
@@ -221,7 +253,7 @@ class Assembly:
                 passes_eos=isinstance(node.body, ModelBody),
             )
 
-        if HOSTS[node.options.run_on].bundles:
+        if host_of(node).bundles:
             from dflow.runtime.hosts.remote.bundles import bundle_stage, can_bundle
 
             if can_bundle(step):
@@ -274,9 +306,10 @@ class Assembly:
 
     def _crew(self, node: Node) -> Crew:
         if node.name not in self.crews:
-            pinned = HOSTS[node.options.run_on].pinned
+            pinned = host_of(node).pinned
             stages = len(node.functions) + node.options.per_stream
-            self.crews[node.name] = Crew(node.instances, stages, pinned)
+            doorbell = self._coroutines.doorbell if self._coroutines and is_async(node) else None
+            self.crews[node.name] = Crew(node.instances, stages, pinned, doorbell)
         return self.crews[node.name]
 
     def _runners(
@@ -290,8 +323,23 @@ class Assembly:
             else runner(seat, instance.functions[position])
             for seat, instance in self._loaded[step.name]
         ]
+        for each in runners if step.node.options.retry else ():
+            assert isinstance(each, NodeRunner)
+            each.retry = partial(_wait_for_retry, step.name, step.node.options.retry)
         self.runners += runners
-        return tuple(runners)
+        return _for_each_place(step.node, runners)
+
+
+def _for_each_place(node: Node, runners: Sequence[Runner]) -> tuple[Runner, ...]:
+    """An async node has one runner for all of them."""
+    return tuple(runners) * (node.instances // len(runners))
+
+
+def _wait_for_retry(node: str, retry: Retry, attempt: int, error: BaseException) -> float | None:
+    seconds = None if isinstance(error, GraphClosed) else wait_after(retry, attempt, error)
+    if seconds is not None:
+        logger().info("node %r tries again in %.3g s: %s", node, seconds, summary(error))
+    return seconds
 
 
 def _batch_runner(step: Step, seat: Seat, target: Callable[..., Any], isolates: bool) -> Runner:
@@ -302,13 +350,16 @@ def _batch_runner(step: Step, seat: Seat, target: Callable[..., Any], isolates: 
 
 
 def _is_native(step: Step) -> bool:
-    """Whether its values go straight to C in this process, rather than through a Python call."""
+    """Whether its values go straight to C in this process, rather than through a Python call.
+
+    C takes a message over, and would leave none for another attempt.
+    """
     if step.kind == "join":
         return _is_native(step.consumers[0][0][0])
     node = step.node
-    if step.kind != "call" or node is None or HOSTS[node.options.run_on].remote:
+    if step.kind != "call" or node is None or host_of(node).remote:
         return False
-    return runs_in_c(node.body)
+    return runs_in_c(node.body) and not node.options.retry
 
 
 def _queue(step: Step) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dflow._core.readers import Course
 from dflow._core.stages import OneToOneStage
 from dflow.plan.nodes import Plan
 from dflow.plan.steps import Layout, Outlet, Step
-from dflow.runtime.hosts.table import HOSTS
+from dflow.runtime.hosts.table import host_of
 
 
 def find_course(plan: Plan, layout: Layout, stages: Mapping[Step, Stage]) -> Course | None:
@@ -27,7 +27,7 @@ def find_course(plan: Plan, layout: Layout, stages: Mapping[Step, Stage]) -> Cou
         if not isinstance(stage, OneToOneStage) or step.node is None or step.outputs != 1:
             return None
         runner, lead = stage.plain_runner, step.inputs[0]
-        if runner is None or HOSTS[step.node.options.run_on].remote:
+        if runner is None or host_of(step.node).remote:
             return None
         arguments = numbers_of(lead.step.inputs if lead.step.kind == "join" else [lead])
         if len(numbers) == most_values or len(arguments) > most_arguments:

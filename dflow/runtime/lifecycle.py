@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,32 +14,38 @@ from dflow._core.readers import Entrance
 from dflow._core.stages import Puller, PullStage
 from dflow._core.system import Deadline, Origin
 from dflow.errors import GraphClosed, GraphError, NodeError, logger
-from dflow.plan.nodes import Function, Node, Plan, UdfBody
+from dflow.plan.analysis import all_nodes
+from dflow.plan.nodes import Function, Node, Plan, UdfBody, has_teardown, is_async
 from dflow.plan.stats import GraphStats
 from dflow.plan.steps import Layout
 from dflow.profiler import hooks
 from dflow.runtime.assembly import Assembly
 from dflow.runtime.courses import find_course
 from dflow.runtime.hosts.context import HostContext
-from dflow.runtime.hosts.table import HOSTS
-from dflow.runtime.instances.base import Instance
+from dflow.runtime.hosts.table import host_of
+from dflow.runtime.instances.base import Instance, Seat
 from dflow.runtime.instances.model import thread_shares
 from dflow.runtime.loading import Loader
 from dflow.runtime.readers.deadlines import Deadlines
 from dflow.runtime.readers.early import EarlyCalls
 from dflow.runtime.readers.feeding import Feeding
 from dflow.runtime.readers.schemas import schema_checks
-from dflow.runtime.report.explanation import explain, full_streams, stuck_calls, waits
+from dflow.runtime.report.readings import Reading, timeout_error
 from dflow.runtime.report.snapshot import Counters, Snapshot
 from dflow.runtime.services import registry
+from dflow.runtime.services.loop import OwnLoop
 from dflow.runtime.services.losses import Losses
-from dflow.runtime.services.registry import GRACE_SECONDS
+from dflow.runtime.services.registry import GRACE_SECONDS, LEAVING_SECONDS
 from dflow.runtime.services.streams import StreamServices
+from dflow.runtime.services.teardowns import Teardowns, when_free
 from dflow.runtime.services.threads import Callbacks, Threads
 from dflow.runtime.services.udf import Catcher, Invoke
 
 if TYPE_CHECKING:
     from dflow.profiler.outline import TracedGraph
+
+CROWD = 512  # transactions in flight
+SHARING_SECONDS = 0.01
 
 
 class Runtime:
@@ -60,15 +66,26 @@ class Runtime:
         self._callbacks = Callbacks(self.threads)
         self.deadlines = Deadlines(self.threads, self._callbacks)
         self.early_calls = EarlyCalls()
-        self.streams = StreamServices(self.threads)
+        self._loop: OwnLoop = outer._loop if outer else OwnLoop(self.threads, self._callbacks)
+        self.streams = StreamServices(self.threads, self._loop)
+        self._teardowns = Teardowns()
         self.losses = Losses((lambda: self.feeding.recover()) if plan.dynamic_schedule else None)
         self.started = False
         self.closed = False
-        self.adopted: list[tuple[str, Instance]] = []  # those in other processes, by node
+        self.adopted: list[tuple[str, Instance]] = []  # those that have a supervisor, by node
         self._shares: dict[int, int] = outer._shares if outer else thread_shares(plan)
-        self._loader = Loader(
-            HostContext(plan, layout, self.losses, self._adopt, self.adopted),
+        self._context = HostContext(
+            plan,
+            layout,
+            self.losses,
             self.threads,
+            self._loop,
+            self._teardowns,
+            self._adopt,
+            self.adopted,
+        )
+        self._loader = Loader(
+            self._context,
             self._shares,
             Catcher(self._catch, self._tell_other_functions) if plan.catches else None,
             self._nest,
@@ -84,6 +101,7 @@ class Runtime:
         self._start_ended = threading.Event()
         self._start_error: BaseException | None = None
         self._finished = False
+        self._shared_reading: tuple[float, Reading] | None = None  # and until when
         self._is_outermost = outer is None
 
     # Starting
@@ -92,7 +110,7 @@ class Runtime:
         """Return once every instance is loaded. With a timeout, another thread loads them."""
         self.begin_start(in_place=timeout is None or self.plan.workers == 0)
         if not self.closed and not self.early_calls.wait(timeout):
-            raise TimeoutError(f"no result within {timeout} s. {self.explain()}")
+            raise self.timeout_error(f"no result within {timeout} s")
         if (refusal := self.refusal()) is not None:
             raise refusal
 
@@ -141,14 +159,19 @@ class Runtime:
         finally:
             try:
                 if not self.started:
-                    self._dismantle(time.monotonic())
+                    self._dismantle(time.monotonic(), 0)
             finally:
                 self._start_ended.set()
                 self.early_calls.let_in()
 
     def _launch(self) -> None:
         plan, layout = self.plan, self.layout
-        assembly = self._assembly = Assembly(plan, layout, self._loader.loaded)
+        coroutines = None
+        if any(map(is_async, plan.nodes)):
+            from dflow.runtime.services.coroutines import Coroutines
+
+            coroutines = Coroutines(self._loop)
+        assembly = self._assembly = Assembly(self._context, self._loader.loaded, coroutines)
         stages = tuple(assembly.stages.values())
         unfetched = max(plan.nodes[port.node].queues.size for port in plan.outputs)
         scheduler = self._scheduler = Scheduler(
@@ -162,6 +185,7 @@ class Runtime:
             spawn=self._start_worker,
             max_bytes=plan.max_bytes,
             narrows=not layout.needs_its_depths,
+            has_ages=any(node.options.max_age for node in all_nodes(plan)),
         )
         self.entrance = Entrance(
             scheduler,
@@ -181,9 +205,15 @@ class Runtime:
         if plan.workers != 0:
             self._start_worker()
         for (name, index), thread in self._loader.own_threads.items():
-            crew = assembly.crews.get(name)
-            serve = crew and partial(serve_instance, scheduler, crew, index)
-            thread.then(serve and partial(self._callbacks.serve_for, serve))
+            if name in assembly.crews:
+                serve = partial(serve_instance, scheduler, assembly.crews[name], index)
+                thread.then(partial(self._callbacks.serve_for, serve))
+        for name, crew in assembly.crews.items():
+            seated = self._loader.loaded[name]
+            for index, (_, instance) in enumerate(seated if len(seated) > 1 else ()):
+                instance.set_away = partial(scheduler.set_away, crew, index)
+        if coroutines is not None:
+            coroutines.start(scheduler, assembly.limits_of_async_stages())
         if assembly.has_native:
             staff_for_native(scheduler, (os.cpu_count() or 1) + 1)
         self._start_stream_inputs(scheduler, assembly)
@@ -192,11 +222,14 @@ class Runtime:
     def _pool_size(self) -> int:
         """One thread for each instance, unless capped. Those that only wait do not count."""
         local = remote = 0
+        needs_timers = False  # which only a thread of the pool that is not in a job can keep
         for node in self.plan.nodes:
-            host = HOSTS[node.options.run_on]
-            local += 0 if host.pinned or host.remote else node.instances
+            host = host_of(node)
+            has_own = host.pinned or is_async(node)
+            local += 0 if has_own or host.remote else node.instances
             remote += node.instances if host.remote else 0
-        local += sum(step.kind == "absorb" for step in self.layout.steps)
+            needs_timers |= has_own and bool(node.options.retry or node.options.batch)
+        local += needs_timers + sum(step.kind == "absorb" for step in self.layout.steps)
         cap = self.plan.workers
         return 0 if cap == 0 else max(1, remote + (local if cap is None else min(cap, local)))
 
@@ -260,41 +293,56 @@ class Runtime:
             )
 
     def snapshot(self) -> Snapshot:
-        self.check_process()
-        scheduler = self._scheduler if self.started else None
-        snapshot = Snapshot.of(self.layout, scheduler and scheduler.snapshot())
-        for node, instance in self.adopted:
-            snapshot.add_copied(node, instance.copied_bytes)
-        return snapshot
+        return self._read().snapshot()
 
     def stats_of(self, counters: Counters | None) -> GraphStats:
-        return Snapshot.of(self.layout, counters).stats()
+        """For a stream, from its share of the counters. Copies and teardowns are the graph's."""
+        reading = self._read_beside(counters)
+        conditions = [(node, each._replace(copied_bytes=0)) for node, each in reading.conditions]
+        return reading._replace(conditions=conditions, failed_teardowns={}).snapshot().stats()
 
     def _is_idle(self) -> bool:
-        return self.snapshot().stats().in_flight == 0
+        return self.snapshot().totals["in_flight"] == 0
 
     def explain(self) -> str:
-        if not self.started:
-            return "The graph is closed." if self.closed else "The graph is loading its nodes."
-        return self._explain(closed=self.closed)
+        return self._read_all().explain()
 
-    def _explain(self, *, closed: bool) -> str:
-        snapshot = self.snapshot()
-        stuck, causes = self._findings(snapshot)
+    def timeout_error(self, what: str) -> TimeoutError:
+        """A reading costs in proportion to what is in flight, so a crowd's timeouts share one."""
+        now, shared = time.monotonic(), self._shared_reading
+        if shared is not None and now < shared[0]:
+            return timeout_error(what, shared[1])
+        reading = self._read_all()
+        is_crowded = reading.counters is not None and reading.counters[0]["in_flight"] > CROWD
+        self._shared_reading = (now + SHARING_SECONDS, reading) if is_crowded else None
+        return timeout_error(what, reading)
+
+    def _read(self) -> Reading:
+        self.check_process()
+        scheduler = self._scheduler if self.started else None
+        return self._read_beside(scheduler and scheduler.snapshot())
+
+    def _read_beside(self, counters: Counters | None) -> Reading:
+        self.check_process()
+        is_over = self.closed or self._start_error is not None
+        return Reading(
+            self.plan,
+            self.layout,
+            "closed" if is_over else "open" if self.started else "loading",
+            counters,
+            [(node, instance.condition()) for node, instance in self.adopted],
+            self._teardowns.failures.copy(),
+            [(inner._node, inner._read()) for inner in self._nested],
+            self.loss().message if self.losses.has_lost_node else None,
+        )
+
+    def _read_all(self) -> Reading:
+        reading = self._read()
+        if reading.counters is None:
+            return reading
         assert self._scheduler is not None
-        causes += full_streams(*self._scheduler.full_streams())
-        return explain(self.plan, snapshot, self.feeding.unread(), stuck, causes, closed=closed)
-
-    def _findings(self, snapshot: Snapshot) -> tuple[list[str], list[str]]:
-        """Stuck calls; and what the counters do not show: a lost node, and nested graphs' waits."""
-        stuck: list[str] = []
-        causes = [self.loss().message] if self.losses.has_lost_node else []
-        for inner in self._nested:
-            state, place = inner.snapshot(), f"In {inner._node!r}: "
-            inner_stuck, inner_causes = inner._findings(state)
-            stuck += [place + line for line in inner_stuck]
-            causes += [place + line for line in (*inner_causes, *waits(inner.plan, state))]
-        return [*dict.fromkeys(stuck), *stuck_calls(snapshot)], causes
+        unread, full_streams = self.feeding.unread(), self._scheduler.full_streams()
+        return reading._replace(unread=unread, full_streams=full_streams)
 
     def traced(self) -> "TracedGraph":
         from dflow.runtime.report.tracing import traced
@@ -342,23 +390,43 @@ class Runtime:
                 raise
             self._close_later(drain, timeout)
             return
-        late = None
+        if self._loop.needs_this_thread() and any(map(is_async, all_nodes(self.plan))):
+            self._close_later(drain, timeout)
+            return
+        late, patience = None, 0.0
+        failed: list[NodeError] = []
         try:
             deadline = Deadline(timeout if drain else None)
+            if drain and not self.closed:
+                self._collect_teardown_errors(failed)
             in_time = not drain or self._let_streams_open(deadline)
             with self._lock:
                 self.closed = True
             if not in_time or (drain and self.started and not self._drain(deadline)):
                 late = TimeoutError(
                     f"work was still in flight after {timeout} s, and has been cancelled. "
-                    + (self._explain(closed=False) if self.started else "It was still loading.")
+                    + (self._explain_as_open() if self.started else "It was still loading.")
                 )
+            elif drain:
+                patience = deadline.moment
         finally:
             self.cancel()
             grace = GRACE_SECONDS if timeout is None else 0 if late else min(timeout, GRACE_SECONDS)
-            self.finish(time.monotonic() + grace)
+            unfinished = self.finish(time.monotonic() + grace, patience)
         if late is not None:
             raise late
+        if unfinished and drain and timeout is not None:
+            raise TimeoutError(f"node {unfinished[0]!r} had not been torn down after {timeout} s")
+        if failed:
+            raise failed[0]
+
+    def _collect_teardown_errors(self, errors: list[NodeError]) -> None:
+        self._teardowns.errors = errors
+        for inner in self._nested:
+            inner._collect_teardown_errors(errors)
+
+    def _explain_as_open(self) -> str:
+        return self._read_all()._replace(phase="open").explain()
 
     def _let_streams_open(self, deadline: Deadline) -> bool:
         """Those that an event loop has opened while the graph loads. False if time ran out."""
@@ -379,7 +447,7 @@ class Runtime:
         return self.streams.finish(deadline) and self._scheduler.drain(deadline.left())
 
     def _close_later(self, drain: bool, timeout: float | None) -> None:
-        """For a signal handler that has come in the middle of a node, which it cannot wait for."""
+        """For a signal handler in the middle of a node, or the loop of the async ones."""
         if self.plan.workers == 0:
             self.abandon()
         else:
@@ -402,60 +470,108 @@ class Runtime:
         for _, instance in () if self.started else self.adopted:
             instance.interrupt()
 
-    def finish(self, deadline: float) -> None:
-        """After `cancel`: wait for running nodes until `deadline`, then free everything."""
+    def finish(self, deadline: float, patience: float = 0) -> list[str]:
+        """After `cancel`: wait for running nodes until `deadline`, then free everything.
+
+        Teardowns have until `patience`, and at least a grace period of their own. Gives the nodes
+        whose teardowns have not finished.
+        """
+        unfinished: list[str] = []
         if self._starter is not None and self._starter is not threading.current_thread():
             self._start_ended.wait(max(0.0, deadline - time.monotonic()))
         if self.started and not self._finished:
-            assert self._scheduler is not None and self._assembly is not None
-            # A model's run that began just after the interrupt needs another.
-            while not (idle := self._scheduler.wait_until_idle(_slice_until(deadline))):
-                if time.monotonic() >= deadline:
-                    break
-                self.cancel()
-            if idle:
+            assert self._assembly is not None
+            if self._wait_until_idle(deadline, patience):
                 for runner in self._assembly.runners:
                     runner.release()
             elif self._loader.loaded:
                 stuck = ", ".join(map(repr, self.snapshot().running_nodes()))
                 logger().warning("abandoning node %s, which is still running", stuck)
-            self._dismantle(deadline)
+            unfinished = self._dismantle(deadline, patience)
             self._finished = True
         elif not self.started:
             self.threads.join(deadline)  # those that a failed start has told to end
+        return unfinished
+
+    def _wait_until_idle(self, deadline: float, patience: float) -> bool:
+        assert self._scheduler is not None
+        while not self._scheduler.wait_until_idle(_slice_until(deadline)):
+            if time.monotonic() >= deadline:
+                steps = self.snapshot().steps.items()
+                if not any(state.running for step, state in steps if step.kind == "teardown"):
+                    return False
+                if time.monotonic() >= patience:
+                    return False
+                deadline = min(patience, time.monotonic() + GRACE_SECONDS)
+            self.cancel()  # a model's run that began just after the interrupt needs another
+        return True
 
     def abandon(self) -> None:
         """Close without waiting, as a finaliser must: it may run on any thread, even in a node."""
-        if not (self._origin.is_forked or self.closed):
-            self.cancel()
-            if self.started:
-                self._dismantle(0)
+        if self._origin.is_forked or self.closed:
+            return
+        self.cancel()
+        if self.started and self.plan.workers != 0 and any(map(has_teardown, all_nodes(self.plan))):
+            self.threads.start("close", lambda: self.finish(time.monotonic() + GRACE_SECONDS))
+        elif self.started:
+            self._dismantle(0, 0)
 
-    def _dismantle(self, deadline: float) -> None:
+    def _dismantle(self, deadline: float, patience: float) -> list[str]:
+        """As `finish`, for a graph that need not be idle. With no `deadline` it joins no thread."""
         if self._scheduler is not None:
             self._scheduler.stop()
         self.deadlines.stop()
-        for thread in self._loader.own_threads.values():
-            thread.then(None)
         with self._lock:
             loaded = self._loader.loaded.copy()
             self._loader.loaded.clear()
-        for instances in loaded.values():
-            for _, instance in instances:
+            seated = [each for instances in loaded.values() for each in instances]
+            ending = [(seat, instance) for seat, instance in seated if has_teardown(seat.node)]
+            for seat, instance in ending if self.plan.workers != 0 else ():
+                self._begin_teardown(seat, instance)
+            for thread in self._loader.own_threads.values():
+                thread.then(None)
+        unfinished: list[str] = []
+        try:
+            for seat, instance in ending if self.plan.workers == 0 else ():
+                if not self._is_in_a_call(seat):
+                    self._teardowns.run(seat.node.name, instance.tear_down)
+            unfinished += self._teardowns.wait(max(patience, time.monotonic() + GRACE_SECONDS))
+            for node in unfinished:
+                logger().warning("abandoning the teardown of node %r, which has not ended", node)
+        finally:
+            for _, instance in (*seated, *self.adopted):
                 instance.close()
-        for _, instance in self.adopted:
-            instance.close()
-        for inner in self._nested:
-            inner.cancel()
+            for inner in self._nested:
+                inner.cancel()
+                unfinished += (
+                    inner.finish(deadline, patience) if deadline else inner._dismantle(0, 0)
+                )
+            self._callbacks.stop()
+            if self._is_outermost:
+                self._loop.stop()
+            deadline = deadline and max(deadline, time.monotonic() + bool(ending) * LEAVING_SECONDS)
+            self.streams.stop(deadline)
             if deadline:
-                inner.finish(deadline)
-            else:
-                inner._dismantle(0)
-        self._callbacks.stop()
-        self.streams.stop(deadline)
-        if deadline:
-            self.threads.join(deadline)
-        registry.discard(self)
+                self.threads.join(deadline)
+            registry.discard(self)
+        return unfinished
+
+    def _begin_teardown(self, seat: Seat, instance: Instance) -> None:
+        """Only an instance of the pool has nothing that keeps its teardown apart from its calls."""
+        name, host = seat.node.name, host_of(seat.node)
+        own_thread = self._loader.own_threads.get((name, seat.identity[1]))
+        tear_down: Callable[[], object] = instance.tear_down
+        if not (host.pinned or host.remote or is_async(seat.node)):
+            tear_down = partial(when_free, partial(self._is_in_a_call, seat), tear_down)
+        self._teardowns.begin(name, tear_down, own_thread.then if own_thread else None)
+
+    def _is_in_a_call(self, seat: Seat) -> bool:
+        """A stream's object may be in any of its node's instances."""
+        node, crews = seat.node, self._assembly.crews if self._assembly else {}
+        if self._scheduler is None or node.name not in crews:
+            return False
+        places = range(node.instances) if node.options.per_stream else [seat.identity[1]]
+        return self._scheduler.is_running(crews[node.name], places)
 
 
 def _slice_until(deadline: float) -> float:

@@ -11,11 +11,10 @@ from dflow._core.engine.outcomes import summary
 from dflow._core.engine.signals import is_interrupt
 from dflow._core.readers import Entrance
 from dflow.errors import GraphError
-from dflow.plan.nodes import GatherBody, GraphBody, Node, Plan, UdfBody, WindowBody
+from dflow.plan.nodes import GatherBody, GraphBody, Node, Plan, UdfBody, WindowBody, is_async
 from dflow.runtime.hosts.context import HostContext
-from dflow.runtime.hosts.table import HOSTS
+from dflow.runtime.hosts.table import host_of
 from dflow.runtime.instances.base import Instance, Seat
-from dflow.runtime.services.threads import Threads
 from dflow.runtime.services.udf import Catcher, GraphServices, Invoke
 
 
@@ -33,12 +32,11 @@ class Loader:
     def __init__(
         self,
         context: HostContext,
-        threads: Threads,
         shares: dict[int, int],
         catcher: Catcher | None,
         nest: Callable[[str, Plan], InnerGraph],
     ) -> None:
-        self._context, self._threads, self._shares = context, threads, shares
+        self._context, self._threads, self._shares = context, context.threads, shares
         self._catcher, self._nest = catcher, nest
         self.loaded: dict[str, list[tuple[Seat, Instance]]] = {}
         self.own_threads: dict[tuple[str, int], LoadingThread] = {}  # by node and instance
@@ -67,13 +65,13 @@ class Loader:
 
     def _load_here(self, seat: Seat) -> Instance:
         """A constructor sees no more of this thread's context variables than its methods will."""
-        load = partial(HOSTS[seat.node.options.run_on].load, seat, self._context)
+        load = partial(host_of(seat.node).load, seat, self._context)
         return load() if self._context.plan.workers == 0 else Context().run(load)
 
     def _send_off(self, seat: Seat) -> "LoadingThread | None":
         """Start loading on another thread, if the instance is to load there."""
         node, plan = seat.node, self._context.plan
-        host = HOSTS[node.options.run_on]
+        host = host_of(node)
         if not (host.pinned or host.remote or (plan.loads_in_parallel and plan.workers != 0)):
             return None
         name = node.name if node.instances == 1 else f"{node.name} {seat.identity[1]}"
@@ -88,6 +86,7 @@ class Loader:
     def _seats(self, node: Node) -> list[Seat]:
         by_value = self._context.plan.by_value
         devices = node.devices or (0,) * node.instances
+        devices = devices[:1] if is_async(node) else devices
         threads = self._shares.get(id(node.body))
         seats, inner = [], None
         for index, device in enumerate(devices):
@@ -121,8 +120,7 @@ class LoadingThread:
         except BaseException as error:
             self._error = error
         self._done.set()
-        sequel = self._sequel.get()
-        if sequel is not None:
+        while (sequel := self._sequel.get()) is not None:
             sequel()
 
     def result(self) -> Instance:
@@ -137,7 +135,7 @@ class LoadingThread:
         return result
 
     def then(self, sequel: Callable[[], object] | None) -> None:
-        """Have the thread call `sequel`, or end. Only the first of these counts."""
+        """Have the thread call `sequel` next, or with None, end."""
         self._sequel.put(sequel)
 
 

@@ -90,13 +90,6 @@ def test_outputs_that_are_not_a_list_of_ports(outputs):
         df.FlowGraph(outputs)
 
 
-def test_a_coroutine_function():
-    async def fetch(value): ...
-
-    with pytest.raises(TypeError, match="fetch is async"):
-        df.pyflow(fetch)
-
-
 def test_too_many_nodes():
     with pytest.raises(df.GraphError, match="limit is 10000"):
         chain(*[abs] * 10_001)

@@ -18,6 +18,7 @@ import threading
 import time
 from collections import Counter
 
+from soak import ailing
 from soak.rounds import PATIENCE, Lasting, play
 from support.gauges import Handles, Memory, wait_for_handles, wait_for_no_records
 from support.stateful_nodes import MODEL_FAILURE, recurrent_model
@@ -27,9 +28,10 @@ import dflow as df
 # Caches and spare records still fill a little after the first third of a run.
 ALLOWED = Memory(objects=2000, heap=1 << 20, resident=16 << 20)
 ROUND = "round "
+AILING_STRIDE = 10  # one seed in so many also has nodes that hang, which takes longer
 # A generator that was paused when its worker was killed says only that the process has died.
 EXPECTED = "planned", "was killed", "its process has died", "is closed", "was closed"
-EXPECTED += (MODEL_FAILURE,)
+EXPECTED += (MODEL_FAILURE, *ailing.LOGGED)
 
 
 def options():
@@ -89,6 +91,8 @@ def soak(settings):
         print(f"{ROUND}{seed}", flush=True)
         restart_watchdog()
         totals += play(seed)
+        if seed % AILING_STRIDE == 0:
+            totals += ailing.play(seed, seed % (3 * AILING_STRIDE) == 0, PATIENCE)
         if done % 4 == 0:
             lasting.serve(rng)
         wait_for_handles(handles, PATIENCE, lasting.threads)

@@ -9,7 +9,7 @@ from support.clients import Feeder
 from support.graphs import in_thread, until_freed
 from support.parties import Party
 from support.program_subjects import Program
-from support.stream_programs import MEMORIES, draw_program
+from support.stream_programs import MEMORIES, RETRY, all_in, draw_program
 
 import dflow as df
 
@@ -43,6 +43,8 @@ class Setting(Program):
             self.takes_calls = False
         if self.workers != 0:
             self._place_nodes(rng, kills)
+        if rng.random() < 0.5:
+            self._supervise(rng)
 
     def _place_nodes(self, rng, kills):
         movable = [operation for operation in self.used.values() if operation.kind != "nested"]
@@ -54,6 +56,22 @@ class Setting(Program):
             options = rng.choice(movable).options
             options.update(run_on="process", replicas=min(options["replicas"], 2), max_restarts=99)
             self.kills = kills
+
+    def _supervise(self, rng):
+        """With options that must change no result."""
+        for operation in all_in(self.operations):
+            options, has_state = operation.options, operation.kind in MEMORIES
+            if operation.kind == "nested" or options.get("run_on") == "process":
+                continue
+            if rng.random() < 0.4:
+                options["retry"], operation.is_flaky = RETRY, not has_state
+            if rng.random() < 0.2:
+                options["max_age"] = 1e6
+            is_class = has_state or (operation.kind == "split" and operation.shape[0])
+            may_await = not (is_class or operation.kind == "native" or "run_on" in options)
+            operation.is_async = self.workers != 0 and may_await and rng.random() < 0.4
+            if self.workers != 0 and operation.kind != "object" and rng.random() < 0.2:
+                options["call_timeout"] = 1e6
 
     def wire(self):
         output = super().wire()

@@ -159,6 +159,8 @@ def _reached(operations, inputs):
         place = operation.options.get("run_on")
         if operation.kind in ("native", "nested", "model") or place == "process":
             continue
+        if operation.is_async:  # a hang would block the loop
+            continue
         if operation.kind == "object" and place == "thread":  # others' objects may live there too
             continue
         if any(map(_has_owner, ports[port])):

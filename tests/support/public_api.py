@@ -20,6 +20,7 @@ MODULES = {
     "dflow.device": "The [simulated NPU](npu.md) and [quantization](quantization.md).",
     "dflow.device.qnn": "Graphs written as [QNN op wrappers](qnn.md).",
     "dflow.transport": "[Pipes between processes](transport.md).",
+    "dflow.metrics": "[Statistics for Prometheus](services.md#health).",
     "dflow.profiler": "The [profiler](profiling.md).",
     "dflow.testing": "[Strategies and the reference codec](testing.md).",
     "dflow.compat": "Running [CANN programs](cann.md).",

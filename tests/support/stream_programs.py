@@ -5,6 +5,8 @@ The identity tells a join whether it was given partners, the checksum covers all
 value, and the owner is the client whose inputs those were.
 """
 
+import asyncio
+import random
 import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -31,6 +33,11 @@ class Operation:
     inner: list = field(default_factory=list)
     hang: object = None  # called with the owner of each value that the node is given
     census: Census | None = None  # of a per_stream node
+    is_async: bool = False
+    is_flaky: bool = False  # many of its calls fail at first, so it needs RETRY
+
+
+RETRY = df.Retry(100, on=ConnectionError, delay=1e-4, backoff=1)
 
 
 class PortFacts(NamedTuple):
@@ -241,11 +248,33 @@ def build(operations, complaints, copies=1):
     return ports
 
 
+def _as_async(function, operation):
+    async def call(step, *values):
+        await asyncio.sleep(random.choice([0, 0, 1e-4]))
+        return step(*values)
+
+    async def plain(*values):
+        return await call(function, *values)
+
+    async def generate(*values):
+        results = function(*values)
+        while (result := await call(next, results, None)) is not None:
+            yield result
+
+    return generate if operation.kind == "split" else plain
+
+
 def _wire(operation, name, ports, complaints, copies):
     kind, sources = operation.kind, [ports[port] for port in operation.sources]
 
     def node(function, **options):
+        if operation.is_async and not isinstance(function, df.FlowGraph):
+            function = _as_async(function, operation)
         return df.pyflow(function, name=name, **operation.options, **options)
+
+    def flake():
+        if operation.is_flaky and random.random() < 0.3:
+            raise ConnectionError("planned")
 
     def acted(result):
         if result is ERROR:
@@ -272,6 +301,7 @@ def _wire(operation, name, ports, complaints, copies):
         return call(value)
 
     def call(*values):
+        flake()
         hang_if_asked(*values)
         if kind != "dynamic":
             check_stream(values[0])
@@ -286,6 +316,7 @@ def _wire(operation, name, ports, complaints, copies):
         return acted(_apply(operation, *values))
 
     def split(value):
+        flake()
         for result in _split(operation, value):
             hang_if_asked(value)
             check_stream(value)

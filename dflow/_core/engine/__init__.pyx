@@ -1,12 +1,14 @@
 """The scheduler. It names no kind of stage or reader: docs/architecture.md shows how it works."""
 
 __all__ = [
-    "Crew", "Reader", "Runner", "Scheduler", "Stage", "answer_for_calls", "call_as", "cancelled",
-    "current_identity", "current_info", "current_infos", "current_is_fed", "current_stream",
-    "live_records", "serve_instance", "serve_pool", "staff_for_native",
+    "Crew", "Doorbell", "JobHandle", "Reader", "Runner", "Scheduler", "Stage", "answer_for_calls",
+    "call_as", "call_in", "cancelled", "current_identity", "current_info", "current_infos",
+    "current_is_fed", "current_is_retry", "current_stream", "live_records", "serve_instance",
+    "serve_pool", "staff_for_native",
 ]
 
 include "reader.pxi"
+include "crew.pxi"
 include "stage.pxi"
 include "lanes.pxi"
 include "ledger.pxi"

@@ -16,7 +16,7 @@ cdef void set_ready(Stage stage, int instance, Caller* caller) noexcept nogil:
     stage.ready = True
     agenda.ready += not was_ready
     if stage.crew.pinned:
-        wake_first(&stage.crew.instances[instance].idle)
+        call_instance(stage.crew, instance)
         return
     agenda.urgent -= stage.urgent
     stage.urgent = not stage.is_short or stage.owner == NULL
@@ -103,6 +103,7 @@ cdef void free_stream(Core* core, Stream* stream) noexcept nogil:
         throw_away(core, stream.name)
     core.ledger.counted -= stream.counts != NULL
     free(stream.counts)
+    free(stream.latencies)
     core.ledger.ending -= stream.unended > 0
     list_remove(&core.agenda.deserted, stream)
     give_spare(&core.ledger.spare_streams, stream)
@@ -110,9 +111,12 @@ cdef void free_stream(Core* core, Stream* stream) noexcept nogil:
 
 cdef void fire_timers(Core* core) noexcept nogil:
     cdef int64_t now = clock(core)
-    cdef Lane* lane
+    cdef Timer* timer
     while core.timers.earliest <= now:
-        lane = core.timers.heap[1]
-        set_timer(lane, NEVER)
-        (<Stage>lane.stage).expire(lane, now)
+        timer = core.timers.heap[1]
+        move_timer(timer, NEVER)
+        if timer.token == NULL:
+            (<Stage>timer.lane.stage).expire(timer.lane, now)
+        else:
+            (<Stage>timer.lane.stage).recall(timer.lane, timer.token)
     settle(core)

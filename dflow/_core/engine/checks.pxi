@@ -28,7 +28,7 @@ cdef void verify_core(Core* core) noexcept nogil:
 
 cdef int64_t verify_stages(Core* core) noexcept nogil:
     """Returns about how many records it met."""
-    cdef int64_t met = 0, ready = 0, offered = 0, urgent = 0, slow = 0, running = 0
+    cdef int64_t met = 0, ready = 0, offered = 0, urgent = 0, slow = 0, running = 0, delayed = 0
     cdef void* stage
     cdef int i
     for i in range(core.graph.stage_count):
@@ -38,16 +38,17 @@ cdef int64_t verify_stages(Core* core) noexcept nogil:
         urgent += (<Stage>stage).urgent
         slow += (<Stage>stage).is_slow
         running += (<Stage>stage).running
+        delayed += (<Stage>stage).delayed
         met += 1 + verify_lanes(<Stage>stage)
     expect(ready == core.agenda.ready and urgent == core.agenda.urgent, b"the agenda is miscounted")
     expect(offered == core.agenda.offered.count, b"a ready job is not on offer")
     expect(slow == core.agenda.slow, b"slow stages are miscounted")
     expect(running == core.agenda.running, b"running jobs are miscounted")
+    expect(delayed == core.agenda.delayed, b"delayed messages are miscounted")
     return met
 
 
 cdef int64_t verify_lanes(Stage stage) noexcept nogil:
-    cdef Timers* timers = &stage.core.timers
     cdef Entry* entry = stage.lanes.first
     cdef int64_t queued = 0
     cdef Lane* lane
@@ -55,13 +56,17 @@ cdef int64_t verify_lanes(Stage stage) noexcept nogil:
         lane = <Lane*>entry.record
         expect(place_of_lane(stage, lane.stream)[0] == lane, b"a lane is not its stream's")
         expect(not lane.passing.count, b"a lane keeps a token that could have passed")
-        expect(lane.wake_at >= timers.earliest, b"a timer would fire late")
-        expect((lane.wake_at != NEVER) == (lane.timer != 0), b"a timer is not in the heap")
-        expect(lane.timer == 0 or timers.heap[lane.timer] == lane, b"a timer has lost its place")
+        verify_timer(&stage.core.timers, &lane.timer)
         queued += stage.verify(lane)
         entry = entry.next
     expect(queued == stage.queued, b"a queue is miscounted")
     return stage.lanes.count + queued
+
+
+cdef void verify_timer(Timers* timers, Timer* timer) noexcept nogil:
+    expect(timer.wake_at >= timers.earliest, b"a timer would fire late")
+    expect((timer.wake_at != NEVER) == (timer.place != 0), b"a timer is not in the heap")
+    expect(timer.place == 0 or timers.heap[timer.place] == timer, b"a timer has lost its place")
 
 
 cdef int64_t verify_streams(Core* core) noexcept nogil:

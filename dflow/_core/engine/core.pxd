@@ -24,8 +24,10 @@ cdef struct Wiring:
     void** outer  # the graphs in which this one is nested; only compared, never followed
     int outer_count
     double tick_ns
+    unsigned long loop_thread  # or 0: the one that runs the async nodes, and so must not wait
     Contexts contexts
     bint by_value
+    bint has_ages  # some stage asks how old a message is
     bint has_native  # some stage's jobs run without the GIL
 
 
@@ -38,6 +40,7 @@ cdef struct Agenda:
     int ready  # those offered, and stages with a job for a thread of their own
     int urgent  # those offered that should not wait for a passing caller
     int running  # jobs
+    int64_t delayed  # messages that wait for another attempt
     int slow  # stages that have been measured to be long
     int64_t unbreathed_ns  # Python jobs' time since signals and other threads had a turn
 
@@ -57,7 +60,7 @@ cdef struct Pool:
 
 
 cdef struct Timers:
-    Lane** heap  # from place 1; none is due before the one at half its place
+    Timer** heap  # from place 1; none is due before the one at half its place
     int64_t count, capacity
     int64_t earliest
     int64_t manual_clock  # negative unless a test drives the clock
@@ -126,6 +129,7 @@ cdef struct Core:
     Totals totals
     Budget budget
     Checks checks
+    Latencies latencies
 
 
 cdef extern from "<pthread.h>" nogil:
@@ -143,7 +147,7 @@ cdef inline void expect_locked(Core* core) noexcept nogil:
 
 
 cdef inline bint is_idle(Core* core) noexcept nogil:
-    return core.agenda.running == 0 and core.agenda.ready == 0
+    return core.agenda.running == 0 and core.agenda.ready == 0 and core.agenda.delayed == 0
 
 
 cdef inline int64_t trash_count(Core* core) noexcept nogil:

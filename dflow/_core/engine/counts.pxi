@@ -17,6 +17,7 @@ cdef void count_calls(Stage stage, Job* job) noexcept nogil:
     while row != NULL:
         if row.caller.stream.stamp != met or stage.calls_each_row:
             counts_of(stage, row.caller.stream).calls += 1
+        counts_of(stage, row.caller.stream).messages += not is_retry(stage, row)
         row.caller.stream.stamp = met
         row = row.next_row
 
@@ -27,7 +28,7 @@ cdef void count_work(Stage stage, Job* job, int64_t elapsed) noexcept nogil:
     cdef int index, i = 0
     for index in range(job.rows):
         counts = counts_of(stage, row.caller.stream)
-        counts.busy_ns += elapsed // job.rows
+        counts.busy_ns += <double>elapsed / job.rows
         counts.copied += job.copied // job.rows
         while i < job.count and job.emitted[i].row < index:
             i += 1

@@ -39,6 +39,11 @@ cdef inline int64_t leave_job(Thread* thread, Job* job, Stage stage, Probe* prob
 
 cdef void execute(Core* core, Stage stage, Role role, Wait* wait) noexcept:
     """Run the stage's ready Python job on this thread. `wait` is the caller's, if it is one."""
+    if has_sifted(stage):
+        if core.trash.listeners:  # they must not wait for the end of the next job
+            leave(core, role == PINNED)
+            lock(core)
+        return
     cdef Thread* thread = this_thread()
     cdef Job* job = start_job(core, stage, role)
     cdef Probe storage
@@ -117,6 +122,8 @@ cdef void take_breath(Core* core, Role role, Wait* wait) noexcept:
 
 cdef void execute_native(Core* core, Stage stage, Role role) noexcept nogil:
     """As `execute`, for a native stage. Trash that needs the GIL is left to the caller."""
+    if has_sifted(stage):
+        return
     cdef Thread* thread = this_thread()
     cdef Job* job = start_job(core, stage, role)
     cdef Probe storage

@@ -37,3 +37,12 @@ cdef inline void give_job(Job* job) noexcept nogil:
         list_prepend(&core.ledger.spare_jobs, job)
     else:
         free_job(job)
+
+
+cdef inline bint has_sifted(Stage stage) noexcept nogil:
+    """Ask before `start_job`. If so, the stage may no longer be ready."""
+    if not ((stage.is_slow or stage.max_age) and stage.sift()):
+        return False
+    settle(stage.core)
+    wake_if_idle(stage.core)
+    return True

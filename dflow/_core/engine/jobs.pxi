@@ -26,6 +26,8 @@ cdef int64_t complete_job(Job* job, int64_t ended) noexcept nogil:
     if job.relayed:
         (<Stage>job.stage).follow()
     cdef int64_t elapsed = record_time(<Stage>job.stage, ended - job.began)
+    if job.is_long and not job.is_given_up:
+        remember_time(<Stage>job.stage, elapsed)
     if core.ledger.counted:
         count_work(<Stage>job.stage, job, elapsed)
     if job.bequest != NULL:

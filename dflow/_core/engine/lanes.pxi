@@ -10,7 +10,7 @@ cdef Lane* open_lane(Stage stage, Stream* stream) noexcept nogil:
     cdef Lane* lane = <Lane*>take_spare(&stage.spare_lanes)
     memset(lane, 0, stage.spare_lanes.size)
     lane.stage, lane.stream = <void*>stage, stream
-    lane.wake_at = NEVER
+    lane.timer.lane, lane.timer.wake_at = lane, NEVER
     lane.in_stream.record = lane.in_stage.record = lane.held_entry.record = lane
     list_append(&stream.lanes, &lane.in_stream)
     list_append(&stage.lanes, &lane.in_stage)

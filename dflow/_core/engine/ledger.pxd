@@ -93,6 +93,7 @@ cdef inline Token* derive(Core* core, Token* source) noexcept nogil:
     token.transaction = source.transaction
     token.key = source.key
     token.credit = source.credit
+    token.entered = source.entered
     token.kind = source.kind
     token.origin = source.origin
     token.header = source.header

@@ -4,7 +4,8 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
 from dflow._core.system cimport (
-    CHECKED, clear_record, expect, free_spares, give_spare, list_append, list_remove, take_spare,
+    CHECKED, clear_record, df_ticks, expect, free_spares, give_spare, list_append, list_remove,
+    take_spare,
 )
 
 
@@ -116,6 +117,8 @@ cdef void finish_item(Core* core, Item* item) noexcept nogil:
             count_outcome(&core.totals, item)
             if caller.stream.counts != NULL:
                 count_outcome(&caller.stream.totals, item)
+            if total_for(&core.totals, item) == &core.totals.delivered:
+                record_latency(core, caller.stream, df_ticks() - item.began)
         caller.backlog += 1
         caller.stream.unread += item.has_result
         # A reader must stop at a cancelled item, not pass over it.
@@ -184,6 +187,7 @@ cdef Token* blank_token(Core* core, Caller* caller) noexcept nogil:
     token.transaction = next_serial(core)
     token.key = token.transaction | <uint64_t>1 << 63  # pairs with no fed transaction
     token.credit = WHOLE_CREDIT
+    token.entered = clock(core)
     token.kind = VALUE
     token.origin = 0
     memset(&token.header, 0, sizeof(token.header))

@@ -36,11 +36,19 @@ class InstanceLost(Exception):
         self.whole_node = whole_node
 
 
+class ThreadLeftBehind(Exception):
+    """The cause of an error for which a node has paid with a thread, of which it has few."""
+
+
 class InnerError(Exception):
     """Raised or yielded by a nested graph's node, for a message that failed inside the graph."""
 
     def __init__(self, error: NodeError) -> None:
         self.error = error
+
+
+def overrun(seconds: float) -> TimeoutError:
+    return TimeoutError(f"the call took more than {seconds:g} s (call_timeout)")
 
 
 def summary(error: BaseException) -> str:

@@ -59,7 +59,7 @@ cdef void begin_probe(Probe* probe, Stage stage, Job* job) noexcept nogil:
         probe.delay = -1
         if probe.traced:
             watch(&probe.watch, stage.trace_id, stage.is_native)
-            if peek(&stage.busy_ns) >= WORTH_A_READING_NS * (peek(&stage.calls) - 1):
+            if peek(&stage.expected_ns) >= WORTH_A_READING_NS or peek(&stage.long_runs) == 0:
                 probe.delay = thread_delay_ns()
         probe.sleeps = thread_sleeps()
         probe.cpu = thread_cpu_ns()

@@ -64,6 +64,8 @@ cdef enum Loss:
     NODE_LOST
 
 cdef struct Core
+cdef struct Lane
+cdef struct Token
 
 
 # A record's place in a list other than the one that its own `prev` and `next` serve.
@@ -77,6 +79,14 @@ cdef struct Entries:
     Entry* first
     Entry* last
     int64_t count
+
+
+# A place in the heap of timers: a lane's own, or that of a message which waits for another attempt.
+cdef struct Timer:
+    Lane* lane
+    Token* token  # or NULL
+    int64_t wake_at
+    int64_t place  # from 1; or 0 if it is not set
 
 
 # A value, shared by all the tokens that carry it.
@@ -120,6 +130,7 @@ cdef struct Token:
     uint64_t transaction  # unique in the graph, unlike header.transaction_id
     uint64_t key  # position among its caller's on this edge, from 1; 0 for a marker that has none
     uint64_t credit  # a transaction's tokens on one edge add up to WHOLE_CREDIT
+    int64_t entered  # when its transaction came, by the graph's clock; only with `Wiring.has_ages`
     Kind kind
     int port
     int origin  # the stage that made this marker or return code
@@ -127,12 +138,18 @@ cdef struct Token:
 
     # These serve the stage that holds the token.
     int phase
+    int instance  # that has it in a job
     int64_t unsent
     Tokens results
     Token* next_row
     uint64_t order, batch, signature
     int64_t length, arrived
     int64_t queued_at  # set only while the profiler is on
+
+    # And these, a stage that retries.
+    int64_t attempts  # that have failed
+    int64_t pause  # its job's runner asks for another attempt after so many nanoseconds; or 0
+    Timer* timer  # owned, during that pause
 
     df_header header
 
@@ -155,6 +172,7 @@ cdef struct Item:
     Tokens results  # what reached the outputs and is unread
     int64_t live  # tokens in flight, plus children that are not done; 0 means done
     int64_t place  # of a transaction among its reader's inputs, from 1; otherwise 0
+    int64_t began  # in ticks: when a fed transaction came
     int outcome
     bint counted  # a fed transaction
     bint cut  # cancelled before it was done
@@ -198,6 +216,7 @@ cdef struct Caller:
     uint64_t family  # or 0. Callers of one family keep their order, being parts of one outer call
     uint64_t epoch  # its stream's, when it joined
     uint64_t stamp  # set by a walk that must know whether it has met this caller
+    int64_t deadline  # of a call that has a timeout, by df_now_ns; otherwise 0
     int64_t refs
     int64_t backlog  # items that are done and unread
     int64_t limit  # the backlog at which generators pause
@@ -207,6 +226,7 @@ cdef struct Caller:
     bint filters  # its reader may have removed some of its transactions
     bint keeps_markers  # it wants to hear of skips and drops
     bint cancelled
+    bint is_shed  # cancelled for being too late, which it is not told before its deadline
     bint abandoned  # nobody will read its results
 
 
@@ -223,7 +243,18 @@ cdef struct Totals:
 
 # One stream's share of a stage's counters.
 cdef struct Counts:
-    int64_t calls, busy_ns, max_queued, dropped, failed, copied
+    int64_t calls, messages, retried, max_queued, dropped, failed, copied
+    double busy_ns
+
+
+cdef enum:
+    LATENCY_BUCKETS = 576
+
+
+# How long the delivered transactions took. latency.pxd has the unit and the buckets' bounds.
+cdef struct Latencies:
+    double total
+    int64_t counts[LATENCY_BUCKETS]
 
 
 # The unit of order, state, room and dropping. After the struct comes a Lane* for each stage.
@@ -260,6 +291,7 @@ cdef struct Stream:
 
     Counts* counts  # by stage; or NULL, and then `totals` are not kept either
     Totals totals
+    Latencies* latencies  # from its first delivery, if it has `counts`
 
 
 cdef struct Streams:
@@ -277,8 +309,7 @@ cdef struct Lane:
     Entry in_stream, in_stage, held_entry
     Tokens passing  # to be sent when it is next advanced, so that sending never recurses
     PyObject* kept  # owned, or NULL: state that its jobs keep for the stream
-    int64_t wake_at
-    int64_t timer  # its place in the heap of timers, from 1; or 0
+    Timer timer
     int ends  # the inputs on which the stream has ended
     bint dirty, held
     bint shares  # its paused generators keep no instance, and wait for none that others keep

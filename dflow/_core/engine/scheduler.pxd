@@ -13,3 +13,6 @@ cdef class Scheduler:
     cdef tuple snapshot_of(self, Stream* stream)
     cdef bint is_forked(self) noexcept
     cdef int check_caller(self) except -1
+
+
+cdef bint is_within(Core* inner, Core* core) noexcept nogil

@@ -17,12 +17,13 @@ cdef class Scheduler:
 
     `spawn` starts a thread that calls `serve_pool`; `cap` is how many such may work at once, and
     with 0 the callers run everything. `capacity` messages of one stream fill the queues. With
-    `narrows`, they take fewer while the arrays in them are over `max_bytes`.
+    `narrows`, they take fewer while the arrays in them are over `max_bytes`. With `has_ages`,
+    tokens know when they came.
     """
 
     def __init__(
         self, tuple stages not None, *, int outputs, int counters, int cap, int64_t capacity,
-        bint by_value, bint copy_context, spawn, max_bytes, bint narrows,
+        bint by_value, bint copy_context, spawn, max_bytes, bint narrows, bint has_ages,
     ):
         cdef Core* core = &self.core
         cdef Stage stage
@@ -34,7 +35,7 @@ cdef class Scheduler:
         core.graph.stages = <void**>zeroed(len(stages) * sizeof(void*))
         core.graph.outputs, core.graph.capacity = outputs, capacity
         core.graph.counter_count = counters
-        core.graph.by_value = by_value
+        core.graph.by_value, core.graph.has_ages = by_value, has_ages
         core.graph.tick_ns = nanoseconds_per_tick()
         core.graph.contexts = NONE_BUT_ITS_OWN if cap else THE_THREADS
         if copy_context:
@@ -196,6 +197,32 @@ cdef class Scheduler:
         stage.notify(lane_of(stage, self.core.ledger.unprompted.stream))
         leave(&self.core, True)
 
+    def set_away(self, Crew crew not None, int index, bint is_away):
+        """Say that an instance is being replaced, or is back. Any thread may, even in a job."""
+        cdef Instance* instance = &crew.instances[range(crew.size)[index]]
+        cdef int i
+        lock(&self.core)
+        if not instance.lost:
+            crew.present += instance.away - is_away
+            instance.away = is_away
+        for i in range(crew.stage_count):
+            touch_all(<Stage>crew.stages[i])
+        settle(&self.core)
+        dispatch(&self.core, True)
+        unlock(&self.core)
+
+    def is_running(self, Crew crew not None, indexes):
+        """Whether any of these instances is in a call."""
+        cdef int index
+        for index in indexes:
+            index = range(crew.size)[index]
+            lock(&self.core)
+            if crew.instances[index].job != NULL:
+                unlock(&self.core)
+                return True
+            unlock(&self.core)
+        return False
+
     def set_clock(self, double seconds):
         """Stop the clock that the lanes' timers read, at this time. For tests."""
         cdef Wait wait
@@ -208,7 +235,7 @@ cdef class Scheduler:
         end_wait(&wait)
 
     def snapshot(self):
-        """The counters at one instant: the graph's, and each stage's."""
+        """The counters at one instant: the graph's, each stage's, and the latencies."""
         return self.snapshot_of(NULL)
 
     cdef tuple snapshot_of(self, Stream* stream):

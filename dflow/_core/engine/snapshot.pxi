@@ -13,7 +13,7 @@ cdef enum:
 
 
 cdef tuple take_snapshot(Core* core, tuple stages, Stream* stream):
-    """Called without the lock. Gives the totals, and a dict for each stage.
+    """Called without the lock. Gives the totals, a dict for each stage, and a Latencies' bytes.
 
     They are the graph's, or else those of a `stream` that keeps counts.
     """
@@ -23,8 +23,12 @@ cdef tuple take_snapshot(Core* core, tuple stages, Stream* stream):
         ports += stage.inputs
     cdef Report* reports = <Report*>zeroed(len(stages) * sizeof(Report))
     cdef int64_t* waiting = <int64_t*>zeroed(ports * sizeof(int64_t))
+    cdef Latencies latencies
     lock(core)
     cdef Totals totals = core.totals if stream == NULL else stream.totals
+    cdef Latencies* kept = &core.latencies if stream == NULL else stream.latencies
+    if kept != NULL:
+        latencies = kept[0]
     report_on_all(core, stream, reports, waiting)
     dispatch(core, False)
     unlock(core)
@@ -35,7 +39,7 @@ cdef tuple take_snapshot(Core* core, tuple stages, Stream* stream):
             state["waiting"] = tuple([waiting[ports + port] for port in range(stage.inputs)])
             states.append(state)
             ports += stage.inputs
-        return totals, states
+        return totals, states, b"" if kept == NULL else (<char*>&latencies)[:sizeof(Latencies)]
     finally:
         free(reports)
         free(waiting)
@@ -62,6 +66,8 @@ cdef void report_on(Stage stage, Report* report, int64_t* waiting) noexcept nogi
     report.calls, report.busy_ns, report.running = stage.calls, stage.busy_ns, stage.running
     report.queued, report.max_queued = stage.queued, stage.max_queued
     report.dropped, report.failed, report.copied = stage.dropped, stage.failed, stage.copied
+    report.messages, report.retried, report.shed = stage.messages, stage.retried, stage.shed
+    report.delayed = stage.delayed
     report.is_short, report.blocked_port = stage.is_short, -1
     report.examined_ns = peek(&stage.examined_ns)  # probes add to these without the lock
     report.cpu_ns, report.gil_samples = peek(&stage.cpu_ns), peek(&stage.gil_samples)
@@ -72,8 +78,7 @@ cdef void report_on(Stage stage, Report* report, int64_t* waiting) noexcept nogi
         report.behind_paused |= stage.outlook(lane) == BEHIND_PAUSED
         stage.describe(lane, report, waiting)
         entry = entry.next
-    if stage.running:
-        report_on_jobs(stage, report)
+    report_on_crew(stage, NULL, report)
 
 
 cdef void report_on_share(
@@ -83,22 +88,37 @@ cdef void report_on_share(
     cdef Lane* lane = place_of_lane(stage, stream)[0]
     report.calls, report.busy_ns, report.copied = counts.calls, counts.busy_ns, counts.copied
     report.dropped, report.failed = counts.dropped, counts.failed
+    report.messages, report.retried = counts.messages, counts.retried
     report.max_queued = counts.max_queued
+    report_on_crew(stage, stream, report)
     if lane != NULL:
         stage.describe(lane, report, waiting)
 
 
-cdef void report_on_jobs(Stage stage, Report* report) noexcept nogil:
-    cdef int64_t now = df_ticks(), ticks
+cdef void report_on_crew(Stage stage, Stream* stream, Report* report) noexcept nogil:
+    """With a `stream`, on the jobs that have its messages."""
+    cdef int64_t now = df_ticks(), elapsed
     cdef Job* job
     cdef int i
-    for i in range(stage.crew.size):
+    if stage.crew is None:
+        return
+    report.lost = stage.crew.size - stage.crew.alive
+    for i in range(stage.crew.size if stage.running else 0):
         job = stage.crew.instances[i].job
-        if job == NULL or job.stage != <void*>stage:
+        if job == NULL or job.stage != <void*>stage or not (stream == NULL or serves(job, stream)):
             continue
-        ticks = now - (peek(&job.began) or now)
-        report.oldest_ns = max(report.oldest_ns, <int64_t>(ticks * stage.core.graph.tick_ns))
-        report.forsaken += serves_nobody(job)
+        elapsed = max(1, <int64_t>((now - (peek(&job.began) or now)) * stage.core.graph.tick_ns))
+        report.running += stream != NULL
+        report.oldest_ns = max(report.oldest_ns, elapsed)
+        if elapsed > report.forsaken_ns and serves_nobody(job):
+            report.forsaken_ns = elapsed
+
+
+cdef inline bint serves(Job* job, Stream* stream) noexcept nogil:
+    cdef Token* row = job.inputs
+    while row != NULL and row.caller.stream != stream:
+        row = row.next_row
+    return row != NULL
 
 
 cdef tuple find_full_streams(Core* core):

@@ -1,7 +1,6 @@
 # The one interface between the scheduler and the stages. Every cdef method here is called with
 # Core.lock held, never blocks, and runs no Python code.
 
-cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from dflow._core.system cimport Spares
@@ -11,6 +10,7 @@ cdef enum:
     SAVING_NS = 20000  # by running a job on its caller, and waking no thread
     FIRST_RUNS = 4  # quick ones, after which a new stage is short
     FIRST_BALANCE_NS = -FIRST_RUNS * SAVING_NS
+    RECENT_RUNS = 8
 
 
 # What a lane will do if nobody reads, feeds or cancels anything.
@@ -34,30 +34,14 @@ cdef struct Outlet:
     bint gathered  # a gather lies downstream, so END markers matter
 
 
-cdef struct Instance:
-    Sleepers idle  # its own thread, while that is asleep
-    Job* job  # the one that is running, or NULL
-    uint64_t last_used
-    int64_t streams  # whose objects live in it
-    bint lost
-
-
 # A stage at one instant, as runtime/report/snapshot.py describes it.
 cdef struct Report:
-    int64_t calls, busy_ns, queued, fullest, max_queued, dropped, failed, copied, running
-    int64_t oldest_ns, forsaken, overtaking, blocked_port
+    int64_t calls, messages, retried, dropped, failed, copied, shed
+    int64_t queued, fullest, max_queued, running, delayed
+    int64_t oldest_ns, forsaken_ns, overtaking, blocked_port, lost
+    double busy_ns
     int64_t examined_ns, cpu_ns, gil_samples, gil_holding, gil_excluded
     bint waits_for_reader, over_budget, behind_paused, holding, is_short
-
-
-@cython.final
-cdef class Crew:
-    cdef Instance* instances
-    cdef int size, alive
-    cdef bint pinned
-    cdef void** stages
-    cdef int stage_count
-    cdef uint64_t uses
 
 
 cdef class Stage:
@@ -80,6 +64,8 @@ cdef class Stage:
     cdef bint pauses  # its jobs are generators
     cdef bint mixes  # a job may serve several transactions
     cdef bint calls_each_row  # and is a call for each
+    cdef bint retries  # a message that fails may be given another attempt
+    cdef int64_t max_age  # in nanoseconds, or 0
     cdef bint is_one_for_one  # each transaction has one result here, so a skip is all of it
 
     cdef Entries lanes
@@ -99,9 +85,15 @@ cdef class Stage:
     cdef uint64_t ready_tick
     cdef int64_t balance_ns, quick_runs  # see timing.pxd
     cdef bint is_short, is_slow  # before it has been measured, it is neither
+    cdef int64_t recent_ns[RECENT_RUNS]  # of the last long jobs
+    cdef int64_t long_runs
+    cdef int64_t expected_ns  # three in four of those took no longer
+    cdef double onward_ns  # scratch space of `time_to_finish`
 
     cdef int64_t depth, running, queued, max_queued  # the first and last count for each lane
-    cdef int64_t calls, busy_ns, dropped, failed, copied
+    cdef int64_t delayed  # messages that wait for another attempt
+    cdef int64_t calls, messages, retried, dropped, failed, copied, shed
+    cdef double busy_ns  # 10,000 calls at once would fill an integer within days
     cdef int64_t examined_ns, cpu_ns, gil_samples, gil_holding, gil_excluded  # atomic; see probes
 
     cdef void attach(self) noexcept
@@ -116,9 +108,11 @@ cdef class Stage:
     cdef bint wind_up(self, Lane* lane) noexcept nogil
     cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil
     cdef void expire(self, Lane* lane, int64_t now) noexcept nogil
+    cdef void recall(self, Lane* lane, Token* token) noexcept nogil
     cdef bint hurry(self, Lane* lane) noexcept nogil
     cdef void notify(self, Lane* lane) noexcept nogil
 
+    cdef bint sift(self) noexcept nogil
     cdef Job* begin(self) noexcept nogil
     cdef void publish(self, Job* job) noexcept nogil
     cdef bint follow(self) noexcept nogil
@@ -140,3 +134,7 @@ cdef inline bint is_followed(Stage stage, Caller* caller) noexcept nogil:
 cdef inline bint are_kin(Stage stage, Caller* caller, Caller* other) noexcept nogil:
     """Whether two callers keep their order on leaving the stage, whoever else does."""
     return caller.family != 0 and caller.family == other.family and not stage.is_last
+
+
+cdef inline bint is_retry(Stage stage, Token* token) noexcept nogil:
+    return stage.retries and token.attempts

@@ -11,24 +11,6 @@ from itertools import count
 cdef object trace_ids = count(1)
 
 
-@cython.final
-cdef class Crew:
-    """The instances of one node, which the stages of its functions share.
-
-    With `pinned`, each instance runs only on a thread of its own.
-    """
-
-    def __cinit__(self, int size, int functions, bint pinned):
-        self.instances = <Instance*>zeroed(size * sizeof(Instance))
-        self.stages = <void**>zeroed(functions * sizeof(void*))
-        self.size = self.alive = size
-        self.pinned = pinned
-
-    def __dealloc__(self):
-        free(self.instances)
-        free(self.stages)
-
-
 @cython.no_gc_clear  # a scheduler that is being freed still purges its stages, and reads `crew`
 cdef class Stage:
     """One step of a plan, as it runs. It has a lane for each stream that has come to it."""
@@ -119,6 +101,9 @@ cdef class Stage:
     cdef void expire(self, Lane* lane, int64_t now) noexcept nogil:
         """The time given to set_timer has come."""
 
+    cdef void recall(self, Lane* lane, Token* token) noexcept nogil:
+        """The time of the token's own timer has come."""
+
     cdef bint hurry(self, Lane* lane) noexcept nogil:
         """The graph is closing, so waiting for company is no use. True if that starts work."""
         return False
@@ -127,6 +112,10 @@ cdef class Stage:
         """Another function has reported an exception."""
 
     # Jobs
+
+    cdef bint sift(self) noexcept nogil:
+        """A thread is about to begin the job. True if messages that are too late went instead."""
+        return False
 
     cdef Job* begin(self) noexcept nogil:
         """Hand out the job that set_ready announced."""

@@ -51,7 +51,7 @@ cdef bint may_move(Stream* stream, Inquiry* inquiry) noexcept nogil:
     while entry != NULL:
         lane = <Lane*>entry.record
         outlook = (<Stage>lane.stage).outlook(lane)
-        if lane.timer or outlook == MOVING:
+        if has_timer(lane) or outlook == MOVING:
             return True
         if outlook == BEHIND_PAUSED:
             is_behind = True

@@ -7,6 +7,7 @@ cdef void end_stream(Core* core, Stream* stream) noexcept nogil
 cdef void drain_stream(Core* core, Stream* stream) noexcept nogil
 cdef void restart_stream(Core* core, Stream* stream, uint64_t epoch) noexcept nogil
 cdef void doom_all(Core* core, Stream* stream) noexcept nogil
+cdef void shed_caller(Core* core, Caller* caller) noexcept nogil
 cdef void cancel_stream(Core* core, Stream* stream) noexcept nogil
 cdef void purge_stream(Core* core, Stream* stream, Caller* caller) noexcept nogil
 cdef void abandon_stream(Core* core, Stream* stream) noexcept nogil

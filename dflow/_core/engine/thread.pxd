@@ -1,9 +1,12 @@
 # What the engine knows of the calling thread.
 
+from cpython.object cimport PyObject
+
 
 cdef struct Thread:
     Job* job  # the innermost that it is in, or NULL
     Core* pool  # the graph whose pool it belongs to, or NULL
+    PyObject* situation  # borrowed, or NULL: what it has been given by `call_in`
 
 
 cdef Thread* this_thread() noexcept nogil

@@ -8,7 +8,7 @@ from dflow._core.data cimport FlowInfo
 
 cdef extern from *:
     """
-    static _Thread_local void *df_thread[2];
+    static _Thread_local void *df_thread[3];
     """
     void* thread_storage "df_thread"
 
@@ -30,3 +30,13 @@ def call_as(tuple identity, FlowInfo info, function, *args):
         return function(*args)
     finally:
         this_thread().job = job.outer
+
+
+def call_in(situation, function, *args):
+    """Call `function`, with `situation` in place of the process's; see `answer_for_calls`."""
+    cdef PyObject* outer = this_thread().situation
+    this_thread().situation = <PyObject*>situation
+    try:
+        return function(*args)
+    finally:
+        this_thread().situation = outer

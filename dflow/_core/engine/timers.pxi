@@ -1,4 +1,4 @@
-# Keeps the lanes whose timers are set in a heap, with the earliest on top.
+# Keeps the timers that are set in a heap, with the earliest on top.
 
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
@@ -7,50 +7,50 @@ from libc.string cimport memcpy
 from dflow._core.system cimport NEVER, zeroed
 
 
-cdef void set_timer(Lane* lane, int64_t when) noexcept nogil:
-    """Have `expire` called at `when`, or NEVER, in place of any earlier request."""
-    cdef Timers* timers = &(<Stage>lane.stage).core.timers
-    cdef int64_t place = lane.timer
-    expect_locked((<Stage>lane.stage).core)
-    if when == lane.wake_at:
+cdef void move_timer(Timer* timer, int64_t when) noexcept nogil:
+    """NEVER takes it out of the heap."""
+    cdef Timers* timers = &(<Stage>timer.lane.stage).core.timers
+    cdef int64_t place = timer.place
+    expect_locked((<Stage>timer.lane.stage).core)
+    if when == timer.wake_at:
         return
-    lane.wake_at = when
+    timer.wake_at = when
     if when == NEVER:
-        lane.timer = 0
+        timer.place = 0
         timers.count -= 1
         if place <= timers.count:
             sift(timers, timers.heap[timers.count + 1], place)
     else:
-        sift(timers, lane, place or add_place(timers))
+        sift(timers, timer, place or add_place(timers))
     timers.earliest = timers.heap[1].wake_at if timers.count else NEVER
 
 
 cdef int64_t add_place(Timers* timers) noexcept nogil:
-    cdef Lane** old = timers.heap
+    cdef Timer** old = timers.heap
     timers.count += 1
     if timers.count >= timers.capacity:
         timers.capacity = 2 * timers.count + 8
-        timers.heap = <Lane**>zeroed(timers.capacity * sizeof(Lane*))
+        timers.heap = <Timer**>zeroed(timers.capacity * sizeof(Timer*))
         if old != NULL:
-            memcpy(timers.heap, old, timers.count * sizeof(Lane*))
+            memcpy(timers.heap, old, timers.count * sizeof(Timer*))
             free(old)
     return timers.count
 
 
-cdef void sift(Timers* timers, Lane* lane, int64_t place) noexcept nogil:
-    """Put the lane where it belongs, given that `place` is vacant."""
-    cdef Lane** heap = timers.heap
+cdef void sift(Timers* timers, Timer* timer, int64_t place) noexcept nogil:
+    """Put the timer where it belongs, given that `place` is vacant."""
+    cdef Timer** heap = timers.heap
     cdef int64_t other
     while True:
         other = 2 * place
         if other < timers.count and heap[other + 1].wake_at < heap[other].wake_at:
             other += 1
-        if place > 1 and lane.wake_at < heap[place // 2].wake_at:
+        if place > 1 and timer.wake_at < heap[place // 2].wake_at:
             other = place // 2
-        elif other > timers.count or lane.wake_at <= heap[other].wake_at:
+        elif other > timers.count or timer.wake_at <= heap[other].wake_at:
             break
         heap[place] = heap[other]
-        heap[place].timer = place
+        heap[place].place = place
         place = other
-    heap[place] = lane
-    lane.timer = place
+    heap[place] = timer
+    timer.place = place

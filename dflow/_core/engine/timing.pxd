@@ -14,6 +14,8 @@ cdef enum:
     LEAST_BALANCE_NS = -10000000  # so 500 quick runs in a row make any stage short
 
 cdef void judge_anew(Stage stage, int64_t elapsed) noexcept nogil
+cdef void remember_time(Stage stage, int64_t elapsed) noexcept nogil
+cdef int64_t time_to_finish(Stage stage) noexcept nogil
 
 
 cdef inline int64_t record_time(Stage stage, int64_t ticks) noexcept nogil:

@@ -1,8 +1,8 @@
-# Changes a stage's balance, and the judgement that follows from it.
+# Changes a stage's balance and the judgement that follows from it; and foretells its long jobs.
 
 from libc.stdint cimport int64_t
 
-from dflow._core.system cimport df_measure_tick_ns
+from dflow._core.system cimport df_measure_tick_ns, poke
 
 cdef double tick_ns = 0
 
@@ -29,3 +29,41 @@ cdef void judge_anew(Stage stage, int64_t elapsed) noexcept nogil:
     stage.is_short = stage.balance_ns >= 0
     stage.is_slow = not stage.is_short and (was_slow or elapsed >= QUICK_NS)
     stage.core.agenda.slow += stage.is_slow - was_slow
+
+
+cdef void remember_time(Stage stage, int64_t elapsed) noexcept nogil:
+    """A mean would not do, since one call that hung would spoil it for a long time."""
+    cdef int64_t count = min(stage.long_runs + 1, <int64_t>RECENT_RUNS), expected = 0, shorter
+    cdef int i, other
+    stage.recent_ns[stage.long_runs % RECENT_RUNS] = elapsed
+    for i in range(count):
+        shorter = 0
+        for other in range(count):
+            shorter += stage.recent_ns[other] < stage.recent_ns[i]
+        if shorter <= 3 * (count - 1) // 4:
+            expected = max(expected, stage.recent_ns[i])
+    poke(&stage.expected_ns, expected)  # a probe may be looking
+    poke(&stage.long_runs, stage.long_runs + 1)
+
+
+cdef int64_t time_to_finish(Stage stage) noexcept nogil:
+    """How long a message that it began now would take to the outputs, if it waited nowhere."""
+    cdef int i
+    for i in range(stage.core.graph.stage_count - 1, stage.index - 1, -1):
+        work_out_onward(<Stage>stage.core.graph.stages[i], max(stage.messages, 1))
+    return <int64_t>stage.onward_ns
+
+
+cdef void work_out_onward(Stage stage, double messages) noexcept nogil:
+    """A stage that sees only some of so many `messages` counts in that proportion."""
+    cdef double own = 0
+    cdef Outlet* outlet
+    cdef int port, i
+    stage.onward_ns = 0
+    for port in range(stage.outputs):
+        outlet = &stage.outlets[port]
+        for i in range(outlet.count):
+            stage.onward_ns = max(stage.onward_ns, (<Stage>outlet.edges[i].stage).onward_ns)
+    if stage.is_slow and stage.long_runs > 1 and not stage.aside:  # the first may have been loading
+        own = stage.busy_ns / max(stage.calls, 1) if stage.pauses else stage.expected_ns
+    stage.onward_ns += own * min(1, stage.messages / messages)

@@ -8,6 +8,12 @@ from dflow._core.data cimport drop_deferred
 from dflow._core.system cimport NEVER, df_futex_wait, df_now_ns, list_prepend, list_remove
 from dflow._core.tracing cimport asking_for_gil, got_gil
 
+from dflow.errors import GraphError
+
+cdef str BLOCKED_LOOP = (
+    "this would block the event loop on which the graph's async nodes run, and so wait for itself; "
+    "await acall, asend or aclose instead"
+)
 
 cdef enum:
     NATIVE_JOBS = 64  # the most that a caller runs before it takes the GIL back
@@ -102,6 +108,10 @@ cdef bint keep_waiting(Core* core, Wait* wait) noexcept:
     dispatch(core, True)
     if trash_count(core):
         sweep(core)
+        lock(core)
+    elif core.graph.loop_thread == pthread_self():
+        unlock(core)
+        keep_interrupt(wait, GraphError(BLOCKED_LOOP))
         lock(core)
     else:
         sleep(core, wait)

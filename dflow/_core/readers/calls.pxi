@@ -11,14 +11,14 @@ from dflow._core.engine cimport (
     tell_listener, this_thread, unlock, wake_caller,
 )
 from dflow._core.stages cimport ADMITTED, WAITING, Admission, Request
-from dflow._core.system cimport deadline_after
+from dflow._core.system cimport NEVER, deadline_after
 
 
 @cython.final
 @cython.internal
 cdef class CallReader(ItemReader):
     cdef void finished(self, Core* core, Caller* caller, bint is_kept) noexcept nogil:
-        if caller.top.live == 0:
+        if caller.top.live == 0 and not caller.is_shed:
             wake_caller(core, caller, ON_RESULT)
             if caller.listener != NULL:
                 tell_listener(core, caller)
@@ -27,16 +27,17 @@ cdef class CallReader(ItemReader):
 cdef CallReader CALL_READER = CallReader()
 
 
-cdef inline Caller* open_call(Core* core, Stream* stream, bint leads) noexcept:
+cdef inline Caller* open_call(Core* core, Stream* stream, bint leads, Wait* wait) noexcept:
     cdef Caller* caller = join_stream(core, stream, CALL_READER)
     caller.keeps_markers = caller.sorts = True
     caller.leads = leads
+    caller.deadline = 0 if wait.deadline == NEVER else wait.deadline
     return caller
 
 
 cdef inline bint is_pending(Request* request, Caller* caller) noexcept nogil:
     if caller.cancelled:
-        return False
+        return caller.is_shed
     return request.state == WAITING or (request.state == ADMITTED and caller.top.live)
 
 
@@ -65,7 +66,7 @@ cpdef object call(Entrance entrance, tuple values, object timeout):
     context = entrance.context()
     begin_wait(&wait, NULL, ON_RESULT | ON_ADMISSION, deadline_after(timeout))
     lock(core)
-    wait.caller = open_call(core, entrance.calls, False)
+    wait.caller = open_call(core, entrance.calls, False, &wait)
     if is_plain and may_sprint(entrance.course, wait.caller):
         request.place = 0
         result = sprint(entrance.course, PySequence_Fast_ITEMS(values), &request, &wait)
@@ -142,7 +143,7 @@ cdef class Ticket:
         context = entrance.context()
         begin_wait(&wait, NULL, ON_RESULT | ON_ADMISSION, deadline_after(timeout))
         lock(core)
-        wait.caller = open_call(core, entrance.calls, not entrance.independent_calls)
+        wait.caller = open_call(core, entrance.calls, not entrance.independent_calls, &wait)
         entrance.offer_call(&self.request, wait.caller, values, context)
         while in_time and blocks and self.request.state == WAITING:
             in_time = keep_waiting(core, &wait)

@@ -8,9 +8,9 @@ from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
     BEHIND_PAUSED, ON_RESULT, Caller, Core, Lane, Stage, Stream, Wait, abandon_stream, begin_wait,
-    cancel_stream, clock, drain_stream, end_stream, end_wait, has_outlook, is_idle, is_readable,
-    keep_counts, keep_waiting, lane_of, leave, lock, needs_a_reader, open_stream, place_of_lane,
-    run_all, set_timer, settle, this_thread, unlock,
+    cancel_stream, clock, drain_stream, end_stream, end_wait, has_outlook, has_timer, is_idle,
+    is_readable, keep_counts, keep_waiting, lane_of, leave, lock, needs_a_reader, open_stream,
+    place_of_lane, run_all, set_timer, settle, this_thread, unlock,
 )
 from dflow._core.stages cimport ADMITTED, CLOSED, SECOND_STREAM, Admission, SourceLane
 from dflow._core.system cimport NEVER, raise_later
@@ -209,7 +209,7 @@ cdef void watch_for_stall(ChannelLife self) noexcept:
     cdef Lane* lane
     if self.stream.own.listener != NULL and (self.behind_since or needs_no_input(self)):
         lane = lane_of(<Stage>core.graph.stages[core.graph.stage_count - 1], self.stream)
-        if not lane.timer:
+        if not has_timer(lane):
             set_timer(lane, clock(core) + LOOK_NS)
 
 
@@ -217,5 +217,5 @@ cdef inline void stop_watching(ChannelLife self) noexcept:
     """A stream that has a timer would be taken to be moving."""
     cdef void* sink = self.core.graph.stages[self.core.graph.stage_count - 1]
     cdef Lane* lane = place_of_lane(<Stage>sink, self.stream)[0]
-    if lane != NULL and lane.timer:
+    if lane != NULL and has_timer(lane):
         set_timer(lane, NEVER)

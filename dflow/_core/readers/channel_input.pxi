@@ -111,8 +111,8 @@ cdef bint send_and_wait(
     leave(core, self.stream.own.listener != NULL)
     end_wait(&wait)
     if request.state == WITHDRAWN:
-        raise TimeoutError(
-            f"stream {self.name!r} had no room within {timeout} s. {self.entrance.host.explain()}"
+        raise self.entrance.host.timeout_error(
+            f"stream {self.name!r} had no room within {timeout} s"
         )
     return is_taken
 

@@ -53,7 +53,7 @@ cdef class Entrance:
     """The way into a scheduler's graph, and out of it.
 
     `checks` is None, or has for each input None or a function that vets a value and returns it.
-    `host` gives `explain()`, and `loss`: the error that cost a node its last instance.
+    `host` has `explain`, `timeout_error`, and `loss`: the error that cost a node its last instance.
     `most_unread` is how many results may wait for a reader before generators pause.
     With `serves_one_map`, some node cannot keep streams apart, so a map needs the graph to itself.
     `course` is None, or how a transaction can sprint.
@@ -193,7 +193,7 @@ cdef class Entrance:
         return GraphClosed("the graph is closed; build a new FlowGraph to run it again")
 
     cdef object timeout_error(self, object seconds):
-        return TimeoutError(f"no result within {seconds} s. {self.host.explain()}")
+        return self.host.timeout_error(f"no result within {seconds} s")
 
     cdef object error_of(self, Token* token):
         """The NodeError for an error marker, or for a value that carries a return code."""

@@ -64,7 +64,7 @@ def call_from_node(Entrance entrance not None, tuple values not None):
     lock(core)
     if stream.epoch != outer.epoch:  # the outer stream has been interrupted
         restart_stream(core, stream, outer.epoch)
-    wait.caller = open_call(core, stream, leads)
+    wait.caller = open_call(core, stream, leads, &wait)
     wait.caller.family = 0 if leads else outer.family or outer.serial
     wait.caller.outer = outer
     entrance.offer_call(&request, wait.caller, values, context)

@@ -20,7 +20,7 @@ from dflow._core.engine cimport (
     BREATH_NS, CALLING, NONE_BUT_ITS_OWN, VALUE, Caller, Core, Job, Runner, Stage, Thread, Token,
     Unbooked, Wait, abandon_caller, ask_for_ticks, book_unbooked, complete_job, emit_blank,
     end_execution, fail_execution, is_idle, lock, lock_as_it_is, new_payload, new_token,
-    record_time, settle, start_job, swap_context, this_thread, unlock,
+    record_latency, record_time, settle, start_job, swap_context, this_thread, unlock,
 )
 from dflow._core.runners cimport NodeRunner, call_one, guard, is_plain_result
 from dflow._core.stages cimport Request, Source
@@ -199,10 +199,12 @@ cdef inline void count_sprint(Course course, Sprint* state, int64_t ended) noexc
         course.source.last_ids[i] += 1
     core.totals.fed += 1
     core.totals.delivered += 1
+    record_latency(core, state.request.caller.stream, ended - state.began[0])
 
 
 cdef inline int64_t count_run(Stage stage, int64_t ticks) noexcept:
     stage.calls += 1
+    stage.messages += 1
     return record_time(stage, ticks)
 
 
@@ -256,6 +258,7 @@ cdef void book(Unbooked* unbooked) noexcept nogil:
         clear_record(&token.header, sizeof(token.header))
         list_append(&state.request.tokens, token)
     (<Course>state.course).source.offer(state.request)
+    state.request.caller.top.children.last.began = state.began[0]
     settle(core)
     for i in range(running + 1):
         expect((<Stage>(<Course>state.course).legs[i].stage).ready, b"a sprint has left its course")

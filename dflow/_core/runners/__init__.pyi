@@ -1,10 +1,10 @@
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, TypeVar, final
 
 from typing_extensions import disjoint_base
 
 from dflow._core.data import FlowInfo, FlowMsg
-from dflow._core.engine import Runner
+from dflow._core.engine import Doorbell, Runner, Scheduler, Stage
 from dflow._core.native import NativeFunction
 
 __all__ = [
@@ -17,11 +17,13 @@ __all__ = [
     "NativeRunner",
     "NodeRunner",
     "PerStream",
+    "Station",
     "StreamMethod",
     "TeardownRunner",
     "TimeBatcher",
     "UdfRunner",
     "Windower",
+    "awaited",
     "copy_message",
     "retire_instance",
     "send_message",
@@ -30,6 +32,7 @@ __all__ = [
 
 @disjoint_base
 class NodeRunner(Runner):
+    retry: Callable[[int, BaseException], float | None] | None
     def __init__(
         self,
         name: str,
@@ -38,6 +41,23 @@ class NodeRunner(Runner):
         choice: Callable[[Any], object] | None = None,
     ) -> None: ...
 
+@final
+class Station:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        doorbell: Doorbell,
+        limits: dict[Stage, float | None],
+        host: Any,
+    ) -> None: ...
+    def open(self) -> int: ...
+    def answer(self) -> None: ...
+    def abort(self, stage: Stage, instance: int) -> None: ...
+    def close(self) -> None: ...
+
+_T = TypeVar("_T")
+
+def awaited(result: _T) -> _T: ...
 def copy_message(msg: FlowMsg) -> FlowMsg: ...
 
 @final
@@ -116,7 +136,12 @@ class StreamMethod:
 
 @final
 class TeardownRunner(NodeRunner):
-    def __init__(self, name: str, identity: tuple[int, int, int]) -> None: ...
+    def __init__(
+        self,
+        name: str,
+        identity: tuple[int, int, int],
+        report: Callable[[BaseException], BaseException],
+    ) -> None: ...
 
 @final
 class Windower(NodeRunner):

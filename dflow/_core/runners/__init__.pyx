@@ -4,8 +4,9 @@ cimport numpy as cnp
 
 __all__ = [
     "BatchRunner", "Batcher", "BundleRunner", "CountBatcher", "FunctionRunner", "MessageRunner",
-    "NativeRunner", "NodeRunner", "PerStream", "StreamMethod", "TeardownRunner", "TimeBatcher",
-    "UdfRunner", "Windower", "copy_message", "retire_instance", "send_message", "set_current_info",
+    "NativeRunner", "NodeRunner", "PerStream", "Station", "StreamMethod", "TeardownRunner",
+    "TimeBatcher", "UdfRunner", "Windower", "awaited", "copy_message", "retire_instance",
+    "send_message", "set_current_info",
 ]
 
 cnp.import_array()
@@ -19,6 +20,8 @@ include "stacking.pxi"
 include "recurrence.pxi"
 include "batching.pxi"
 include "per_stream.pxi"
+include "station.pxi"
+include "awaiting.pxi"
 include "window.pxi"
 include "count_batch.pxi"
 include "time_batch.pxi"

@@ -15,6 +15,9 @@ cdef extern from *:
     """
     object call_one "df_call_one"(object function, object argument)
 
+cdef extern from "Python.h":
+    bint is_coroutine "PyCoro_CheckExact"(object value) noexcept
+
 cdef object Marker
 
 
@@ -22,12 +25,18 @@ cdef class NodeRunner(Runner):
     cdef int outputs
     cdef object function
     cdef object choice  # says of each value whether to send it, or None
+    cdef public object retry  # or None. Gives, for (attempt, error), the seconds to wait, or None
+
+    # For an async node; see awaiting.pxi.
+    cdef object start(self, Job* job)
+    cdef object proceed(self, Job* job, object result, object error)
 
     cdef int emit_result(self, Job* job, object result, int row) except -1
     cdef int emit_failure(self, Job* job, object failure, int row) except -1
     cdef void emit_no_memory(self, Job* job, Token* token, int row) noexcept nogil
     cdef int forward(self, Job* job, Token* token, int row) noexcept nogil
     cdef int reject(self, Job* job, Token* token, str reason) except -1
+    cdef bint puts_off(self, Job* job, object error, Token* token) except -1
     cdef object failure(self, Job* job, object error, Token* token)
 
 
@@ -52,4 +61,6 @@ cdef inline Emission* emit_under(Job* job, object value, const df_header* header
 
 
 cdef inline bint is_plain_result(object result) noexcept:
-    return type(result) is not FlowMsg and <PyObject*>Py_TYPE(result) != <PyObject*>Marker
+    if type(result) is FlowMsg or is_coroutine(result):
+        return False
+    return <PyObject*>Py_TYPE(result) != <PyObject*>Marker

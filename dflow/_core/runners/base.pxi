@@ -4,11 +4,12 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from libc.stdint cimport int64_t
 
 from dflow._core.data cimport FlowMsg
 from dflow._core.engine cimport (
-    DROPPED, ERROR, INSTANCE_LOST, NO_MEMORY_LEFT, NODE_LOST, SKIPPED, VALUE, Emission, Job, Runner,
-    Token, emit, emit_blank, retract,
+    DROPPED, ERROR, INPUT, INSTANCE_LOST, NO_MEMORY_LEFT, NODE_LOST, SKIPPED, VALUE, Emission, Job,
+    Runner, Token, emit, emit_blank, retract,
 )
 
 from dflow._core.engine import outcomes
@@ -45,6 +46,17 @@ cdef int emit_message(Job* job, int port, FlowMsg msg, int row) except -1:
     return 0
 
 
+cpdef object awaited(object result):
+    """Gives a node's result, unless that is a coroutine."""
+    if is_coroutine(result):
+        result.close()
+        raise TypeError(
+            f"it returned the coroutine {result.__qualname__}(), which nothing would await; define "
+            "the node with `async def`, and await that inside it"
+        )
+    return result
+
+
 cdef tuple arguments(Job* job, Token* inputs, bint as_messages):
     """A set's values or messages, in the order of the node's inputs."""
     cdef Token* token = inputs
@@ -75,13 +87,22 @@ cdef class NodeRunner(Runner):
 
     def release(self):
         with cython.critical_section(self):  # two threads may close the graph
-            released = self.function, self.choice
-            self.function = self.choice = None
+            released = self.function, self.choice, self.retry
+            self.function = self.choice = self.retry = None
         del released
+
+    cdef object start(self, Job* job):
+        """As `run`, but gives what is to be awaited first, or None if the job is done."""
+        raise NotImplementedError
+
+    cdef object proceed(self, Job* job, object result, object error):
+        """Take what came of that: a result, or else an error. Gives as `start` does."""
+        raise NotImplementedError
 
     cdef int emit_result(self, Job* job, object result, int row) except -1:
         """Emit what a function returned or yielded: a value, or a tuple with one for each port."""
         cdef int port, other, first = job.count
+        awaited(result)
         if self.outputs == 1:
             if self.choice is None or result is SKIP or self.choice(result):
                 emit_value(job, 0, result, row)
@@ -149,6 +170,15 @@ cdef class NodeRunner(Runner):
         emission.header.ret_code = code
         return 0
 
+    cdef bint puts_off(self, Job* job, object error, Token* token) except -1:
+        """Ask for another attempt at a message that has failed, if it is to have one."""
+        if self.retry is None or job.reason != INPUT or job.lost == NODE_LOST:
+            return False
+        seconds = self.retry(token.attempts + 1, error)
+        if seconds is not None:
+            token.pause = 1 + <int64_t>(<double>seconds * 1e9)
+        return seconds is not None
+
     cdef object failure(self, Job* job, object error, Token* token):
         failure = Failure.of_node(self.name, token.header.transaction_id, error)
         if isinstance(error, GraphClosed):  # closing has interrupted it
@@ -168,21 +198,21 @@ cdef class NodeRunner(Runner):
             job.lost = NODE_LOST if error.whole_node else INSTANCE_LOST
             error = error.__cause__
         for row in range(job.rows):
-            if isinstance(error, DfAbortException):
-                for port in range(0 if job.expands else self.outputs):
-                    emit(job, port, SKIPPED, NULL, row)
-                continue
+            token.pause = 0
             try:
-                failure = self.failure(job, error, token)
-                if in_caller and is_interrupt(error):
-                    interrupt = error
+                if isinstance(error, DfAbortException):
+                    for port in range(0 if job.expands else self.outputs):
+                        emit(job, port, SKIPPED, NULL, row)
+                elif in_caller and is_interrupt(error):
+                    interrupt, failure = error, self.failure(job, error, token)
                     failure.collect()
+                    self.emit_failure(job, failure, row)
+                elif not self.puts_off(job, error, token):
+                    self.emit_failure(job, self.failure(job, error, token), row)
             except MemoryError:
                 self.emit_no_memory(job, token, row)
             except BaseException as late:
-                interrupt = late
+                interrupt, token.pause = late, 0
                 self.emit_failure(job, None, row)
-            else:
-                self.emit_failure(job, failure, row)
             token = token.next_row
         return interrupt

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from dflow._core.data cimport DF_FLAG_EOS, Tensor
 from dflow._core.engine cimport Job, Stage, Token, coded_input, place_of_lane
 
-from dflow._core.engine.outcomes import InstanceLost
+from dflow._core.engine.outcomes import InstanceLost, ThreadLeftBehind
 from dflow._core.engine.signals import is_interrupt
 from dflow.errors import DfAbortException, GraphClosed
 
@@ -29,25 +29,16 @@ cdef class BatchRunner(NodeRunner):
         self.function, self.isolate_errors, self.initial = function, isolate_errors, initial
 
     cdef int run(self, Job* job) except -1:
-        cdef Token* token = coded_input(job.inputs)
-        cdef list items = [], results
-        cdef int row
-        if token != NULL:
-            return self.forward(job, token, 0)
-        token = job.inputs
-        while token != NULL:
-            items.append(self.item_for(job, token))
-            token = token.next_row
-        if job.header.flow_flags & DF_FLAG_EOS and items[0][0] is None:
-            return self.forward(job, job.inputs, 0)
+        cdef list items = self.items_of(job), results
+        if items is None:
+            return 0
         try:
             results = self.call(job, items)
         except Exception as error:
-            if not (self.isolate_errors and job.rows > 1 and is_about_the_data(error)):
+            if not self.isolates(job, error):
                 raise
         else:
-            for row in range(job.rows):
-                self.answer(job, results[row], row)
+            self.answer_all(job, results)
             return self.keep_states(job, results)
         return self.run_singly(job, items)
 
@@ -61,14 +52,76 @@ cdef class BatchRunner(NodeRunner):
                 result = self.call(job, [items[row]])[0]
                 self.answer(job, result, row)
                 results[row] = result
-            except DfAbortException:
-                self.emit_result(job, SKIP, row)
             except Exception as error:
-                if not is_about_the_data(error):
-                    raise
-                self.emit_failure(job, self.failure(job, error, token), row)
+                self.fail_alone(job, error, row)
             token = token.next_row
         return self.keep_states(job, results)
+
+    cdef object start(self, Job* job):
+        cdef list items = self.items_of(job)
+        if items is None:
+            return None
+        keep(&job.generator, items)
+        return (<Batcher?>self.function).acall(items, &job.copied)
+
+    cdef object proceed(self, Job* job, object results, object error):
+        cdef Token* token = job.inputs
+        cdef int row = 0
+        if job.only_row == NULL and error is None:
+            self.answer_all(job, results)
+            return None
+        if job.only_row == NULL and not self.isolates(job, error):
+            raise error
+        if job.only_row != NULL:
+            while token != job.only_row:
+                token, row = token.next_row, row + 1
+            try:
+                if error is not None:
+                    raise error
+                self.answer(job, results[0], row)
+            except Exception as failure:
+                self.fail_alone(job, failure, row)
+            token, row = token.next_row, row + 1
+        if token == NULL:
+            return None
+        job.header, job.only_row = &token.header, token
+        return (<Batcher>self.function).acall([(<list>job.generator)[row]], &job.copied)
+
+    cdef inline list items_of(self, Job* job):
+        """None if the job's message has gone past the function."""
+        cdef Token* token = coded_input(job.inputs)
+        cdef list items = []
+        if token != NULL:
+            self.forward(job, token, 0)
+            return None
+        token = job.inputs
+        while token != NULL:
+            items.append(self.item_for(job, token))
+            token = token.next_row
+        if job.header.flow_flags & DF_FLAG_EOS and items[0][0] is None:
+            self.forward(job, job.inputs, 0)
+            return None
+        return items
+
+    cdef inline bint isolates(self, Job* job, object error) except -1:
+        if isinstance(error.__cause__, ThreadLeftBehind):  # the row that hung would take another
+            return False
+        return self.isolate_errors and job.rows > 1 and is_about_the_data(error)
+
+    cdef int fail_alone(self, Job* job, object error, int row) except -1:
+        if isinstance(error, DfAbortException):
+            return self.emit_result(job, SKIP, row)
+        if not is_about_the_data(error):
+            raise error
+        if not self.puts_off(job, error, job.only_row):
+            self.emit_failure(job, self.failure(job, error, job.only_row), row)
+        return 0
+
+    cdef inline int answer_all(self, Job* job, list results) except -1:
+        cdef int row
+        for row in range(job.rows):
+            self.answer(job, results[row], row)
+        return 0
 
     cdef inline tuple item_for(self, Job* job, Token* token):
         cdef tuple values = arguments(job, token, False)
@@ -126,8 +179,24 @@ cdef class Batcher:
         return self.call(items, &copied)
 
     cdef list call(self, list items, int64_t* copied):
+        cdef list lengths = [], inputs = self.inputs_for(items, lengths, copied)
+        return self.results_of(self.function(*inputs), len(items), inputs, lengths)
+
+    cdef object acall(self, list items, int64_t* copied):
+        """As `call`, for an async function. Every error comes from awaiting what this gives."""
+        cdef list lengths = []
+        try:
+            return self.await_results(len(items), self.inputs_for(items, lengths, copied), lengths)
+        except Exception as error:
+            return raising(error)
+
+    async def await_results(self, Py_ssize_t count, list inputs, list lengths):
+        return self.results_of(await self.function(*inputs), count, inputs, lengths)
+
+    cdef list inputs_for(self, list items, list lengths, int64_t* copied):
+        """Adds to `lengths` the items' own, for each input that may be trimmed to."""
         cdef Py_ssize_t count = len(items), rows = max(count, self.rows)
-        cdef list inputs = [], lengths = [], column
+        cdef list inputs = [], column
         cdef int port
         cdef int states = len(self.state_axes), plain = len(<tuple>items[0]) - states
         for port in range(plain + states):
@@ -144,8 +213,12 @@ cdef class Batcher:
             copied[0] += inputs[port].nbytes
             if self.trim and len(column[0].shape):
                 lengths.append([value.shape[0] for value in column])
-        result = self.function(*inputs)
-        if result is SKIP:
+        return inputs
+
+    cdef list results_of(self, object result, Py_ssize_t count, list inputs, list lengths):
+        cdef Py_ssize_t rows = max(count, self.rows)
+        cdef int port, states = len(self.state_axes)
+        if awaited(result) is SKIP:
             return [SKIP] * count
         if self.outputs == 1:
             return self.split(result, 0, rows, count, lengths)
@@ -193,6 +266,10 @@ cdef class Batcher:
         return None
 
 
+async def raising(error):
+    raise error
+
+
 cdef inline bint is_tensor(object value) noexcept:
     return cnp.PyArray_Check(value) or type(value) is Tensor
 
@@ -205,6 +282,8 @@ cdef bint has_rows(object value) except -1:
 
 cdef bint is_about_the_data(object error) except -1:
     if isinstance(error, (InstanceLost, DfAbortException, GraphClosed)):
+        return False
+    if not isinstance(error, Exception):
         return False
     return not is_interrupt(error)
 

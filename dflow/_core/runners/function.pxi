@@ -106,6 +106,27 @@ cdef class FunctionRunner(NodeRunner):
             return emit_plain(job, 0, result, 0)
         return (<NodeRunner>runner).emit_result(job, result, 0)
 
+    cdef object start(self, Job* job):
+        cdef Token* coded = coded_input(job.inputs)
+        if job.reason == ABORT:
+            return (<object>job.generator).aclose()
+        if job.reason == INPUT:
+            if coded != NULL:
+                self.forward(job, coded, 0)
+                return None
+            result = self.function(*arguments(job, job.inputs, False))
+            if not self.yields:
+                return result
+            keep(&job.generator, result)
+        return (<object>job.generator).__anext__()
+
+    cdef object proceed(self, Job* job, object result, object error):
+        if error is not None and not (self.yields and isinstance(error, StopAsyncIteration)):
+            raise error
+        if error is None and job.reason != ABORT:
+            self.emit_result(job, result, 0)
+            job.more = self.yields
+
     cdef int resume(self, Job* job) except -1:
         generator = <object>job.generator
         job.generator = NULL

@@ -4,7 +4,9 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF
 
-from dflow._core.engine cimport Job, Runner, this_thread
+from dflow._core.engine cimport Job, Runner, Token, this_thread
+
+from dflow._core.engine.outcomes import Failure
 
 
 @cython.final
@@ -40,18 +42,32 @@ cdef class StreamMethod:
 
 @cython.final
 cdef class TeardownRunner(NodeRunner):
-    """Closes the object that a StreamMethod has made. What that raises is logged."""
+    """Tears down the object that a StreamMethod has made, and gives `report` what that raises."""
 
-    def __init__(self, name, identity):
+    def __init__(self, name, identity, report):
         super().__init__(name, 0, identity)
+        self.function = report
 
     cdef int run(self, Job* job) except -1:
-        if job.kept[0] != NULL:
-            instance = <object>job.kept[0]
-            job.kept[0] = NULL
-            Py_DECREF(instance)
-            instance.close()
+        self.start(job)
         return 0
+
+    cdef object start(self, Job* job):
+        if job.kept[0] == NULL:
+            return None
+        instance = <object>job.kept[0]
+        job.kept[0] = NULL
+        Py_DECREF(instance)
+        return instance.tear_down()
+
+    cdef object proceed(self, Job* job, object result, object error):
+        if error is not None:
+            raise error
+
+    cdef object failure(self, Job* job, object error, Token* token):
+        failure = Failure(self.function(error), error)
+        failure.collect()
+        return failure
 
 
 cdef inline void keep(PyObject** place, object state) noexcept:

@@ -144,7 +144,7 @@ cdef class BatchStage(RowsStage):
             return True
         if line.queued >= self.depth or is_over_budget(self.core, line.lane.stream):
             return True
-        if line.lane.wake_at != deadline and clock(self.core) >= deadline:
+        if line.lane.timer.wake_at != deadline and clock(self.core) >= deadline:
             return True
         set_timer(&line.lane, deadline)
         return False

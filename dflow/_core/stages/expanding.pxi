@@ -6,9 +6,9 @@ from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
     ABORT, BEHIND_PAUSED, END, INPUT, MOVING, RESUME, SKIPPED, STILL, Item, Job, Jobs, Lane,
-    Outlook, Reason, Stage, Token, advance_lane, clock, derive, give_job, is_doomed, is_moving,
-    may_grow, next_serial, open_item, scramble, set_ready, set_timer, set_unready, strip, touch,
-    wait_for_reader,
+    Outlook, Reason, Stage, Token, advance_lane, clock, derive, give_job, has_timer, is_doomed,
+    is_moving, may_grow, next_serial, open_item, scramble, set_ready, set_timer, set_unready, strip,
+    touch, wait_for_reader,
 )
 from dflow._core.system cimport list_append, list_remove, zeroed
 
@@ -114,7 +114,7 @@ cdef class ExpandingStage(NodeStage):
             return -1
         if (<ExpandingLine*>line).is_needed or self.rivals.is_fair(line):
             return instance
-        if self.rivals.zipped and not line.lane.timer:  # its results may pair with earlier ones
+        if self.rivals.zipped and not has_timer(&line.lane):  # its results may pair with older ones
             set_timer(&line.lane, clock(self.core) + GIVING_WAY_NS)
         return -1
 
@@ -133,18 +133,30 @@ cdef class ExpandingStage(NodeStage):
     cdef inline void review_own(self) noexcept nogil:
         cdef int instance = self.find_turn() if self.turns.count else -1
         cdef Job* job = self.resumable.first if self.running < self.crew.size else NULL
-        while job != NULL and self.crew.instances[job.instance].job != NULL:
+        while job != NULL and self.instance_to_resume(job) < 0:
             job = job.next
         self.next_job = NULL
         if job != NULL and (instance < 0 or job.turn < self.next_line.turn):
             self.next_job = job
-            set_ready(self, job.instance, NULL if is_doomed(job.inputs) else job.inputs.caller)
+            instance = self.instance_to_resume(job)
+            set_ready(self, instance, NULL if is_doomed(job.inputs) else job.inputs.caller)
         elif instance < 0:
             set_unready(self)
         elif self.reason_for(self.next_line, instance) == INPUT:
             set_ready(self, instance, self.next_line.waiting.caller)
         else:
             set_ready(self, instance, NULL)
+
+    cdef inline int instance_to_resume(self, Job* job) noexcept nogil:
+        """The one in which it began, unless that is busy and a mere place; or -1."""
+        if self.crew.instances[job.instance].job == NULL:
+            return job.instance
+        if self.crew.doorbell is None or self.by_home != NULL:
+            return -1
+        return self.least_used(job.lane.shares)
+
+    cdef bint sift(self) noexcept nogil:
+        return self.next_job == NULL and sift_lines(self, 1)
 
     cdef Reason reason_for(self, Line* line, int instance) noexcept nogil:
         """Why the instance would begin a job for the line."""
@@ -161,6 +173,10 @@ cdef class ExpandingStage(NodeStage):
         else:
             list_remove(&self.resumable, job)
             job.reason = ABORT if is_doomed(job.inputs) else RESUME
+            if not job.lane.shares:
+                self.holders[job.instance] = NULL
+                self.holders[self.next_instance] = job
+            job.instance = self.next_instance
             self.claim(job)
         self.update(<Line*>job.lane)
         return job
@@ -189,7 +205,7 @@ cdef class ExpandingStage(NodeStage):
     cdef Outlook outlook(self, Lane* lane) noexcept nogil:
         cdef Line* line = <Line*>lane
         cdef int i
-        if line.jobs > (<ExpandingLine*>lane).paused.count:
+        if line.jobs > (<ExpandingLine*>lane).paused.count or line.delayed:
             return MOVING
         if not line.turn:
             return STILL
@@ -229,13 +245,18 @@ cdef class ExpandingStage(NodeStage):
 
     cdef void finish(self, Job* job) noexcept nogil:
         cdef Line* line = <Line*>job.lane
+        cdef bint is_retried = job.reason == INPUT and is_put_off(self, job.inputs)
         self.release(job)
-        self.conclude(job)
+        if not is_retried:
+            self.conclude(job)
         if not (line.lane.shares or job.more):
             self.holders[job.instance] = NULL
         if job.more:
             set_unsent(line, job.inputs, job.inputs.results.count)
             list_append(&(<ExpandingLine*>line).paused, job)
+        elif is_retried:
+            delay(self, line, job.inputs)
+            give_job(job)
         else:
             strip(self.core, job.inputs)
             self.hand_in(line, job.inputs, ANSWERED)

@@ -3,7 +3,7 @@
 # An object that is bound to an instance has it for its home. A stage then also lists the lines that
 # have work by home, so that finding the next job does not mean passing those whose home is busy.
 
-from dflow._core.engine cimport Caller, Crew, Entries
+from dflow._core.engine cimport Caller, Crew, Entries, takes_work
 from dflow._core.system cimport list_append, list_remove
 
 
@@ -34,7 +34,7 @@ cdef int first_at_home(Entries* by_home, Crew crew, Line** found) noexcept nogil
         if crew.instances[i].job != NULL or crew.instances[i].lost:
             continue
         if emptiest < 0 or crew.instances[i].streams < crew.instances[emptiest].streams:
-            emptiest = i
+            emptiest = i if takes_work(crew, &crew.instances[i]) else emptiest
         line = <Line*>by_home[i + 1].first.record if by_home[i + 1].count else NULL
         if line != NULL and (first == NULL or line.turn < first.turn):
             first, chosen = line, i

@@ -11,8 +11,9 @@ from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
     DROPPED, SKIPPED, VALUE, Caller, Lane, Payload, Report, Stage, Token, clock, count_depth,
-    count_dropped, derive, discard, is_cut_short, is_doomed, is_followed, lane_of, made_room,
-    new_payload, note, pop, refund, release_payload, send, set_timer, strip, touch, touch_last,
+    count_dropped, derive, discard, has_timer, is_cut_short, is_doomed, is_followed, lane_of,
+    made_room, new_payload, note, pop, refund, release_payload, send, set_timer, strip, touch,
+    touch_last,
 )
 from dflow._core.system cimport NEVER, Spares, expect, free_spares, list_append, zeroed
 from dflow._core.tracing cimport DROPPED_ONE, is_tracing
@@ -150,7 +151,7 @@ cdef class Join(Stage):
         made_room(lane)
 
     cdef bint wind_up(self, Lane* lane) noexcept nogil:
-        return not (lane.timer and (<JoinLane*>lane).groups.count)
+        return not (has_timer(lane) and (<JoinLane*>lane).groups.count)
 
     cdef inline void pass_on(self, JoinLane* lane, Token* token) noexcept nogil:
         """A `latest` input is read only after all that came at the same instant has arrived."""
@@ -244,7 +245,7 @@ cdef class Join(Stage):
         group.missing = self.paired
         if self.cache and self.patience != NEVER:
             group.born = clock(self.core)
-            if not lane.lane.timer:
+            if not has_timer(&lane.lane):
                 set_timer(&lane.lane, group.born + self.patience)
         return group
 

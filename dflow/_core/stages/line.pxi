@@ -21,6 +21,7 @@ cdef enum:
 cdef enum:
     WAITING_VALUE
     WAITING_MARKER
+    DELAYED  # it has failed, and will be a WAITING_VALUE again
     IN_A_JOB  # `results` has what the job has given so far
     ANSWERED  # `results` has the rest
     REPLACED  # the token itself carries the only result
@@ -35,6 +36,7 @@ cdef struct Line:
     Token* waiting  # the first WAITING_VALUE
     int64_t queued  # how many there are of those
     int64_t markers  # and of WAITING_MARKER
+    int64_t delayed  # and DELAYED
     int64_t unsent  # the sum of Token.unsent: results and markers that wait to go
     int blocked  # 1 + the output that has no room
     bint is_barred  # something unsent waits behind a message that all must follow
@@ -87,13 +89,13 @@ cdef class LineStage(QueueStage):
         cdef Line* line = <Line*>lane
         self.stand(line, line.tokens.last, token, WAITING_VALUE)
         line.queued += 1
+        if self.retries:
+            admit_for_retries(self.core, token)
         if line.waiting == NULL:
             line.waiting = token
         cdef Token* victim = self.count_in(token, line.waiting, line.queued)
         if victim != NULL:
-            self.unqueue(line, victim)
-            self.drop(victim)
-            self.hold_or_pass(line, victim)
+            self.drop_waiting(line, victim)
         elif self.crew.alive == 0:
             touch(lane)
         elif line.turn == 0 or self.mixes:
@@ -124,6 +126,14 @@ cdef class LineStage(QueueStage):
                 following = following.next
             line.waiting = following
         made_room(&line.lane)
+
+    cdef inline void drop_waiting(self, Line* line, Token* token) noexcept nogil:
+        self.unqueue(line, token)
+        self.drop(token)
+        self.hold_or_pass(line, token)
+
+    cdef void recall(self, Lane* lane, Token* token) noexcept nogil:
+        requeue(self, <Line*>lane, token)
 
     cdef void hold_or_pass(self, Line* line, Token* marker) noexcept nogil:
         """Leave a marker in the line if it must wait its turn, and otherwise let it overtake."""
@@ -309,6 +319,8 @@ cdef class LineStage(QueueStage):
             return
         elif token.phase == WAITING_VALUE:
             self.unqueue(line, token)
+        elif token.phase == DELAYED:
+            end_delay(self, line, token)
         elif token.phase == WAITING_MARKER:
             line.markers -= 1
             made_room(&line.lane)
@@ -328,7 +340,7 @@ cdef class LineStage(QueueStage):
     cdef int64_t verify(self, Lane* lane) noexcept nogil:
         cdef Line* line = <Line*>lane
         cdef Token* token = line.tokens.first
-        cdef int64_t queued = 0, markers = 0, jobs = 0, unsent = 0
+        cdef int64_t queued = 0, markers = 0, jobs = 0, unsent = 0, delayed = 0
         while token != NULL:
             expect(token.caller.refs > 0, b"a token has outlived its caller")
             expect(token.caller.stream == lane.stream, b"a token is in another stream's lane")
@@ -338,10 +350,12 @@ cdef class LineStage(QueueStage):
                 queued += 1
             markers += token.phase == WAITING_MARKER
             jobs += token.phase == IN_A_JOB
+            delayed += token.phase == DELAYED
             unsent += token.unsent
             token = token.next
         expect(queued == line.queued and (queued or line.waiting == NULL), b"a queue is miscounted")
         expect(markers == line.markers and jobs == line.jobs, b"a line is miscounted")
+        expect(delayed == line.delayed, b"a line's delayed messages are miscounted")
         expect(unsent == line.unsent, b"unsent results are miscounted")
         return queued
 

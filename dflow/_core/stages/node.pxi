@@ -6,10 +6,11 @@ from libc.stdlib cimport free
 
 from dflow._core.data cimport Msg
 from dflow._core.engine cimport (
-    ERROR, INPUT, MOVING, NO_INSTANCE_LEFT, NO_LOSS, NODE_LOST, STILL, VALUE, Caller, Crew,
+    ERROR, INPUT, MOVING, NO_INSTANCE_LEFT, NO_LOSS, NODE_LOST, STILL, VALUE, Crew,
     Emission, Entries, Instance, Job, Lane, Outlook, Payload, Reason, Runner, Stage, Stream, Token,
-    charge, coded_input, derive, is_narrowed, lane_of, new_payload, next_serial, place_of_lane,
-    set_unready, strip, take_job, touch, touch_all, wait_for_reader,
+    charge, coded_input, derive, is_narrowed, is_retry, lane_of, new_payload, next_serial, occupy,
+    place_of_lane, set_unready, strip, take_job, takes_work, touch, touch_all, vacate,
+    wait_for_reader,
 )
 from dflow._core.system cimport expect, list_append, list_remove, zeroed
 
@@ -56,6 +57,7 @@ cdef class NodeStage(LineStage):
     cdef Line* next_line  # while ready: whose job it would be
     cdef int64_t sharing  # how many of its lanes share instances
     cdef bint is_serial
+    cdef bint keeps_state  # one object sees all the messages, and each stream's in order
     cdef void* teardown  # or NULL: the stage that keeps each stream's object
     cdef Entries* by_home  # or NULL; see homes.pxi
     cdef tuple alarms
@@ -97,6 +99,12 @@ cdef class NodeStage(LineStage):
         for i, alarm in enumerate(self.alarms):
             self.alarm_of[i] = <void*>alarm
 
+    def supervise(self, *, bint retries, max_age, bint keeps_state):
+        """Say, once, whether its runners ask for retries, and how old a message may be."""
+        self.retries, self.keeps_state = retries, keeps_state
+        self.max_age = 0 if max_age is None else max(1, round(min(max_age, 1e9) * 1e9))
+        self.eager |= max_age is not None
+
     def send_natively(self, int port):
         super().send_natively(port)
         for runner in self.runners:
@@ -106,6 +114,8 @@ cdef class NodeStage(LineStage):
 
     cdef inline bint may_take_input(self, Line* line) noexcept nogil:
         if line.waiting == NULL or (self.is_serial and line.jobs):
+            return False
+        if line.delayed and waits_for_retry(self, line):
             return False
         if is_narrowed(self.core, line.lane.stream) and self.is_far_ahead(line):
             wait_for_reader(&line.lane)
@@ -174,40 +184,43 @@ cdef class NodeStage(LineStage):
             line.object = <ObjectLine*>lane_of(<Stage>self.teardown, lane.stream)
             line.home = line.object.line.home
 
-    cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil:
-        if (<Line*>lane).jobs:
-            self.sound_alarms()
-        LineStage.purge(self, lane, caller)
+    cdef void purge_token(self, Line* line, Token* token) noexcept nogil:
+        if token.phase == IN_A_JOB:
+            self.sound_alarm(token.instance)
+        LineStage.purge_token(self, line, token)
 
-    cdef void sound_alarms(self) noexcept nogil:
-        cdef int i
-        for i in range(0 if self.alarm_of == NULL else self.crew.size):
-            sound_if_forsaken(self, self.crew.instances[i].job, self.alarm_of[i])
+    cdef inline void sound_alarm(self, int instance) noexcept nogil:
+        if self.alarm_of != NULL:
+            sound_if_forsaken(self, self.crew.instances[instance].job, self.alarm_of[instance])
 
     cdef void close_lane(self, Lane* lane) noexcept nogil:
         self.sharing -= lane.shares
         expect((<Line*>lane).turn == 0, b"a stream has gone, and still has a turn")
 
     cdef Outlook outlook(self, Lane* lane) noexcept nogil:
-        return MOVING if (<Line*>lane).jobs or (<Line*>lane).turn else STILL
+        cdef Line* line = <Line*>lane
+        return MOVING if line.jobs or line.turn or line.delayed else STILL
 
     # Instances
 
     cdef inline bint is_free(self, int instance, bint shares) noexcept nogil:
         """With `shares`, even if a paused generator keeps it."""
         cdef Instance* state = &self.crew.instances[instance]
-        if state.job != NULL or state.lost:
+        if state.job != NULL or not takes_work(self.crew, state):
             return False
         return self.holders == NULL or self.holders[instance] == NULL or shares
 
     cdef inline int least_used(self, bint shares) noexcept nogil:
-        """The free instance that has rested longest, or -1."""
-        cdef Instance* instances = self.crew.instances
-        cdef int chosen = -1, i
-        for i in range(self.crew.size):
-            if self.is_free(i, shares):
-                if chosen < 0 or instances[i].last_used < instances[chosen].last_used:
-                    chosen = i
+        """The free instance that has rested longest, or -1. One that is kept comes last."""
+        cdef Instance* instance = self.crew.resting.first
+        cdef int chosen = -1, index
+        while instance != NULL:
+            index = instance - self.crew.instances
+            if self.is_free(index, False):
+                return index
+            if shares and chosen < 0 and self.is_free(index, True):
+                chosen = index
+            instance = instance.next
         return chosen
 
     cdef int instance_for(self, Line* line) noexcept nogil:
@@ -224,18 +237,23 @@ cdef class NodeStage(LineStage):
             chosen = (identifier % size + label) % size
         if chosen < 0 or self.crew.alive == 0:
             return self.least_used(line.lane.shares)
-        while self.crew.instances[chosen].lost:
+        while not takes_work(self.crew, &self.crew.instances[chosen]):
             chosen = (chosen + 1) % size
         return chosen if self.is_free(chosen, line.lane.shares) else -1
 
     # Jobs
+
+    cdef bint sift(self) noexcept nogil:
+        return sift_lines(self, 1)
 
     cdef inline void take(self, Line* line, Token* token) noexcept nogil:
         """Take a waiting value for a job."""
         self.unqueue(line, token)
         token.phase = IN_A_JOB
         token.next_row = NULL
+        token.instance = self.next_instance
         line.jobs += 1
+        self.messages += not is_retry(self, token)
 
     cdef inline Job* new_job(self, Line* line, Token* inputs, Reason reason) noexcept nogil:
         """For the instance that was announced. The caller then updates the line."""
@@ -294,12 +312,10 @@ cdef class NodeStage(LineStage):
 
     cdef inline void claim(self, Job* job) noexcept nogil:
         """Give the job its instance, to the exclusion of the node's other functions."""
-        cdef Instance* instance = &self.crew.instances[job.instance]
-        instance.job = job
+        occupy(self.crew, job)
+        job.inputs.instance = job.instance
         job.more = job.is_given_up = False
         self.running += 1
-        self.crew.uses += 1
-        instance.last_used = self.crew.uses
         set_unready(self)  # so that its next offer goes to the back of the list
         if self.turns.count > 1:
             self.end_turn(<Line*>job.lane)
@@ -308,7 +324,7 @@ cdef class NodeStage(LineStage):
 
     cdef inline void release(self, Job* job) noexcept nogil:
         """Take the instance back from a job that has ended or paused, and count what it did."""
-        self.crew.instances[job.instance].job = NULL
+        vacate(self.crew, job)
         self.running -= 1
         self.failed += job.failed
         self.copied += job.copied
@@ -332,6 +348,7 @@ cdef class NodeStage(LineStage):
             if (i == job.instance or job.lost == NODE_LOST) and not self.crew.instances[i].lost:
                 self.crew.instances[i].lost = True
                 self.crew.alive -= 1
+                self.crew.present -= not self.crew.instances[i].away
         job.lost = NO_LOSS
         self.core.status.degraded = True
         for i in range(self.crew.stage_count):
@@ -378,6 +395,9 @@ cdef class NodeStage(LineStage):
     ) noexcept nogil:
         """Hand in one result for each port, in the place of the input."""
         cdef int i
+        if is_put_off(self, token):
+            delay(self, line, token)
+            return
         if count == 1 and emitted.kind == VALUE and not emitted.has_header:
             strip(self.core, token)  # the usual case, in which the token itself travels on
             token.payload = self.payload_of(emitted, line.lane.stream)

@@ -74,7 +74,7 @@ cdef class OneToOneStage(NodeStage):
         cdef Job* job = self.crew.instances[0].job
         if self.may_be_elsewhere() and job.inputs.caller.cancelled:  # perhaps in a model
             self.follow()
-            (<NodeStage>job.stage).sound_alarms()
+            (<NodeStage>job.stage).sound_alarm(0)
         NodeStage.purge(self, lane, caller)
 
     def relay_to(self, OneToOneStage follower not None):
@@ -93,6 +93,8 @@ cdef class OneToOneStage(NodeStage):
     cdef bint is_simple(self) noexcept:
         cdef Crew crew = self.crew
         if crew.size > 1 or crew.stage_count > 1 or crew.pinned:
+            return False
+        if self.retries or self.max_age:
             return False
         return not (self.in_order or self.enters_in_order or self.is_serial)
 
@@ -140,7 +142,9 @@ cdef class OneToOneStage(NodeStage):
 
     cdef inline void count_call(self, Stream* stream) noexcept nogil:
         self.calls += 1
+        self.messages += 1
         counts_of(self, stream).calls += 1
+        counts_of(self, stream).messages += 1
 
     cdef inline void part_with(self, Job* job) noexcept nogil:
         cdef Line* line = <Line*>job.lane

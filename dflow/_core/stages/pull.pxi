@@ -305,6 +305,8 @@ cdef class PullStage(QueueStage):
         state.current, state.grace = token, POLLS * self.inputs
         if not state.has_taken:
             counts_of(self, token.caller.stream).calls += 1
+        self.messages += 1
+        counts_of(self, token.caller.stream).messages += 1
         state.has_taken = state.is_unanswered = True
         state.header = token.header
         state.job.header = &state.header

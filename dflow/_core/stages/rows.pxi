@@ -30,6 +30,9 @@ cdef class RowsStage(NodeStage):
         )
         set_ready(self, instance, line.waiting.caller if is_alone else NULL)
 
+    cdef bint sift(self) noexcept nogil:
+        return sift_lines(self, 1 if self.calls_each_row else self.size)
+
     cdef inline void take_row(self, Line* line, Token* token, Rows* rows) noexcept nogil:
         self.take(line, token)
         if rows.count:

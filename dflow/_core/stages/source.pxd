@@ -24,7 +24,8 @@ cdef struct Request:
     Request* next
     Caller* caller
     Tokens tokens  # one for each input that it feeds, which is their `port`
-    int64_t place  # as its Item's
+    int64_t place, began  # as its Item's
+    int64_t entered  # as its tokens'
     int64_t weights[WEIGHTS]  # if its stream is metered: bytes by input; the last has all the rest
     PyObject* listener  # owned, or NULL: while it is WAITING, whom to call when it no longer is
     Admission state

@@ -6,13 +6,13 @@ from libc.stdlib cimport free
 from libc.string cimport memset
 
 from dflow._core.engine cimport (
-    MOVING, ON_ADMISSION, VALUE, WHOLE_CREDIT, Caller, Core, Item, Lane, Outlet, Reader, Report,
-    Stage, Stream, Token, call_later, can_send, charge, clock, derive, discard_all, has_outlook,
-    is_over_budget, is_readable, lane_of, next_serial, number, offer_bytes, open_item, pop,
-    release_item, send, set_timer, stop_waiting_for_bytes, touch, wait_for_bytes, wait_for_reader,
-    wake_caller,
+    MOVING, ON_ADMISSION, VALUE, WHOLE_CREDIT, Caller, Core, Item, Job, Lane, Outlet, Reader,
+    Report, Stage, Stream, Token, call_later, can_send, charge, clock, count_failed, derive,
+    discard_all, has_outlook, has_timer, is_over_budget, is_readable, is_within, lane_of,
+    next_serial, number, offer_bytes, open_item, pop, release_item, send, set_timer,
+    stop_waiting_for_bytes, this_thread, touch, wait_for_bytes, wait_for_reader, wake_caller,
 )
-from dflow._core.system cimport list_append, list_clear, list_remove, zeroed
+from dflow._core.system cimport df_ticks, list_append, list_clear, list_remove, zeroed
 
 
 cdef enum:
@@ -37,6 +37,8 @@ cdef class Source(Stage):
     cdef void offer(self, Request* request) noexcept nogil:
         """Admit or refuse it now, or leave it WAITING: its caller is woken when that changes."""
         cdef SourceLane* lane = <SourceLane*>lane_of(self, request.caller.stream)
+        request.began = df_ticks()
+        request.entered = time_of_entry(self.core) if self.core.graph.has_ages else 0
         if self.core.status.refusing or request.caller.cancelled:
             turn_away(self, request, CLOSED)
         elif self.core.status.broken:
@@ -132,7 +134,7 @@ cdef bint will_free_bytes(Lane* lane) noexcept nogil:
         return True
     if not has_outlook(stream, MOVING, False):
         return False
-    if not lane.timer:
+    if not has_timer(lane):
         set_timer(lane, clock((<Stage>lane.stage).core) + BUDGET_LOOK_NS)
     return True
 
@@ -192,7 +194,7 @@ cdef void admit(Source source, Request* request) noexcept nogil:
         caller.stream.totals.fed += 1
         caller.stream.totals.in_flight += 1
     item.counted = True
-    item.place = request.place
+    item.place, item.began = request.place, request.began
     item.live = 1 + request.tokens.count
     while request.tokens.first != NULL:
         token = pop(&request.tokens)
@@ -201,6 +203,7 @@ cdef void admit(Source source, Request* request) noexcept nogil:
         token.transaction = transaction
         token.credit = WHOLE_CREDIT
         token.origin = source.index
+        token.entered = request.entered
         if caller.stream.is_metered and token.port < WEIGHTS:
             charge(core, token.payload, caller.stream, request.weights[token.port])
         identify(source, token)
@@ -218,3 +221,28 @@ cdef void turn_away(Source source, Request* request, Admission state) noexcept n
     discard_all(source.core, request.tokens.first)
     list_clear(&request.tokens)
     request.state = state
+    if state == BROKEN:
+        count_refusal(source.core, request.caller.stream)
+
+
+cdef void count_refusal(Core* core, Stream* stream) noexcept nogil:
+    """As a transaction that has failed at the first node with no instance left."""
+    cdef void* stage
+    cdef int i
+    core.totals.fed += 1
+    core.totals.failed += 1
+    stream.totals.fed += 1
+    stream.totals.failed += 1
+    for i in range(core.graph.stage_count):
+        stage = core.graph.stages[i]
+        if (<Stage>stage).crew is not None and (<Stage>stage).crew.alive == 0:
+            count_failed(<Stage>stage, stream)
+            return
+
+
+cdef int64_t time_of_entry(Core* core) noexcept nogil:
+    """What comes to a nested graph is as old as it was in the outer one."""
+    cdef Job* job = this_thread().job
+    if job != NULL and job.inputs != NULL and is_within(core, job.core):
+        return job.inputs.entered
+    return clock(core)

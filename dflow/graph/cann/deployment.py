@@ -21,6 +21,7 @@ from dflow.plan.nodes import (
     StartError,
     UdfBody,
     WindowBody,
+    is_async,
 )
 
 
@@ -68,7 +69,8 @@ def _placed(node: Node, devices: Sequence[Device]) -> Node:
 def _may_go_to_ray(node: Node) -> bool:
     """Other servers are simulated here, unless the user has connected to Ray."""
     is_connected = getattr(sys.modules.get("ray"), "is_initialized", bool)()
-    return is_connected and node.options.run_on == "pool" and not isinstance(node.body, GraphBody)
+    can_move = not (isinstance(node.body, GraphBody) or is_async(node))
+    return is_connected and node.options.run_on == "pool" and can_move
 
 
 def _all_on(plan: Plan, devices: Sequence[Device]) -> Plan:

@@ -10,6 +10,7 @@ from dflow.errors import FLOW_FUNC_FAILED, DfException, GraphError
 from dflow.graph.definition import GraphDefinition
 from dflow.graph.nodes import FlowNode, ProcessPoint
 from dflow.graph.session import other_names
+from dflow.graph.teardowns import refuse_teardowns
 from dflow.plan.nodes import (
     GRAPH_INPUT,
     Body,
@@ -172,6 +173,8 @@ class FuncProcessPoint(ProcessPoint):
             if path is not None and not isinstance(path, str):
                 raise TypeError(f"a path must be a str, not {path!r}")
         self._cls = py_func
+        if isinstance(py_func, type):
+            refuse_teardowns(py_func, "a flow_func class has none, so use a pyflow class")
         self._functions = () if py_func is None else _declared_functions(py_func)
         self._config_path = compile_config_path if py_func is None else None
         self._work_path = os.getcwd()

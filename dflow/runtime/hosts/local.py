@@ -1,14 +1,26 @@
 """`run_on="pool"` and `"thread"`: loads one instance of a node in this process."""
 
 from dflow._core.engine import call_as
-from dflow.plan.nodes import ClassBody, FunctionBody, GraphBody, ModelBody, NativeBody, UdfBody
+from dflow.plan.nodes import (
+    ClassBody,
+    FunctionBody,
+    GraphBody,
+    ModelBody,
+    NativeBody,
+    UdfBody,
+    has_teardown,
+    is_async,
+)
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.instances.base import Instance, Seat
-from dflow.runtime.instances.classes import ObjectMaker, construct
+from dflow.runtime.instances.classes import ObjectKeeper, ObjectMaker, construct
 
 
 def load(seat: Seat, context: HostContext) -> Instance:
-    return load_here(seat)
+    instance, node = load_here(seat), seat.node
+    if node.options.per_stream and has_teardown(node):
+        return ObjectKeeper(instance, is_async(node))
+    return instance
 
 
 def load_here(seat: Seat) -> Instance:

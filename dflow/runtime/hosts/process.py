@@ -33,6 +33,9 @@ class WorkerSupervisor(Supervisor):
         worker._heed(cancelled)
         return worker
 
+    def pid_of(self, peer: Worker) -> int | None:
+        return peer.pid if peer._is_alive() else None
+
     def abort(self, is_forsaken: Callable[[], bool]) -> None:
         """The thread in the call asks about its own job, which may be a sibling's and not ours."""
         if isinstance(peer := self.peer, Worker):

@@ -1,13 +1,24 @@
 """What every instance is, and what it is given in order to load."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from dflow._core.readers import Entrance
 from dflow.plan.nodes import Node
 
 if TYPE_CHECKING:
     from dflow.runtime.services.udf import GraphServices
+
+
+class Condition(NamedTuple):
+    """What a host knows of an instance that it keeps alive."""
+
+    state: Literal["restarting", "stuck"] | None = None  # why it cannot take a call now
+    reason: str = ""
+    restarts: int = 0
+    pid: int | None = None
+    abandoned: int = 0  # threads that are still in a call
+    copied_bytes: int = 0  # on the way to and from another process
 
 
 class Instance:
@@ -18,10 +29,10 @@ class Instance:
     with queues for stream inputs. A call that raises InstanceLost is the last.
     """
 
-    copied_bytes = 0  # on the way to and from another process
     stacks_batches = False  # its callables are Batchers, and take a batch's items as they are
     can_abort = False  # it has `abort`
     is_lost = False  # said of a stream's object that has gone with its process
+    set_away: Callable[[bool], object] = bool  # has the engine prefer its siblings, or stop that
 
     def __init__(self, functions: Sequence[Callable[..., Any]]) -> None:
         self.functions = functions
@@ -38,6 +49,16 @@ class Instance:
 
     def interrupt(self) -> None:
         """End the call in progress early, if that can be done. Called from another thread."""
+
+    def condition(self) -> Condition:
+        """Called from any thread, and must not block."""
+        return Condition()
+
+    def tear_down(self) -> Any:
+        """Call the teardowns of its objects, unless that has been done. No call is running.
+
+        An async node's stream object gives a coroutine that does so.
+        """
 
     def close(self) -> None:
         """Free what it holds. A call that could not be interrupted may still be running."""

@@ -80,13 +80,15 @@ class EarlyTicket:
         self._has_entered = self._is_cancelled = False
         self._call: tuple[tuple[object, ...], Callable[[], object]] | None = None  # until it enters
         self._ticket: Ticket | None = None
+        self._deadline: Deadline | None = None
         self._error: BaseException | None = None
 
     def start(
         self, values: tuple[object, ...], listener: Callable[[], object], timeout: float | None
     ) -> None:
         """Start the graph if nobody has. The caller keeps the time, and cancels."""
-        Deadline(timeout)  # refuses a wrong one
+        deadline = Deadline(timeout)  # refuses a wrong one
+        self._deadline = None if timeout is None else deadline
         self._graph.begin_start(in_place=False)
         self._call = values, listener
         if not self._graph.early_calls.add(self):
@@ -114,7 +116,7 @@ class EarlyTicket:
 
     def _start_ticket(self, values: tuple[object, ...], listener: Callable[[], object]) -> None:
         ticket = self._ticket = Ticket(self._graph.entrance)
-        ticket.start(values, listener, None, False)
+        ticket.start(values, listener, self._deadline and self._deadline.left(), False)
         with self._lock:
             self._has_entered = True
             is_cancelled = self._is_cancelled

@@ -22,7 +22,7 @@ class RunningGraph(Protocol):
     entrance: Entrance
     deadlines: Deadlines
 
-    def explain(self) -> str: ...
+    def timeout_error(self, what: str) -> TimeoutError: ...
 
 
 class LazyCondition(_thread.RLock):  # type: ignore[misc]
@@ -104,7 +104,7 @@ class GraphFuture(Future[Any]):
     def _expire(self, seconds: float) -> None:
         ticket, graph = self._ticket, self._graph
         if ticket is not None and graph is not None:
-            self._late = TimeoutError(f"no result within {seconds} s. {graph.explain()}")
+            self._late = graph.timeout_error(f"no result within {seconds} s")
             ticket.cancel()
 
     def _end(self) -> None:

@@ -13,7 +13,7 @@ from dflow.runtime.readers.early import EarlyTicket, StartingGraph
 class ExplainedGraph(StartingGraph, Protocol):
     started: bool
 
-    def explain(self) -> str: ...
+    def timeout_error(self, what: str) -> TimeoutError: ...
 
 
 class Waker:
@@ -109,7 +109,7 @@ class TaskCall:
 
     def result(self) -> Any:
         if not self.ended.result():
-            raise TimeoutError(f"no result within {self._timeout} s. {self._graph.explain()}")
+            raise self._graph.timeout_error(f"no result within {self._timeout} s")
         if self._timer is not None:
             self._timer.cancel()
         result, error = self._ticket.outcome()

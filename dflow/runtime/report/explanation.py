@@ -2,66 +2,83 @@
 
 from collections.abc import Iterator
 
-from dflow.plan.nodes import Plan, has_plain_function
+from dflow.plan.nodes import GraphBody, Node, Plan, has_plain_function
 from dflow.plan.steps import Outlet, Step
-from dflow.runtime.report.snapshot import Snapshot, StepState, is_own_call
+from dflow.runtime.report.snapshot import Outside, Snapshot, StepState, is_own_call, why_stuck
 
 MOST_LINES = 12
-
-# A call is stuck once it has run for so many times the mean of the node's others.
-FORSAKEN_RATIO = 3  # if its caller has gone
-STUCK_RATIO = 20  # otherwise, and then only after STUCK_SECONDS
-STUCK_SECONDS = 1.0
+_RESTART_FOR_EVER = " With max_restarts=None it would keep trying."
 
 
 def explain(
     plan: Plan,
     snapshot: Snapshot,
     unread: tuple[int, ...],
-    stuck: list[str],
+    ailing: list[str],
     causes: list[str],
-    *,
-    closed: bool,
 ) -> str:
-    """`unread` is by output. `stuck` and `causes` are lines that go before the snapshot's."""
+    """`unread` is by output. `ailing` and `causes` are lines that go before the snapshot's."""
     stats = snapshot.stats()
-    if closed:
+    if snapshot.phase == "closed":
         heading = "The graph is closed"
     elif stats.in_flight:
         heading = f"The graph has {stats.in_flight} transaction(s) in flight"
     else:
         heading = "The graph is idle"
-    lines = [*stuck, *_unread(plan, unread), *dict.fromkeys(causes), *waits(plan, snapshot)]
+    lines = [*ailing, *_unread(plan, unread), *dict.fromkeys(causes), *waits(plan, snapshot)]
     if len(lines) > MOST_LINES:
         lines[MOST_LINES:] = [f"{len(lines) - MOST_LINES} more wait further upstream."]
-    lines += [
-        f"Node {name!r} has dropped {node.dropped} message(s)."
-        for name, node in stats.nodes.items()
-        if node.dropped
-    ]
+    lines += _notes(snapshot)
     is_stalled = stats.in_flight and not any(state.running for state in snapshot.steps.values())
-    if not (stuck or (is_stalled and lines)):  # speeding a node up would not help
+    if not (ailing or (is_stalled and lines)):  # speeding a node up would not help
         lines += _bottleneck(plan, snapshot)
     return "\n".join([f"{heading}; {stats.fed} fed so far.", *(f"- {line}" for line in lines)])
 
 
-def stuck_calls(snapshot: Snapshot) -> Iterator[str]:
-    """Calls that outlast their callers, or take far longer than the node's others."""
-    for step, state in snapshot.steps.items():
-        finished, seconds = state.calls - state.running, state.oldest_ns / 1e9
-        usual = state.busy_ns / 1e9 / finished if finished > 0 else None
-        if state.forsaken and (usual is None or seconds > FORSAKEN_RATIO * usual):
-            why = ", whose caller has timed out or cancelled it"
-        elif usual is not None and seconds > max(STUCK_SECONDS, STUCK_RATIO * usual):
-            why = f", where the others took {usual:.2g} s on average"
-        else:
-            continue
-        assert step.node is not None
-        yield (
-            f"Node {step.name!r} seems stuck in a call that has run for {seconds:.2f} s{why}. That "
-            f"keeps one of its {step.node.instances} instance(s) until it returns; give what it "
-            "waits for a timeout."
-        )
+def ailments(snapshot: Snapshot) -> Iterator[str]:
+    """The nodes that have lost instances, are restarting, or are stuck."""
+    for name, parts in snapshot.by_node().items():
+        conditions = snapshot.outside.get(name, Outside()).conditions
+        for condition in conditions:
+            if condition.state == "restarting":
+                yield f"Node {name!r} is restarting an instance: {condition.reason}."
+            elif condition.state == "stuck":
+                yield f"Node {name!r} is stuck: {condition.reason}. It goes on when one returns."
+        for step, state in parts.items():
+            assert step.node is not None
+            if step.kind != "absorb" and 0 < state.lost < step.node.instances:
+                mend = "" if step.node.options.run_on in ("pool", "thread") else _RESTART_FOR_EVER
+                yield f"Node {name!r} has lost {state.lost} of {step.node.instances} instances.{mend}"
+            why = why_stuck(step, state)
+            if why and not any(condition.state for condition in conditions):
+                yield (
+                    f"Node {name!r} seems stuck in a call that has run for "
+                    f"{state.oldest_ns / 1e9:.2f} s, {why}. That keeps one of its "
+                    f"{step.node.instances} instance(s) until it returns; {_unsticking(step.node)}."
+                )
+
+
+def _unsticking(node: Node) -> str:
+    if isinstance(node.body, GraphBody):
+        return "give the node that hangs in it a call_timeout"
+    if node.options.call_timeout:
+        return "something blocks the event loop, and should be awaited instead"
+    return "give the node a call_timeout, or give what it waits for a timeout"
+
+
+def _notes(snapshot: Snapshot) -> Iterator[str]:
+    """What has happened, and holds nothing up."""
+    for name, parts in snapshot.by_node().items():
+        if dropped := sum(state.dropped for state in parts.values()):
+            yield f"Node {name!r} has dropped {dropped} message(s)."
+        if shed := sum(state.shed for state in parts.values()):
+            yield (
+                f"Node {name!r} is overloaded, and has passed over {shed} call(s) that could not "
+                "have finished in time."
+            )
+        conditions = snapshot.outside.get(name, Outside()).conditions
+        if abandoned := sum(condition.abandoned for condition in conditions):
+            yield f"Node {name!r} has {abandoned} abandoned thread(s) that have yet to return."
 
 
 def waits(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
@@ -101,6 +118,8 @@ def _waits(plan: Plan, snapshot: Snapshot, step: Step, state: StepState) -> Iter
         if state.running:
             yield f"{who} is tearing down a stream's object."
         return
+    if state.delayed:
+        yield f"{who} has {state.delayed} failed message(s) that wait for another attempt."
     if state.over_budget:
         yield f"{who} waits, since the arrays in the graph exceed max_bytes={plan.max_bytes:,}."
     if state.running:

@@ -1,4 +1,4 @@
-"""Where a stream's coroutines run: on the loop that opened it, or else on the graph's own."""
+"""Event loops: the graph's own, for async nodes and streams, and those that open streams."""
 
 import contextlib
 import sys
@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dflow.errors import GraphClosed
-from dflow.runtime.services.threads import Threads
+from dflow.runtime.services.threads import Callbacks, Threads
 
 if TYPE_CHECKING:
     import asyncio
@@ -57,9 +57,10 @@ class Loop:
 class OwnLoop(Loop):
     """Its thread starts with its first task."""
 
-    def __init__(self, threads: Threads) -> None:
+    def __init__(self, threads: Threads, callbacks: Callbacks) -> None:
         super().__init__(None, 0)
-        self._threads = threads
+        self._threads, self._callbacks = threads, callbacks
+        self._last_acts: list[Callable[[], object]] = []
         self._lock = threading.RLock()  # a finaliser may call `stop`
         self._stopped = False
         self._stop: Callable[[], object] | None = None
@@ -76,8 +77,19 @@ class OwnLoop(Loop):
                 loop = self._loop = asyncio.new_event_loop()
                 stopped = loop.create_future()
                 self._stop = partial(loop.call_soon_threadsafe, stopped.set_result, None)
-                self._threads.start("loop", partial(_serve, loop, stopped))
+                serve = partial(_serve, loop, stopped, self._last_acts)
+                self._threads.start("loop", partial(self._callbacks.serve_for, serve))
             return super().run(coroutine)
+
+    def call_soon(self, function: Callable[..., object], *args: object) -> None:
+        """From any thread. It does nothing unless the loop has started, and has not stopped."""
+        with self._lock:
+            if self._loop is not None:
+                self._loop.call_soon_threadsafe(function, *args)
+
+    def at_end(self, function: Callable[[], object]) -> None:
+        """Have its thread call `function` once it has closed."""
+        self._last_acts.append(function)
 
     def cancel(self, task: "Future[Any]") -> None:
         with self._lock:
@@ -91,7 +103,11 @@ class OwnLoop(Loop):
             stop()
 
 
-def _serve(loop: "AbstractEventLoop", stopped: "asyncio.Future[None]") -> None:
+def _serve(
+    loop: "AbstractEventLoop",
+    stopped: "asyncio.Future[None]",
+    last_acts: list[Callable[[], object]],
+) -> None:
     import asyncio
 
     with contextlib.closing(loop):
@@ -103,6 +119,8 @@ def _serve(loop: "AbstractEventLoop", stopped: "asyncio.Future[None]") -> None:
         _finish_tasks(loop)
         loop.run_until_complete(loop.shutdown_asyncgens())
         _finish_tasks(loop)
+    while last_acts:
+        last_acts.pop()()
 
 
 def _finish_tasks(loop: "AbstractEventLoop") -> None:

@@ -37,9 +37,9 @@ class Deliverer(Background, Protocol):
 
 
 class StreamServices:
-    def __init__(self, threads: Threads) -> None:
+    def __init__(self, threads: Threads, loop: OwnLoop) -> None:
         self.couriers = Couriers(threads)
-        self.loop = OwnLoop(threads)
+        self.loop = loop
         self.source_threads = Threads()  # a source may block for ever
         self.pumps: dict[Background, None] = {}  # each adds and removes itself
         self.deliverers: dict[Deliverer, None] = {}  # likewise
@@ -85,5 +85,4 @@ class StreamServices:
 
     def stop(self, deadline: float) -> None:
         self.couriers.stop()
-        self.loop.stop()
         self.source_threads.join(min(deadline, time.monotonic() + SOURCE_SECONDS))

@@ -44,6 +44,11 @@ class Threads:
             raise
         return thread
 
+    def forget(self, thread: threading.Thread) -> None:
+        """Nobody is to wait for it."""
+        with self._lock:
+            self._threads = [each for each in self._threads if each is not thread]
+
     def has_current(self) -> bool:
         with self._lock:
             return threading.current_thread() in self._threads

@@ -21,6 +21,8 @@ from dflow.transport.workers._pickling import Pickler
 # Where dflow was imported from, which a relative entry of sys.path may no longer lead to.
 _HOME = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
 
+_DYING_SECONDS = 2.0
+
 # Uses built-in modules only, since nothing else can be trusted to import until sys.path is set.
 _BOOTSTRAP = """\
 import marshal, sys
@@ -44,6 +46,13 @@ class WorkerDied(TransportError):
         super().__init__(obj)
         self.returncode = returncode
         self.started = started
+
+
+class Overrun(WorkerDied):
+    """A call has reached its time limit, and whatever was running it is given up for dead."""
+
+    def __init__(self, who: str, started: bool) -> None:
+        super().__init__(f"{who} was still in a call at its time limit", -signal.SIGKILL, started)
 
 
 class Worker(Caller):
@@ -93,8 +102,14 @@ class Worker(Caller):
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
+    def _is_alive(self) -> bool:
+        return self._process.popen.poll() is None
+
+    def _overrun(self, started: bool) -> Overrun:
+        return Overrun(f"worker {self.name!r} (pid {self.pid})", started)
+
     def _death(self, started: bool) -> WorkerDied:
-        code = self._process.popen.wait()
+        code = self._process.reap()
         if self._process.ended:
             how = "was closed"
         elif code >= 0:
@@ -136,9 +151,16 @@ class _Process:
                 self.popen.wait(patience)
         finally:
             self.popen.kill()
-            self.popen.wait()
+            self.reap()
             if first:
                 _shared_pool.release(self.shared)
+
+    def reap(self) -> int:
+        """Its exit status. One that hangs in a driver cannot die, though it will run no more."""
+        try:
+            return self.popen.wait(_DYING_SECONDS)
+        except subprocess.TimeoutExpired:
+            return -signal.SIGKILL
 
 
 def _spawn(

@@ -28,7 +28,7 @@ cdef enum:
 
 
 cdef class Caller(Link):
-    """`Worker` adds the process, and supplies `name` and `_death(started)`."""
+    """`Worker` adds the process, and supplies `name`, `_death(started)` and `_overrun(started)`."""
 
     cdef readonly uint64_t copied_bytes
     cdef df_mutex turn  # held for the whole of a call
@@ -40,6 +40,7 @@ cdef class Caller(Link):
     cdef bint ready  # the factory has returned
     cdef bint owes_reply  # for the start, or for a call that was interrupted
     cdef bint unanswered  # the worker's last message
+    cdef bint is_posted  # the call in hand has begun to go
     cdef bint gone
     cdef size_t wanted_count
     cdef uint64_t wanted[MAX_WANTED]
@@ -57,6 +58,10 @@ cdef class Caller(Link):
         Only that thread asks, and only about its own call, so no other call can be hit.
         """
         self.channel.is_cancelled = is_cancelled
+
+    def _limit(self, seconds):
+        """Give up on the worker if it keeps a caller waiting that long from now. None lifts it."""
+        self.channel.cutoff = deadline_after(seconds)
 
     def _nudge(self):
         """Have it ask now or, if no call is waiting, in the next. Any thread; never blocks."""
@@ -103,7 +108,9 @@ cdef class Caller(Link):
         self.take_turn(NEVER)
         try:
             self.this_call = self.calls_sent + 1
+            self.is_posted = False
             self.catch_up(NEVER)
+            self.is_posted = True
             packer = new_packer(self, CALL, op)
             put_header(packer, header)
             self.put(packer, args)
@@ -202,6 +209,8 @@ cdef class Caller(Link):
                 if self.unanswered:
                     self.kill()  # it would wait for ever
                 raise
+            if self.channel.has_overrun():
+                self.died()
 
     cdef Unpacker read(self):
         cdef Unpacker unpacker = new_unpacker(self)
@@ -242,6 +251,8 @@ cdef class Caller(Link):
 
     cdef int died(self) except -1:
         self.gone = True
+        if self.channel.is_overdue:  # and it may yet live, until its owner kills it
+            raise self._overrun(self.is_posted)
         raise self._death(df_mailboxes_calls_begun(self.channel.boxes) == self.this_call)
 
     cdef Region* allocate(self, size_t size) except? NULL:

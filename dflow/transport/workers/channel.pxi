@@ -79,6 +79,8 @@ cdef class Channel:
     cdef int nudged  # by another thread, so that it asks at once
     cdef int worker_pid  # 0 in the worker itself
     cdef int64_t nap  # ns
+    cdef int64_t cutoff  # or NEVER: when the worker is to be taken for gone
+    cdef bint is_overdue  # it has been
     cdef char* assembled  # owned: the last message, if it came in several parts
     cdef const char* data  # the last message received, valid until the next send
     cdef size_t size
@@ -91,7 +93,7 @@ cdef class Channel:
             PyErr_SetFromErrno(OSError)
         self.boxes = <df_mailboxes*>memory
         self.notice = Notice(fd, sizeof(df_mailboxes))
-        self.nap = FIRST_NAP_NS
+        self.nap, self.cutoff = FIRST_NAP_NS, NEVER
         self.inbox = &self.boxes.to_worker if in_worker else &self.boxes.to_parent
         self.outbox = &self.boxes.to_parent if in_worker else &self.boxes.to_worker
         self.receiver.may_spin = len(os.sched_getaffinity(0)) > 1
@@ -186,6 +188,8 @@ cdef class Channel:
                 slept and self.worker_pid and process_has_ended(self.worker_pid)
             ):
                 return ARRIVED if df_mailbox_take(self.inbox, &self.receiver) else GONE
+            if slept and self.has_overrun():
+                return GONE
             if slept and deadline <= df_now_ns():
                 return LATE
             if woken or (slept and self.nap == LONGEST_NAP_NS):
@@ -193,12 +197,16 @@ cdef class Channel:
             if heed_nudge and peek(&self.nudged):
                 return SIGNALLED
             span = self.nap if self.worker_pid else -1
-            if deadline != NEVER:
-                span = max(min(deadline - df_now_ns(), self.nap), 0)
+            if deadline != NEVER or self.cutoff != NEVER:
+                span = max(min(min(deadline, self.cutoff) - df_now_ns(), self.nap), 0)
             woken = df_mailbox_sleep(self.inbox, &self.receiver, span, heed_stop)
             slept = True
             self.nap = min(2 * self.nap, <int64_t>LONGEST_NAP_NS)
         return ARRIVED
+
+    cdef inline bint has_overrun(self) noexcept nogil:
+        self.is_overdue = self.cutoff != NEVER and self.cutoff <= df_now_ns()
+        return self.is_overdue
 
     cdef Arrival _wait_for_part(self) noexcept nogil:
         """Signals wait until the message is whole: the peer is only copying."""

@@ -1,6 +1,7 @@
 """The actor that holds one instance."""
 
 import gc
+import os
 from typing import Any
 
 from dflow._core.data import FlowMsg
@@ -34,8 +35,8 @@ class DflowNode:
         self._progress = Progress()
         self._situation = Situation(self._progress.notice, self._progress.running)
 
-    def ping(self) -> Address | None:
-        return self._progress.address
+    def ping(self) -> tuple[int, Address | None]:
+        return os.getpid(), self._progress.address
 
     def load(self, start: dict[str, Any], routes: Routes) -> Reply:
         self._place, self._forwarded = f"actor {start['name']!r}", routes.forwarded

@@ -57,6 +57,9 @@ class ActorSupervisor(Supervisor):
         backlog = Backlog(placement.store_share(self._routes.senders, nodes))
         return ActorPeer(connection, node, self._arrival, self._routes, options, backlog)
 
+    def pid_of(self, peer: ActorPeer) -> int | None:
+        return peer.pid
+
     def load(self) -> None:
         try:
             super().load()

@@ -1,6 +1,7 @@
 """The graph's end of one actor."""
 
 import contextlib
+import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -27,6 +28,7 @@ from dflow.runtime.hosts.remote.portable import pickling
 from dflow.runtime.services.registry import GRACE_SECONDS
 from dflow.transport.worker import WorkerDied
 from dflow.transport.workers import _failures, startup
+from dflow.transport.workers._parent import Overrun
 from dflow.transport.workers._pickling import Pickler
 
 PLACEMENT_SECONDS = 60.0  # how long an actor may wait for resources that others hold
@@ -52,6 +54,8 @@ class ActorPeer:
         backlog: Backlog,
     ) -> None:
         self.copied_bytes = 0
+        self.pid: int | None = None  # on the actor's machine
+        self._cutoff = math.inf
         self._connection, self._node, self._backlog = connection, node, backlog
         self._ray = ray = connection.ray
         self._forwards = bool(routes.forwarded)
@@ -71,16 +75,20 @@ class ActorPeer:
 
     def wait_ready(self) -> None:
         try:
-            self._progress = self._get(self._placed, started=False, seconds=PLACEMENT_SECONDS)
+            placed = self._get(self._placed, started=False, seconds=PLACEMENT_SECONDS)
         except TimeoutError:
             raise GraphError(
                 f"Ray found no place for it within {PLACEMENT_SECONDS:g} s: it asks for "
                 f"{describe(demand(self._node))}, and the cluster has "
                 f"{describe(self._ray.available_resources())} free"
             ) from None
+        self.pid, self._progress = placed
         error, _ = self._outcome(self._get(self._loaded, started=False))
         if error is not None:
             raise error
+
+    def _limit(self, seconds: float | None) -> None:
+        self._cutoff = math.inf if seconds is None else time.monotonic() + seconds
 
     def call(self, op: int, header: FlowInfo | None, args: tuple[Any, ...]) -> Any:
         # Ray does not say whether a dead actor had begun a call. One that has just answered has.
@@ -161,12 +169,16 @@ class ActorPeer:
         began = probed = time.monotonic()
         while True:
             self._check_open(started)
+            span = min(_SLICE_SECONDS, max(_FRESH_SECONDS, self._cutoff - time.monotonic()))
             try:
-                return self._ray.get(ref, timeout=_SLICE_SECONDS)
+                return self._ray.get(ref, timeout=span)
             except errors.GetTimeoutError:
                 pass
             except errors.RayError as error:
                 death = self._death(f"died: {_reason(error)}", started)
+                break
+            if time.monotonic() >= self._cutoff:
+                death = Overrun(f"actor {self._node.name!r}", True)
                 break
             self._pass_on_cancellation()
             if time.monotonic() - began > seconds:
@@ -195,6 +207,7 @@ class ActorPeer:
 
     def close(self) -> None:
         """Let the instance's finalisers run first."""
+        self._limit(None)
         try:
             with contextlib.suppress(WorkerDied, TimeoutError):
                 self._check_open()

@@ -16,14 +16,16 @@ def can_bundle(step: Step) -> bool:
     """Not if that would hide messages from `on_full`, or take them from their own instances.
 
     Nor without restarts, since a bundle that crashes must be run again. Nor if each stream
-    has state, which a message must get from the one before, and must not change twice.
+    has state, which a message must get from the one before, and must not change twice. Nor if each
+    message has a time or attempts of its own.
     """
     node = step.node
     assert node is not None
     is_routed = node.devices is not None and node.instances > 1
     is_plain = step.rate == "same" and step.on_full == "block"
     has_state = node.options.per_stream or bool(state_of(node))
-    return is_plain and not (is_routed or has_state) and node.options.max_restarts > 0
+    is_watched = node.options.call_timeout or node.options.retry or node.options.max_age
+    return is_plain and not (is_routed or has_state or is_watched or node.options.max_restarts == 0)
 
 
 def bundle_stage(

@@ -12,12 +12,14 @@ from dflow.errors import GraphClosed
 from dflow.plan.nodes import Node
 from dflow.runtime.hosts.remote.protocol import DROP, MAKE, WITHIN
 from dflow.runtime.hosts.remote.proxies import Results, drive
-from dflow.runtime.hosts.remote.supervisor import Crash, Peer, Supervisor
+from dflow.runtime.hosts.remote.restarts import Crash, Outage, Peer
+from dflow.runtime.hosts.remote.supervisor import Supervisor, is_overrun
 from dflow.runtime.instances.base import Instance
 from dflow.transport.worker import WorkerDied
 
 _numbers = itertools.count()
 _DEATHS = WorkerDied, Crash, InstanceLost
+_LOST = "so this stream's state in the node was lost, and starts afresh with its next message"
 
 
 class RemoteObject(Instance):
@@ -29,6 +31,7 @@ class RemoteObject(Instance):
 
     def __init__(self, supervisor: Supervisor, node: Node) -> None:
         self._number = next(_numbers)
+        self._has_overrun = False
         _, self._home, self._peer = supervisor.call(MAKE, current_info(), (self._number,))
         methods = [self._generate if each.yields else self._apply for each in node.functions]
         super().__init__([partial(method, position) for position, method in enumerate(methods)])
@@ -38,12 +41,14 @@ class RemoteObject(Instance):
     ) -> tuple[Any, Supervisor, Peer]:
         """As `Supervisor.call`, for the functions of this object."""
         home, peer = self._home, self._peer
+        if self._has_overrun:
+            raise Crash("an earlier call took more than its call_timeout")
         return home.resume(peer, WITHIN, info, (self._number, op, *args)), home, peer
 
     def _apply(self, position: int, *args: Any) -> Any:
         try:
             result = self._call(position, current_info(), args)[0]
-        except _DEATHS as error:
+        except (*_DEATHS, TimeoutError) as error:
             self._raise_if_gone(error)
             raise
         self._home.succeeded()
@@ -54,24 +59,24 @@ class RemoteObject(Instance):
         del args
         try:
             yield from results
-        except _DEATHS as error:
+        except (*_DEATHS, TimeoutError) as error:
             self._raise_if_gone(error)
             raise
 
     def _raise_if_gone(self, error: BaseException) -> None:
         """The node's own code may raise the same exceptions as a death does."""
-        if self._home.peer is self._peer:
+        self._has_overrun |= is_overrun(error)
+        if self._home.holds(self._peer) and not self._has_overrun:
             return
         self.is_lost = self.is_lost or not cancelled()
+        if isinstance(error, TimeoutError):
+            raise TimeoutError(f"{error}, {_LOST}") from error.__cause__
         cause = error.__cause__ if isinstance(error, InstanceLost) else error
-        failure = self._home.failure(
-            "the worker died, so this stream's state in the node was lost, and starts afresh "
-            f"with its next message ({summary(cause or error)})"
-        )
+        failure = self._home.failure(f"the worker died, {_LOST} ({summary(cause or error)})")
         raise failure from failure.__cause__
 
-    def close(self) -> None:
+    def tear_down(self) -> None:
         self.functions = ()
-        if not self._home.is_closing:  # or else the process drops it as it ends
-            with contextlib.suppress(GraphClosed, *_DEATHS):
+        if not self._home.is_closing:  # or else it goes with the instance
+            with contextlib.suppress(GraphClosed, WorkerDied, Outage):
                 self._home.resume(self._peer, DROP, current_info(), (self._number,))

@@ -25,6 +25,8 @@ MAKE: Final = -7
 WITHIN: Final = -8  # a function's position or OPEN, then its arguments
 DROP: Final = -9
 
+TEAR_DOWN: Final = -10  # the instance, and whatever objects are left
+
 # Events.
 RETURNED: Final = 0
 YIELDED: Final = 1

@@ -12,7 +12,8 @@ from dflow._core.engine.outcomes import InstanceLost
 from dflow.errors import FLOW_FUNC_STATUS_EXIT, DfAbortException, GraphClosed
 from dflow.plan.nodes import UdfBody
 from dflow.runtime.hosts.remote.protocol import CLOSE, OPEN, RESUME, RETURNED, THROW, YIELDED
-from dflow.runtime.hosts.remote.supervisor import Crash, Peer, Supervisor
+from dflow.runtime.hosts.remote.restarts import Crash, Outage, Peer
+from dflow.runtime.hosts.remote.supervisor import Supervisor, is_overrun
 from dflow.runtime.instances.base import Seat
 from dflow.runtime.services.udf import GraphServices
 from dflow.transport.worker import WorkerDied
@@ -106,13 +107,13 @@ def drive(call: Call, position: int, args: tuple[Any, ...], requests: _Requests 
                 except Exception as error:
                     op, answer = THROW, error
             del value
-            event, value = home.resume(peer, op, info, (number, answer))
+            event, value = home.resume(peer, op, info, (number, answer), continues=event != YIELDED)
             if requests is not None and event == YIELDED:
                 requests.taken = None
     except (Crash, InstanceLost, WorkerDied):
         raise
     except BaseException as error:
-        if not isinstance(error, KeyboardInterrupt):
+        if not (isinstance(error, KeyboardInterrupt) or is_overrun(error)):
             _close(home, peer, number, info)
         raise
     home.succeeded()
@@ -120,7 +121,7 @@ def drive(call: Call, position: int, args: tuple[Any, ...], requests: _Requests 
 
 
 def _close(home: Supervisor, peer: Peer, number: int, info: FlowInfo | None) -> None:
-    with contextlib.suppress(WorkerDied, GraphClosed):
+    with contextlib.suppress(WorkerDied, GraphClosed, Outage):
         home.resume(peer, CLOSE, info, (number,))
 
 

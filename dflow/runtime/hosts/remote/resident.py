@@ -5,13 +5,13 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dflow._core.data import FlowInfo, FlowMsg, Tensor, readonly_view
 from dflow._core.engine import answer_for_calls, call_as
-from dflow._core.runners import set_current_info
+from dflow._core.runners import awaited, set_current_info
 from dflow.plan.nodes import Node, UdfBody
 from dflow.profiler.remote import call_traced
 from dflow.runtime.hosts.local import load_here
@@ -24,6 +24,7 @@ from dflow.runtime.hosts.remote.protocol import (
     RESUME,
     RETURNED,
     SITUATED,
+    TEAR_DOWN,
     THROW,
     TRACED,
     WITHIN,
@@ -32,6 +33,7 @@ from dflow.runtime.hosts.remote.protocol import (
 from dflow.runtime.hosts.remote.runs import Ask, Dialogue, GeneratorRun, Run
 from dflow.runtime.hosts.remote.situations import Situation
 from dflow.runtime.instances.base import Instance, Seat
+from dflow.runtime.instances.classes import call_each
 
 Export = Callable[[int, Any], Any]
 Functions = Sequence[Callable[..., Any]]
@@ -39,97 +41,135 @@ Functions = Sequence[Callable[..., Any]]
 _in_hand = threading.local()  # keeps alive the header of the message that a thread took last
 
 
+class _OpenRun(NamedTuple):
+    position: int
+    run: Run
+    owner: int | None  # the stream's object whose method it is
+
+
 class Resident:
     """`ask` makes a request of the graph in the middle of a call, where the host can do that.
 
     `export(position, result)` gives what to send in place of a function's result. With
-    `stacks_batches`, a call has a list of a batch's items, and gives a list of results.
+    `stacks_batches`, a call has a list of a batch's items, and gives a list of results. With no
+    `situation` it lives in the graph's own process, and is called through `call_in`. With
+    `follows_context`, a generator runs in the context variables of the call that opened it.
     """
 
     def __init__(
         self,
         seat: Seat,
-        situation: Situation,
+        situation: Situation | None,
         ask: Ask | None = None,
         export: Export | None = None,
         stacks_batches: bool = False,
+        follows_context: bool = False,
     ) -> None:
         self._node, self._identity = seat.node, seat.identity
         self._outgoing = partial(_outgoing, seat.node, export)
         self._is_udf = isinstance(seat.node.body, UdfBody)
         self._services = [_RemoteServices(ask) for _ in seat.node.functions]
         self._situation = situation
-        answer_for_calls(situation)
+        if situation is not None:
+            answer_for_calls(situation)
         instance = load_here(seat._replace(services=self._services))  # type: ignore[arg-type]
-        self._instance = instance
+        self.instance = instance
         self._objects: dict[int, Instance] = {}  # of a `per_stream` class
-        weakref.finalize(self, _close, instance, self._objects)
-        self._context = copy_context()  # as the constructor left it; each run gets a copy
+        self._context = None if follows_context else copy_context()  # as the constructor left it
         self._functions = instance.functions
-        if instance.can_abort:
+        if situation is not None:
+            weakref.finalize(self, _close, instance, self._objects)
+        if situation is not None and instance.can_abort:
             run = Aborter(instance, situation).run
             self._functions = [partial(run, function) for function in self._functions]
         self._as_they_are = [
             stacks_batches or (export is None and len(function.outputs) < 2)
             for function in seat.node.functions
         ]
-        if stacks_batches:
+        if situation is not None and stacks_batches:
             from dflow.runtime.hosts.remote.far_batches import batched
 
             self._functions = [
                 batched(seat.node, position, function, situation, partial(self._outgoing, position))
                 for position, function in enumerate(self._functions)
             ]
-        self._runs: dict[int, tuple[int, Run]] = {}
+        self._runs: dict[int, _OpenRun] = {}
 
     def serve(self, op: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Any:
         if op < 0:
             return self._operate(op, info, args)
-        result = call_as(self._identity, info, self._functions[op], *args)
+        result = awaited(call_as(self._identity, info, self._functions[op], *args))
         return result if self._as_they_are[op] else self._outgoing(op, result)
 
     def _operate(self, op: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Any:
-        if op == SITUATED:
+        if op == SITUATED and self._situation is not None:
             return self._situation.call_with(args[0], self.serve, args[1], info, args[2:])
         if op == TRACED:
             return call_traced(args[0], self._node.name, self.serve, args[1], info, args[2:])
         if op == MAKE:
-            self._objects[args[0]] = call_as(self._identity, info, self._instance.new_object)
+            self._objects[args[0]] = call_as(self._identity, info, self.instance.new_object)
             return None
         if op == DROP:
             return call_as(self._identity, info, self._drop, args[0])
-        functions = self._functions
+        if op == TEAR_DOWN:
+            objects = [partial(self._drop, number) for number in self._objects.copy()]
+            return call_each([*objects, self.instance.tear_down])
+        owner = None
         if op == WITHIN:
-            functions, op, args = self._objects[args[0]].functions, args[1], args[2:]
+            owner, op, args = args[0], args[1], args[2:]
         if op >= 0:
-            return self._outgoing(op, call_as(self._identity, info, functions[op], *args))
-        return call_as(self._identity, info, self._advance, functions, op, info, *args)
+            function = self._functions_of(owner)[op]
+            return self._outgoing(op, awaited(call_as(self._identity, info, function, *args)))
+        return call_as(self._identity, info, self._advance, owner, op, info, *args)
+
+    def part_with(self, op: int, args: tuple[Any, ...]) -> Callable[[], None]:
+        """Forget what a call that is still running has in hand. Gives what is then to end that."""
+        owner = None
+        if op == WITHIN:
+            owner, op, args = args[0], args[1], args[2:]
+        number = args[0] if op in (OPEN, RESUME, THROW, CLOSE) else None
+        if number is not None and (opened := self._runs.get(number)) is not None:
+            owner = opened.owner
+        stream_object = None if owner is None else self._objects.pop(owner, None)
+        ends = [] if stream_object is None else [stream_object.tear_down]
+        return partial(call_each, [partial(self._close_run, number), *ends])
+
+    def _functions_of(self, owner: int | None) -> Functions:
+        return self._functions if owner is None else self._objects[owner].functions
 
     def _drop(self, number: int) -> None:
-        if number in self._objects:
-            self._objects.pop(number).close()
+        if (stream_object := self._objects.pop(number, None)) is not None:
+            stream_object.tear_down()
+
+    def _close_run(self, number: Any) -> None:
+        if (opened := self._runs.pop(number, None)) is not None:
+            opened.run.close()
 
     def _advance(
-        self, functions: Functions, op: int, info: FlowInfo | None, number: int, *args: Any
+        self, owner: int | None, op: int, info: FlowInfo | None, number: int, *args: Any
     ) -> Any:
         if op == OPEN:
-            self._runs[number] = args[0], self._open(functions, args[0], info, args[1:])
+            run = self._open(self._functions_of(owner), args[0], info, args[1:])
+            self._runs[number] = _OpenRun(args[0], run, owner)
         if op == CLOSE:
-            return self._runs.pop(number)[1].close() if number in self._runs else None
-        position, run = self._runs.pop(number)
+            return self._close_run(number)
+        position, run, _ = self._runs[number]
         answer, error = args[0] if op == RESUME else None, args[0] if op == THROW else None
-        event, value = run.advance(answer, error)
-        if event != RETURNED:
-            self._runs[number] = position, run
+        event = RETURNED
+        try:
+            event, value = run.advance(answer, error)
+        finally:
+            if event == RETURNED:
+                del self._runs[number]
         return event, self._outgoing(position, value) if event in (RETURNED, YIELDED) else value
 
     def _open(
         self, functions: Functions, position: int, info: FlowInfo | None, args: tuple[Any, ...]
     ) -> Run:
         declared, function = self._node.functions[position], functions[position]
-        context = self._context.copy()
+        context = copy_context() if self._context is None else self._context.copy()
         if not (declared.stream_input or self._is_udf):
-            return GeneratorRun(context, context.run(function, *args))
+            return GeneratorRun(context, context.run(function, *args), self._context is None)
 
         def call(ask: Ask) -> Any:
             self._services[position].ask = ask
@@ -143,8 +183,7 @@ class Resident:
 
 
 def _close(instance: Instance, objects: dict[int, Instance]) -> None:
-    while objects:
-        objects.popitem()[1].close()
+    objects.clear()
     instance.close()
 
 

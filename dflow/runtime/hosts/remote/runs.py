@@ -24,15 +24,25 @@ class Run(Protocol):
         """End it early."""
 
 
-class GeneratorRun:
-    """A generator, which makes no requests. All of it runs in `context`, its clean-up too."""
+def adopt_variables(context: Context) -> None:
+    for variable, value in context.items():
+        variable.set(value)
 
-    def __init__(self, context: Context, results: Iterable[Any]) -> None:
-        self._context = context
+
+class GeneratorRun:
+    """A generator, which makes no requests. All of it runs in `context`, its clean-up too.
+
+    With `bequeaths`, the caller of each step gets the variables as that has left them.
+    """
+
+    def __init__(self, context: Context, results: Iterable[Any], bequeaths: bool) -> None:
+        self._context, self._bequeaths = context, bequeaths
         self._results: Iterator[Any] = context.run(iter, results)
 
     def advance(self, answer: Any, error: BaseException | None) -> tuple[int, Any]:
         result = self._context.run(next, self._results, _END)
+        if self._bequeaths:
+            adopt_variables(self._context)
         return (RETURNED, None) if result is _END else (YIELDED, result)
 
     def close(self) -> None:

@@ -47,7 +47,7 @@ class Tasks:
             woken, wake = _signal()
             self._opening.then(wake)
             if not await _within(woken, timeout):
-                raise TimeoutError(f"no room within {timeout} s. {self._opening.graph.explain()}")
+                raise self._opening.graph.timeout_error(f"no room within {timeout} s")
         return self._opening.get()
 
     async def send(self, inputs: tuple[object, ...], timeout: float | None) -> None:
@@ -68,9 +68,8 @@ class Tasks:
             finally:
                 is_taken = sending.withdraw()
         if is_taken is None:
-            raise TimeoutError(
-                f"stream {channel.name!r} had no room within {timeout} s. "
-                + self._opening.graph.explain()
+            raise self._opening.graph.timeout_error(
+                f"stream {channel.name!r} had no room within {timeout} s"
             )
         if not is_taken:
             raise channel.refusal()

@@ -23,6 +23,7 @@ class StreamingGraph(StartingGraph, Protocol):
 
     def start(self, timeout: float | None = None) -> None: ...
     def explain(self) -> str: ...
+    def timeout_error(self, what: str) -> TimeoutError: ...
     def stats_of(self, counters: Any) -> GraphStats: ...
 
 
@@ -82,7 +83,7 @@ class LateChannel:
         if self.channel is None and self.error is None:
             deadline = Deadline(timeout)
             if not self.graph.early_calls.wait(timeout):
-                raise TimeoutError(f"no result within {timeout} s. {self.graph.explain()}")
+                raise self.graph.timeout_error(f"no result within {timeout} s")
             timeout = timeout and deadline.left()
         return self.get(), timeout
 
