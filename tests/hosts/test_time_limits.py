@@ -13,6 +13,7 @@ from support.placed import eventually, fragile, graph_of, graph_of_udf, is_gone,
 
 import dflow as df
 import dflow.flow_func as ff
+from dflow.runtime.hosts.remote import restarts
 
 LIMIT = 1
 
@@ -179,6 +180,27 @@ def test_an_outage_is_ridden_out_and_calls_meanwhile_fail_at_once(remote, tmp_pa
         assert node_stats(graph).pids == (graph("pid"),)
     assert counts(graph) == {"fed": 52, "failed": 51, "delivered": 1}
     assert "tries in 0.1 s" in caplog.text and "tries in 0.2 s" in caplog.text
+
+
+def test_a_replacement_that_hangs_as_it_loads_is_replaced(run_on, tmp_path, never, monkeypatch):
+    monkeypatch.setattr(restarts, "SLOW_START_SECONDS", 5 if run_on == "ray" else 1)
+    monkeypatch.setattr(restarts, "SLOW_START_RATIO", 1)
+
+    class Wedged:
+        def __init__(self, log):
+            note(log, "made")
+            if len(notes(log)) == 2:
+                wait_for_file(never)
+
+        def __call__(self, value):
+            return wait_if_path(value)
+
+    options = {"run_on": run_on, "call_timeout": LIMIT, "max_restarts": None}
+    with graph_of_class(Wedged, tmp_path / "log", **options) as graph:
+        failure_of(graph, never)
+        assert "still loading after" in str(failure_of(graph, 1))
+        eventually(lambda: graph.stats().healthy)
+        assert graph(1) == 1
 
 
 def test_a_sibling_serves_during_an_outage(remote, tmp_path):

@@ -16,11 +16,13 @@ import time
 from collections import Counter
 from concurrent.futures import wait
 from pathlib import Path
+from unittest import mock
 
 from support.ailments import note, notes, wait_for_file
 from support.graphs import counts, in_thread, until
 
 import dflow as df
+from dflow.runtime.hosts.remote import restarts
 
 LIMIT = 0.05
 HANGS, CRASHES, FAILS = 7, 11, 13  # the inputs that do so, of each hundred
@@ -133,6 +135,7 @@ def _serves_again(graph):
     return 0 in results and stats.healthy and not stats.in_flight
 
 
+@mock.patch.object(restarts, "SLOW_START_SECONDS", 1)  # a worker may be stopped as it starts
 def play(seed, with_process, patience):
     rng, threads = random.Random(seed), set(threading.enumerate())
     with tempfile.TemporaryDirectory() as name:
@@ -155,12 +158,12 @@ def play(seed, with_process, patience):
             until(lambda: not graph.stats().in_flight)
             _audit(graph, seen)
             until(lambda: _serves_again(graph))
-            restarts = sum(node.restarts for node in graph.stats().nodes.values())
+            replaced = sum(node.restarts for node in graph.stats().nodes.values())
         for thread in set(threading.enumerate()) - threads:
             thread.join(patience)
         ours = Counter(what for what, pid in notes(folder / "objects") if int(pid) == os.getpid())
         assert ours["made"] == ours["ended"], ours
-    return Counter(ailing=1, restarts=restarts)
+    return Counter(ailing=1, restarts=replaced)
 
 
 def _audit(graph, seen):

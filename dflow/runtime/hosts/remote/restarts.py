@@ -12,11 +12,17 @@ from dflow.errors import GraphClosed, TransportError, logger
 from dflow.plan.nodes import ModelBody
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.instances.base import Condition, Instance, Seat
+from dflow.transport.workers._parent import Overrun
 
 # How long a cancelled call may go on before its process is killed. Less than the engine waits.
 PATIENCE_SECONDS = 1.5
 FIRST_BACK_OFF_SECONDS = 0.1
 LONGEST_BACK_OFF_SECONDS = 30.0
+
+# What hung a call may hang a constructor too. So for a node that is to recover by itself, a
+# replacement fails once it has taken so many times as long as the first start, and so many seconds.
+SLOW_START_RATIO = 10
+SLOW_START_SECONDS = 30.0
 
 
 class Peer(Protocol):
@@ -29,7 +35,7 @@ class Peer(Protocol):
     def close(self) -> None: ...
     def kill(self) -> None: ...
     def _limit(self, seconds: float | None) -> None:
-        """Have `call` raise Overrun once that long has passed from now."""
+        """Have `call` or `wait_ready` raise Overrun once that long has passed from now."""
 
 
 class Crash(TransportError):
@@ -61,6 +67,7 @@ class Restarter(Instance):
         self._last_death = ""
         self._crashes = 0  # in a row
         self._restarts = 0
+        self._start_limit: float | None = None  # for a replacement
         self._copied = 0  # by earlier peers
         self._lost: InstanceLost | None = None
         self._abandoned = False  # Ctrl-C left the peer in a call
@@ -77,8 +84,12 @@ class Restarter(Instance):
     def load(self) -> None:
         """Raises whatever keeps the first peer from starting."""
         with self._turn:
+            began, options = time.monotonic(), self._node.options
             self._replace().wait_ready()
             self._ready = True
+        if options.call_timeout or options.max_restarts is None:
+            taken = time.monotonic() - began
+            self._start_limit = max(SLOW_START_SECONDS, SLOW_START_RATIO * taken)
 
     def condition(self) -> Condition:
         with self._state:
@@ -109,7 +120,7 @@ class Restarter(Instance):
     def _restart(self) -> None:
         logger().warning("node %r restarts: %s", self._node.name, self._last_death)
         try:
-            self._await_replacement(self._replace_again().wait_ready)
+            self._await_replacement(partial(self._wait_for, self._replace_again()))
         except GraphClosed:
             raise
         except Exception as error:
@@ -142,7 +153,19 @@ class Restarter(Instance):
             self._state.notify_all()
 
     def _start_and_wait(self) -> None:
-        self._replace_again().wait_ready()
+        self._wait_for(self._replace_again())
+
+    def _wait_for(self, replacement: Peer) -> None:
+        """The limit doubles each time that it is reached, in case the start is only slow."""
+        limit = self._start_limit
+        replacement._limit(limit)
+        try:
+            replacement.wait_ready()
+        except Overrun:
+            assert limit is not None
+            self._start_limit = 2 * limit
+            raise TimeoutError(f"it was still loading after {limit:.3g} s") from None
+        replacement._limit(None)
 
     def _back_off(self, error: Exception, seconds: float) -> bool:
         """False if the graph closes meanwhile."""

@@ -95,7 +95,11 @@ class ThreadPeer:
     # The graph's side
 
     def wait_ready(self) -> None:
-        self._outcome(*self._await_end(math.inf, None))
+        try:
+            outcome = self._await_end(time.monotonic() + self._seconds, None)
+        except queue.Empty:
+            raise Abandoned(f"thread {self._thread.name!r}", False) from None
+        self._outcome(*outcome)
 
     def _limit(self, seconds: float | None) -> None:
         self._seconds = math.inf if seconds is None else seconds
