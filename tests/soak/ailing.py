@@ -26,7 +26,7 @@ from dflow.runtime.hosts.remote import restarts
 
 LIMIT = 0.05
 HANGS, CRASHES, FAILS = 7, 11, 13  # the inputs that do so, of each hundred
-LOGGED = "restarts:", "cannot restart", "abandons a thread"
+LOGGED = "restarts:", "cannot restart", "abandons a thread", "call_timeout", "it is not running"
 
 
 class Ailing:

@@ -57,17 +57,33 @@ def test_age_counts_from_the_entry_to_the_graph(kind):
     assert counts(graph) == {"fed": 3, "dropped": 3}
 
 
-def test_a_drop_for_age_keeps_a_join_in_step():
-    source = df.FlowData()
-    slow = df.pyflow(lambda value: time.sleep(value) or value)(source)
-    both = df.pyflow(lambda a, b: (a, b))(df.pyflow(same, max_age=1000)(slow), source)
-    with df.FlowGraph([both]) as graph:
+def test_a_batch_drops_from_all_its_streams():
+    gate = Gate()
+    with gate, chain(gate, max_age=5, batch=df.DynamicBatch(4)) as graph:
         graph.start()
         graph._runtime.set_clock(0)
-        old = graph.submit(0.2)
-        graph._runtime.set_clock(2000)
-        assert graph(0) == (0, 0)
-        assert outcome(old) in ("dropped", (0.2, 0.2))
+        graph.submit(0)
+        gate.wait_until_entered()
+        streams = [graph.stream() for _ in range(4)]
+        for moment, stream in zip([0, 0, 2, 0], streams, strict=True):
+            graph._runtime.set_clock(moment)
+            stream.send(moment), stream.end()
+        graph._runtime.set_clock(6)
+        gate.open()
+        assert [list(stream) for stream in streams] == [[], [], [2], []]
+
+
+def test_a_drop_for_age_keeps_a_join_in_step():
+    gate, source = Gate(), df.FlowData()
+    picky = df.pyflow(same, max_age=5)(df.pyflow(gate)(source))
+    with gate, df.FlowGraph([df.pyflow(lambda a, b: (a, b))(picky, source)]) as graph:
+        graph.start()
+        graph._runtime.set_clock(0)
+        old = graph.submit("old")
+        graph._runtime.set_clock(6)
+        new = graph.submit("new")
+        gate.open()
+        assert (outcome(old), outcome(new)) == ("dropped", ("new", "new"))
 
 
 USUAL = 0.4  # seconds that the node is known to take

@@ -45,6 +45,7 @@ cdef bint drop_old(NodeStage stage, Line* line) noexcept nogil:
         token = following
     if line.queued < queued:
         stage.trace_depth()
+        stage.update(line)
     return line.queued < queued
 
 
