@@ -19,18 +19,23 @@ from bench.harness import compare, limit, optional, timed
 # Overload. The peer is the node with no caller to disappoint: what it can do at all.
 
 
-def goodput(seconds: float, rate: float, timeout: float, duration: float) -> Sides:
+def goodput(*times: float, rate: float, timeout: float, duration: float) -> Sides:
+    """Through a chain of nodes that take those times."""
+
     async def answered_in_time() -> float:
-        async with one_node(pause) as graph:
+        port = df.FlowData()
+        for seconds in times:
+            port = df.pyflow(lambda _, seconds: pause(seconds))(port, seconds)
+        async with df.FlowGraph([port]) as graph:
             calls, began = [], time.perf_counter()
             for number in range(round(rate * duration)):
                 await asyncio.sleep(began + number / rate - time.perf_counter())
-                calls.append(asyncio.ensure_future(graph.acall(seconds, timeout=timeout)))
+                calls.append(asyncio.ensure_future(graph.acall(0, timeout=timeout)))
             outcomes = await asyncio.gather(*calls, return_exceptions=True)
             elapsed = time.perf_counter() - began
         return elapsed / sum(not isinstance(outcome, Exception) for outcome in outcomes)
 
-    yield lambda: asyncio.run(answered_in_time()), timed(lambda: pause(seconds), repeat=10)
+    yield lambda: asyncio.run(answered_in_time()), timed(lambda: pause(max(times)), repeat=10)
 
 
 ALONE = "The node, called in a loop"
@@ -46,6 +51,11 @@ def twice_the_capacity() -> Sides:
 )
 def camera_too_fast() -> Sides:
     yield from goodput(0.1, rate=30, timeout=0.25, duration=4)
+
+
+@compare("Twice the capacity of two nodes, of 40 and 50 ms", peer=ALONE, speedup=0.85, rounds=3)
+def chain_too_slow() -> Sides:
+    yield from goodput(0.04, 0.05, rate=40, timeout=0.5, duration=4)
 
 
 # Async nodes

@@ -241,6 +241,8 @@ class FlowGraph(GraphDefinition, Doors):
         """As `close`, without blocking the loop. Cancelling it cancels what is in flight."""
         import asyncio
 
+        if self._runtime is not None and self._runtime.needs_this_thread():
+            return self.close(drain, timeout)  # which knows that it must not wait for itself
         self._closed = self._is_fixed = True
         try:
             await asyncio.to_thread(self.close, drain, timeout)

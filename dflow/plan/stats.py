@@ -82,7 +82,8 @@ class GraphStats(_Health):
 
     def to_dict(self) -> dict[str, Any]:
         """All but the latency's buckets, as the plain values that JSON has."""
-        plain = asdict(self) | {"healthy": self.healthy, "latency": asdict(self.latency)}
+        plain = asdict(self)
+        plain |= {"healthy": self.healthy, "latency": asdict(self.latency)}
         del plain["latency"]["buckets"]
         for node in plain["nodes"].values():
             node["pids"] = list(node["pids"])

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dflow._core.engine import Crew, Runner, Stage
-from dflow._core.engine.outcomes import summary
+from dflow._core.engine.outcomes import is_for_good, summary
 from dflow._core.runners import (
     Batcher,
     BatchRunner,
@@ -37,7 +37,7 @@ from dflow._core.stages import (
     Source,
     TeardownStage,
 )
-from dflow.errors import GraphClosed, logger
+from dflow.errors import logger
 from dflow.plan.batches import CountBatch, DynamicBatch
 from dflow.plan.nodes import (
     ClassBody,
@@ -46,6 +46,7 @@ from dflow.plan.nodes import (
     ModelBody,
     NativeBody,
     Node,
+    Plan,
     UdfBody,
     WindowBody,
     has_plain_function,
@@ -54,7 +55,7 @@ from dflow.plan.nodes import (
     state_of,
 )
 from dflow.plan.retries import Retry, wait_after
-from dflow.plan.steps import Step
+from dflow.plan.steps import Layout, Step
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.table import host_of
 from dflow.runtime.instances.base import Instance, Seat
@@ -323,11 +324,27 @@ class Assembly:
             else runner(seat, instance.functions[position])
             for seat, instance in self._loaded[step.name]
         ]
-        for each in runners if step.node.options.retry else ():
-            assert isinstance(each, NodeRunner)
-            each.retry = partial(_wait_for_retry, step.name, step.node.options.retry)
+        if (retry := step.node.options.retry) is not None:
+            for each in runners:
+                assert isinstance(each, NodeRunner)
+                each.retry = partial(_wait_for_retry, step.name, retry)
         self.runners += runners
         return _for_each_place(step.node, runners)
+
+
+def pool_size(plan: Plan, layout: Layout) -> int:
+    """One thread for each instance, unless capped. Those that only wait do not count."""
+    local = remote = 0
+    needs_timers = False  # which only a thread of the pool that is not in a job can keep
+    for node in plan.nodes:
+        host = host_of(node)
+        has_own = host.pinned or is_async(node)
+        local += 0 if has_own or host.remote else node.instances
+        remote += node.instances if host.remote else 0
+        needs_timers |= has_own and bool(node.options.retry or node.options.batch)
+    local += needs_timers + sum(step.kind == "absorb" for step in layout.steps)
+    cap = plan.workers
+    return 0 if cap == 0 else max(1, remote + (local if cap is None else min(cap, local)))
 
 
 def _for_each_place(node: Node, runners: Sequence[Runner]) -> tuple[Runner, ...]:
@@ -336,7 +353,7 @@ def _for_each_place(node: Node, runners: Sequence[Runner]) -> tuple[Runner, ...]
 
 
 def _wait_for_retry(node: str, retry: Retry, attempt: int, error: BaseException) -> float | None:
-    seconds = None if isinstance(error, GraphClosed) else wait_after(retry, attempt, error)
+    seconds = None if is_for_good(error) else wait_after(retry, attempt, error)
     if seconds is not None:
         logger().info("node %r tries again in %.3g s: %s", node, seconds, summary(error))
     return seconds

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -19,33 +19,30 @@ from dflow.plan.nodes import Function, Node, Plan, UdfBody, has_teardown, is_asy
 from dflow.plan.stats import GraphStats
 from dflow.plan.steps import Layout
 from dflow.profiler import hooks
-from dflow.runtime.assembly import Assembly
+from dflow.runtime.assembly import Assembly, pool_size
 from dflow.runtime.courses import find_course
 from dflow.runtime.hosts.context import HostContext
-from dflow.runtime.hosts.table import host_of
-from dflow.runtime.instances.base import Instance, Seat
+from dflow.runtime.instances.base import Instance
 from dflow.runtime.instances.model import thread_shares
 from dflow.runtime.loading import Loader
 from dflow.runtime.readers.deadlines import Deadlines
 from dflow.runtime.readers.early import EarlyCalls
 from dflow.runtime.readers.feeding import Feeding
 from dflow.runtime.readers.schemas import schema_checks
-from dflow.runtime.report.readings import Reading, timeout_error
-from dflow.runtime.report.snapshot import Counters, Snapshot
+from dflow.runtime.report.reporter import Reporter
+from dflow.runtime.report.snapshot import Counters, Phase, Snapshot
 from dflow.runtime.services import registry
 from dflow.runtime.services.loop import OwnLoop
 from dflow.runtime.services.losses import Losses
-from dflow.runtime.services.registry import GRACE_SECONDS, LEAVING_SECONDS
+from dflow.runtime.services.registry import GRACE_SECONDS
 from dflow.runtime.services.streams import StreamServices
-from dflow.runtime.services.teardowns import Teardowns, when_free
+from dflow.runtime.services.teardowns import Teardowns
 from dflow.runtime.services.threads import Callbacks, Threads
 from dflow.runtime.services.udf import Catcher, Invoke
+from dflow.runtime.unloading import Unloading
 
 if TYPE_CHECKING:
     from dflow.profiler.outline import TracedGraph
-
-CROWD = 512  # transactions in flight
-SHARING_SECONDS = 0.01
 
 
 class Runtime:
@@ -91,7 +88,6 @@ class Runtime:
             self._nest,
         )
         self._nested: list[Runtime] = []
-        self._node = ""  # of the graph in which this one is nested
         self._outer: list[Scheduler] = []  # of the graphs in which this one is nested
         self._assembly: Assembly | None = None
         self._scheduler: Scheduler | None = None
@@ -101,7 +97,7 @@ class Runtime:
         self._start_ended = threading.Event()
         self._start_error: BaseException | None = None
         self._finished = False
-        self._shared_reading: tuple[float, Reading] | None = None  # and until when
+        self._reporter = Reporter(self._context, self._phase)
         self._is_outermost = outer is None
 
     # Starting
@@ -178,7 +174,7 @@ class Runtime:
             stages,
             outputs=len(plan.outputs),
             counters=assembly.counters,
-            cap=self._pool_size(),
+            cap=pool_size(plan, layout),
             capacity=layout.capacity,
             by_value=plan.by_value,
             copy_context=plan.copy_context,
@@ -217,21 +213,8 @@ class Runtime:
         if assembly.has_native:
             staff_for_native(scheduler, (os.cpu_count() or 1) + 1)
         self._start_stream_inputs(scheduler, assembly)
+        self._reporter.attach(scheduler, self.feeding.unread)
         self.started = True
-
-    def _pool_size(self) -> int:
-        """One thread for each instance, unless capped. Those that only wait do not count."""
-        local = remote = 0
-        needs_timers = False  # which only a thread of the pool that is not in a job can keep
-        for node in self.plan.nodes:
-            host = host_of(node)
-            has_own = host.pinned or is_async(node)
-            local += 0 if has_own or host.remote else node.instances
-            remote += node.instances if host.remote else 0
-            needs_timers |= has_own and bool(node.options.retry or node.options.batch)
-        local += needs_timers + sum(step.kind == "absorb" for step in self.layout.steps)
-        cap = self.plan.workers
-        return 0 if cap == 0 else max(1, remote + (local if cap is None else min(cap, local)))
 
     def _start_worker(self) -> None:
         assert self._scheduler is not None
@@ -259,7 +242,7 @@ class Runtime:
             copy_context=plan.copy_context or self.plan.copy_context,
         )
         inner = Runtime(plan, lower(plan), range(len(plan.inputs)), self)
-        inner._node = node
+        self._reporter.nested.append((node, inner._reporter))
         self._nested.append(inner)
         inner.start()
         return inner
@@ -293,56 +276,25 @@ class Runtime:
             )
 
     def snapshot(self) -> Snapshot:
-        return self._read().snapshot()
+        return self._reporter.read().snapshot()
 
     def stats_of(self, counters: Counters | None) -> GraphStats:
-        """For a stream, from its share of the counters. Copies and teardowns are the graph's."""
-        reading = self._read_beside(counters)
-        conditions = [(node, each._replace(copied_bytes=0)) for node, each in reading.conditions]
-        return reading._replace(conditions=conditions, failed_teardowns={}).snapshot().stats()
+        return self._reporter.stats_of_stream(counters)
+
+    def explain(self) -> str:
+        return self._reporter.read_all().explain()
+
+    def timeout_error(self, what: str) -> TimeoutError:
+        return self._reporter.timeout_error(what)
+
+    def _phase(self) -> Phase:
+        self.check_process()
+        if self.closed or self._start_error is not None:
+            return "closed"
+        return "open" if self.started else "loading"
 
     def _is_idle(self) -> bool:
         return self.snapshot().totals["in_flight"] == 0
-
-    def explain(self) -> str:
-        return self._read_all().explain()
-
-    def timeout_error(self, what: str) -> TimeoutError:
-        """A reading costs in proportion to what is in flight, so a crowd's timeouts share one."""
-        now, shared = time.monotonic(), self._shared_reading
-        if shared is not None and now < shared[0]:
-            return timeout_error(what, shared[1])
-        reading = self._read_all()
-        is_crowded = reading.counters is not None and reading.counters[0]["in_flight"] > CROWD
-        self._shared_reading = (now + SHARING_SECONDS, reading) if is_crowded else None
-        return timeout_error(what, reading)
-
-    def _read(self) -> Reading:
-        self.check_process()
-        scheduler = self._scheduler if self.started else None
-        return self._read_beside(scheduler and scheduler.snapshot())
-
-    def _read_beside(self, counters: Counters | None) -> Reading:
-        self.check_process()
-        is_over = self.closed or self._start_error is not None
-        return Reading(
-            self.plan,
-            self.layout,
-            "closed" if is_over else "open" if self.started else "loading",
-            counters,
-            [(node, instance.condition()) for node, instance in self.adopted],
-            self._teardowns.failures.copy(),
-            [(inner._node, inner._read()) for inner in self._nested],
-            self.loss().message if self.losses.has_lost_node else None,
-        )
-
-    def _read_all(self) -> Reading:
-        reading = self._read()
-        if reading.counters is None:
-            return reading
-        assert self._scheduler is not None
-        unread, full_streams = self.feeding.unread(), self._scheduler.full_streams()
-        return reading._replace(unread=unread, full_streams=full_streams)
 
     def traced(self) -> "TracedGraph":
         from dflow.runtime.report.tracing import traced
@@ -390,7 +342,7 @@ class Runtime:
                 raise
             self._close_later(drain, timeout)
             return
-        if self._loop.needs_this_thread() and any(map(is_async, all_nodes(self.plan))):
+        if self.needs_this_thread():
             self._close_later(drain, timeout)
             return
         late, patience = None, 0.0
@@ -420,13 +372,17 @@ class Runtime:
         if failed:
             raise failed[0]
 
+    def needs_this_thread(self) -> bool:
+        """Whether its async nodes run on it."""
+        return self._loop.needs_this_thread() and any(map(is_async, all_nodes(self.plan)))
+
     def _collect_teardown_errors(self, errors: list[NodeError]) -> None:
         self._teardowns.errors = errors
         for inner in self._nested:
             inner._collect_teardown_errors(errors)
 
     def _explain_as_open(self) -> str:
-        return self._read_all()._replace(phase="open").explain()
+        return self._reporter.read_all()._replace(phase="open").explain()
 
     def _let_streams_open(self, deadline: Deadline) -> bool:
         """Those that an event loop has opened while the graph loads. False if time ran out."""
@@ -521,26 +477,14 @@ class Runtime:
         if self._scheduler is not None:
             self._scheduler.stop()
         self.deadlines.stop()
+        crews = self._assembly.crews if self._assembly else {}
+        unloading = Unloading(self._context, self._loader, self._scheduler, crews)
         with self._lock:
-            loaded = self._loader.loaded.copy()
-            self._loader.loaded.clear()
-            seated = [each for instances in loaded.values() for each in instances]
-            ending = [(seat, instance) for seat, instance in seated if has_teardown(seat.node)]
-            for seat, instance in ending if self.plan.workers != 0 else ():
-                self._begin_teardown(seat, instance)
-            for thread in self._loader.own_threads.values():
-                thread.then(None)
+            unloading.begin()
         unfinished: list[str] = []
         try:
-            for seat, instance in ending if self.plan.workers == 0 else ():
-                if not self._is_in_a_call(seat):
-                    self._teardowns.run(seat.node.name, instance.tear_down)
-            unfinished += self._teardowns.wait(max(patience, time.monotonic() + GRACE_SECONDS))
-            for node in unfinished:
-                logger().warning("abandoning the teardown of node %r, which has not ended", node)
+            unfinished += unloading.finish(max(patience, time.monotonic() + GRACE_SECONDS))
         finally:
-            for _, instance in (*seated, *self.adopted):
-                instance.close()
             for inner in self._nested:
                 inner.cancel()
                 unfinished += (
@@ -549,29 +493,12 @@ class Runtime:
             self._callbacks.stop()
             if self._is_outermost:
                 self._loop.stop()
-            deadline = deadline and max(deadline, time.monotonic() + bool(ending) * LEAVING_SECONDS)
+            deadline = deadline and max(deadline, time.monotonic() + unloading.afterwards)
             self.streams.stop(deadline)
             if deadline:
                 self.threads.join(deadline)
             registry.discard(self)
         return unfinished
-
-    def _begin_teardown(self, seat: Seat, instance: Instance) -> None:
-        """Only an instance of the pool has nothing that keeps its teardown apart from its calls."""
-        name, host = seat.node.name, host_of(seat.node)
-        own_thread = self._loader.own_threads.get((name, seat.identity[1]))
-        tear_down: Callable[[], object] = instance.tear_down
-        if not (host.pinned or host.remote or is_async(seat.node)):
-            tear_down = partial(when_free, partial(self._is_in_a_call, seat), tear_down)
-        self._teardowns.begin(name, tear_down, own_thread.then if own_thread else None)
-
-    def _is_in_a_call(self, seat: Seat) -> bool:
-        """A stream's object may be in any of its node's instances."""
-        node, crews = seat.node, self._assembly.crews if self._assembly else {}
-        if self._scheduler is None or node.name not in crews:
-            return False
-        places = range(node.instances) if node.options.per_stream else [seat.identity[1]]
-        return self._scheduler.is_running(crews[node.name], places)
 
 
 def _slice_until(deadline: float) -> float:

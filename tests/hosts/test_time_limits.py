@@ -139,6 +139,28 @@ def test_retries_cover_exceptions_overruns_and_crashes(run_on, tmp_path, never):
     assert (node_stats(graph).retried, node_stats(graph).failed) == (3, 0)
 
 
+def test_no_retry_hides_that_a_streams_state_is_lost(run_on, never):
+    class Total:
+        total = 0
+
+        def __call__(self, value):
+            self.total += wait_if_path(value)
+            return self.total
+
+    options = {"run_on": run_on, "call_timeout": LIMIT, "per_stream": True, "retry": 3}
+    with graph_of_class(Total, **options) as graph:
+        one, three, error, four = graph.stream([1, 2, never, 4], on_error="return")
+    assert (one, three, four, node_stats(graph).retried) == (1, 3, 4, 0)
+    assert "state in the node was lost" in str(error)
+
+
+def test_a_worker_that_dies_idle_is_replaced_once_that_is_seen():
+    with graph_of(fragile, run_on="process", max_restarts=None) as graph:
+        kill(graph("pid"))
+        eventually(lambda: node_stats(graph).restarts and graph.stats().healthy)
+        assert node_stats(graph).pids == (graph("pid"),)
+
+
 def test_one_poison_does_not_use_up_the_restarts_by_being_retried(remote):
     with graph_of(fragile, run_on=remote, max_restarts=1, retry=df.Retry(3, delay=0)) as graph:
         assert isinstance(failure_of(graph, "crash"), df.TransportError)

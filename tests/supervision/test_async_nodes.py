@@ -2,6 +2,7 @@ import asyncio
 import contextvars
 import functools
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -442,3 +443,54 @@ def test_the_profiler_sees_its_calls():
 def test_what_it_cannot_have_is_refused_by_name(options, words):
     with pytest.raises(df.GraphError, match=words):
         chain(echo, **options)
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_task_that_a_call_keeps_serves_no_other(waits):
+    kept = []
+
+    async def node(value):
+        for task in kept:
+            task.cancel()
+        kept.append(asyncio.current_task())
+        return await echo(value) if waits or value else value
+
+    with chain(node) as graph:
+        assert list(graph.map(range(5))) == list(range(5))
+
+
+def test_the_limit_counts_from_the_start_of_the_call():
+    async def node(_):
+        time.sleep(0.3)
+        await asyncio.sleep(0.2)
+
+    with chain(node, call_timeout=0.3) as graph:
+        assert isinstance(failure_of(graph, 0), TimeoutError)
+
+
+def test_a_node_cannot_wait_for_its_graph_to_close():
+    async def node(_):
+        await graph.aclose()
+
+    with chain(node) as graph:
+        assert "calls the graph that it is part of" in str(failure_of(graph, 0))
+
+
+def test_a_teardown_waits_for_a_call_that_was_abandoned():
+    events = []
+
+    class Recorder:
+        async def __call__(self, _):
+            try:
+                await asyncio.Event().wait()
+            finally:
+                await asyncio.sleep(0.7)
+                events.append("flushed")
+
+        @df.teardown
+        def end(self):
+            events.append("ended")
+
+    with graph_of_class(Recorder, call_timeout=0.01) as graph:
+        failure_of(graph, 0)
+    assert events == ["flushed", "ended"]

@@ -186,7 +186,7 @@ def test_a_replacement_that_cannot_start_is_a_failed_restart():
 
     with gate, graph_of_class(Device, call_timeout=LIMIT, max_restarts=None) as graph:
         graph.start()
-        failures += OSError("busy"), OSError("busy")
+        failures += OSError("busy"), SystemExit(1)
         assert overruns(graph, "hang")
         until(lambda: not failures and graph.stats().healthy)
         assert graph(1) == 1 and node_stats(graph).restarts == 3
@@ -198,3 +198,68 @@ def test_closing_does_not_wait_for_an_abandoned_thread():
         with chain(gate, same, call_timeout=LIMIT) as graph:
             assert overruns(graph, 0)
         assert not any(thread.is_alive() for thread in graph._runtime.threads._threads)
+
+
+class Recorder:
+    """Its generator hangs at the `gate`, and its teardown at the `ending`."""
+
+    def __init__(self, events, gate, ending=same):
+        self._events, self._gate, self._ending = events, gate, ending
+
+    def __call__(self, value):
+        try:
+            yield self._gate(value)
+        finally:
+            self._events.append("closed")
+
+    @df.teardown
+    def end(self):
+        self._events.append(self._ending("ended"))
+
+
+@pytest.mark.parametrize("per_stream", [False, True])
+def test_a_call_that_overruns_while_the_graph_closes_keeps_its_object(per_stream):
+    events = []
+    with Gate() as gate:
+        graph = graph_of_class(Recorder, events, gate, call_timeout=LIMIT, per_stream=per_stream)
+        stream = graph.stream([0])
+        gate.wait_until_entered()
+        graph.close(drain=False)
+        assert events == []
+    until(lambda: events == ["closed", "ended"])
+    stream.close()
+
+
+def test_closing_waits_for_the_teardown_of_an_abandoned_object():
+    events, gate, ending = [], Gate(), Gate()
+    with gate, ending, graph_of_class(Recorder, events, gate, ending, call_timeout=LIMIT) as graph:
+        assert overruns(list, graph.map([0]))
+        gate.open()
+        ending.wait_until_entered()
+        closing = in_thread(graph.close)
+        until(lambda: graph._runtime.closed)
+        ending.open()
+        closing.result(PATIENCE)
+        assert events.count("ended") == 1 + len(ending.seen[1:])
+
+
+def test_a_teardown_that_hangs_makes_its_node_stuck():
+    options = {"call_timeout": LIMIT, "per_stream": True}
+    with Gate() as ending, graph_of_class(Recorder, [], same, ending, **options) as graph:
+        stream = graph.stream([0])
+        until(lambda: node_stats(graph).state == "stuck")
+        assert "cannot end a constructor or a teardown" in graph.explain()
+        ending.open()
+        assert list(stream) == [0]
+
+
+def test_a_stream_is_torn_down_though_no_thread_is_left():
+    events, options = [], {"call_timeout": LIMIT, "per_stream": True}
+    gate = Gate(closed_to=["hang"])
+    with gate, graph_of_class(Recorder, events, gate, **options) as graph:
+        stream = graph.stream()
+        stream.send(0), stream.receive(PATIENCE)
+        assert overruns(list, graph.map(["hang"])) and overruns(list, graph.map(["hang"]))
+        stream.close()
+        until(lambda: events == ["closed", "ended"])
+        gate.open()

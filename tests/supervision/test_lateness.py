@@ -168,3 +168,26 @@ def test_the_time_of_later_nodes_counts():
         gate.open()
         until(lambda: "other" in gate.seen)
     assert "hopeless" not in gate.seen
+
+
+def test_so_does_the_wait_in_their_queues():
+    first, second = Gate(closed_to=["held"]), Gate(closed_to=["queued"])
+    nodes = [lambda value: time.sleep(0.001) or first(value)]
+    nodes.append(lambda value: time.sleep(USUAL * (value == "usual")) or second(value))
+    with chain(*nodes) as graph, first, second:
+        list(graph.map(["usual"] * 2))
+        for value in [*["queued"] * 20, "held"]:
+            graph.submit(value)
+        first.wait_until_entered()
+        graph.submit("hopeless", timeout=10 * USUAL)
+        graph.submit("other")
+        first.open()
+        until(lambda: "other" in first.seen)
+    assert "hopeless" not in first.seen
+
+
+def test_a_call_that_was_passed_over_times_out_though_the_graph_closes():
+    with Busy() as (graph, gate):
+        hopeless = graph.submit("hopeless", timeout=USUAL)
+        graph.submit("other")
+    assert outcome(hopeless) is TimeoutError and gate.seen == ["other"]

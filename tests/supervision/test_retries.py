@@ -158,16 +158,16 @@ def test_a_timer_comes_while_the_pool_is_busy():
         assert graph.submit(0).result(PATIENCE) == (None, True)
 
 
-def test_by_value_gives_each_attempt_the_value_as_it_was_sent():
+def test_by_value_gives_each_attempt_any_value_as_it_was_sent():
     flaky = Flaky(lambda _: 2)
 
-    def add_one(array):
-        array += 1
+    def append(items):
+        items.append(1)
         flaky(0)
-        return array
+        return items
 
-    with chain(add_one, retry=AT_ONCE, by_value=True) as graph:
-        assert graph(np.zeros(1)).tolist() == [1]
+    with chain(append, retry=AT_ONCE, by_value=True) as graph:
+        assert graph([]) == [1]
 
 
 def test_a_native_node_is_retried_with_its_message():
@@ -214,3 +214,57 @@ def test_wrong_settings_are_refused_by_name(make, words):
 def test_very_many_attempts_do_not_overflow():
     with chain(Flaky(lambda _: 1500), retry=df.Retry(2000, delay=0, backoff=10)) as graph:
         assert graph(1) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"call_timeout": 9}, {"by_value": True}])
+@pytest.mark.parametrize("make", [np.ones, lambda size: df.Tensor(np.ones(size))])
+def test_each_attempt_gets_the_array_as_it_came(make, options):
+    flaky = Flaky(lambda _: 2)
+
+    def double(value):
+        array = np.asarray(value)
+        array *= 2
+        return flaky(0) + array[0]
+
+    with chain(double, retry=AT_ONCE, **options) as graph:
+        assert graph(make(1)) == 2
+
+
+def test_a_message_that_has_been_started_does_not_grow_too_old():
+    with chain(Flaky(lambda _: 1), retry=MUCH_LATER, max_age=5) as graph:
+        set_clock, future = stop_the_clock(graph), graph.submit(7)
+        until(lambda: node_stats(graph).retried)
+        set_clock(1001)
+        assert future.result(PATIENCE) == 7
+
+
+@pytest.mark.filterwarnings("ignore:.*unequal rates")
+def test_a_retry_keeps_its_place_among_rival_generators():
+    """Two maps that are then left unread would take the instance that the first has left."""
+    source, opened = df.FlowData(), set()
+
+    def generator(name, failing, after):
+        flaky = Flaky(lambda value: value == failing)
+
+        def generate(value):
+            opened.add((name, value))
+            if value == failing:
+                until(lambda: (name, after) in opened or len(flaky.seen) > 1)
+            flaky(value)
+            yield from range(1000)
+
+        return df.pyflow(generate, name=name, replicas=3, retry=MUCH_LATER)(source)
+
+    zipped = df.pyflow(lambda a, b: a)(generator("left", "a1", "b1"), generator("right", "", ""))
+    with df.FlowGraph([zipped]) as graph:
+        set_clock = stop_the_clock(graph)
+        first = in_thread(lambda: len(list(graph.map(["a1", "b1"]))))
+        until(lambda: graph.stats().nodes["left"].retried)
+        paused = [graph.map([value]) for value in ("a2", "a3")]
+        readers = [in_thread(next, each) for each in paused]
+        until(lambda: any(reader.done() for reader in readers))
+        set_clock(1001)
+        assert first.result(PATIENCE) == 2000
+        assert [reader.result(PATIENCE) for reader in readers] == [0, 0]
+        for each in paused:
+            each.close()

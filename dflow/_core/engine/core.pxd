@@ -42,6 +42,8 @@ cdef struct Agenda:
     int running  # jobs
     int64_t delayed  # messages that wait for another attempt
     int slow  # stages that have been measured to be long
+    bint is_hushed  # callers are not woken now, but by `wake_the_due`
+    bint owes_wakes  # and that is needed
     int64_t unbreathed_ns  # Python jobs' time since signals and other threads had a turn
 
 

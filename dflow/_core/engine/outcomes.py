@@ -2,11 +2,20 @@
 
 import enum
 import sys
-from typing import Final
+from typing import Final, TypeVar
 
 from dflow._core.engine.signals import is_interrupt
 from dflow._core.system import part_from_callers
-from dflow.errors import FLOW_FUNC_FAILED, PARAM_INVALID, DfException, NodeError, logger
+from dflow.errors import (
+    FLOW_FUNC_FAILED,
+    PARAM_INVALID,
+    DfException,
+    GraphClosed,
+    NodeError,
+    logger,
+)
+
+E = TypeVar("E", bound=BaseException)
 
 
 class Marker(enum.Enum):
@@ -45,6 +54,16 @@ class InnerError(Exception):
 
     def __init__(self, error: NodeError) -> None:
         self.error = error
+
+
+def for_good(error: E) -> E:
+    """Mark an error that its caller must hear of, and that no retry may therefore hide."""
+    error._dflow_is_for_good = True  # type: ignore[attr-defined]
+    return error
+
+
+def is_for_good(error: BaseException) -> bool:
+    return isinstance(error, GraphClosed) or hasattr(error, "_dflow_is_for_good")
 
 
 def overrun(seconds: float) -> TimeoutError:

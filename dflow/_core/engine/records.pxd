@@ -188,6 +188,7 @@ cdef struct Sleeper:
     df_futex woken
     int wants
     bint helps  # it would run its own messages
+    bint is_due  # it would have been woken, but for Agenda.is_hushed
     bint summoned  # a worker that was woken to run something
 
 
@@ -226,7 +227,8 @@ cdef struct Caller:
     bint filters  # its reader may have removed some of its transactions
     bint keeps_markers  # it wants to hear of skips and drops
     bint cancelled
-    bint is_shed  # cancelled for being too late, which it is not told before its deadline
+    bint is_shed  # cancelled for being too late
+    bint awaits_deadline  # which it is not told before then, or a further cancel
     bint abandoned  # nobody will read its results
 
 

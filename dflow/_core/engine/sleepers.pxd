@@ -34,9 +34,21 @@ cdef inline void wake_caller(Core* core, Caller* caller, int wants) noexcept nog
     expect_locked(core)
     while sleeper != NULL:
         following = sleeper.next
-        if sleeper.wants & wants:
+        if sleeper.wants & wants and core.agenda.is_hushed:
+            sleeper.is_due = core.agenda.owes_wakes = True
+        elif sleeper.wants & wants:
             wake_outsider(core, sleeper)
         sleeper = following
+
+
+cdef inline void wake_the_due(Core* core) noexcept nogil:
+    cdef Entry* entry = core.sleepers.first
+    cdef Sleeper* sleeper
+    core.agenda.owes_wakes = False
+    while entry != NULL:
+        sleeper, entry = <Sleeper*>entry.record, entry.next
+        if sleeper.is_due:
+            wake_outsider(core, sleeper)
 
 
 cdef inline void wake_if_idle(Core* core) noexcept nogil:

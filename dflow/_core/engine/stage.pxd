@@ -118,6 +118,7 @@ cdef class Stage:
     cdef bint follow(self) noexcept nogil
     cdef void finish(self, Job* job) noexcept nogil
 
+    cdef double time_for(self, Lane* lane, double messages, bint waits) noexcept nogil
     cdef Outlook outlook(self, Lane* lane) noexcept nogil
     cdef void describe(self, Lane* lane, Report* report, int64_t* waiting) noexcept nogil
     cdef int64_t verify(self, Lane* lane) noexcept nogil

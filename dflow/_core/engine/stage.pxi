@@ -133,6 +133,10 @@ cdef class Stage:
 
     # Reports
 
+    cdef double time_for(self, Lane* lane, double messages, bint waits) noexcept nogil:
+        """The nanoseconds that so many would spend here; with `waits`, if they came now."""
+        return 0
+
     cdef Outlook outlook(self, Lane* lane) noexcept nogil:
         """Its timer need not be considered."""
         return STILL

@@ -81,7 +81,7 @@ cdef void restart_stream(Core* core, Stream* stream, uint64_t epoch) noexcept no
 
 cdef void doom(Core* core, Caller* caller) noexcept nogil:
     poke(&caller.cancelled, True)  # a relay may be looking
-    caller.is_shed = False
+    caller.awaits_deadline = False
     if caller.abandoned:
         return
     wake_caller(core, caller, ON_RESULT | ON_ADMISSION)
@@ -101,7 +101,7 @@ cdef void cancel_caller(Core* core, Caller* caller) noexcept nogil:
 cdef void shed_caller(Core* core, Caller* caller) noexcept nogil:
     """Remove a call's work, and leave it to wait for its deadline. The caller settles."""
     poke(&caller.cancelled, True)
-    caller.is_shed = True
+    caller.is_shed = caller.awaits_deadline = True
     purge_lanes(core, caller.stream, caller)
 
 

@@ -15,7 +15,7 @@ cdef enum:
 
 cdef void judge_anew(Stage stage, int64_t elapsed) noexcept nogil
 cdef void remember_time(Stage stage, int64_t elapsed) noexcept nogil
-cdef int64_t time_to_finish(Stage stage) noexcept nogil
+cdef int64_t time_to_finish(Stage stage, Stream* stream, int64_t messages) noexcept nogil
 
 
 cdef inline int64_t record_time(Stage stage, int64_t ticks) noexcept nogil:

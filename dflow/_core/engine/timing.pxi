@@ -46,17 +46,24 @@ cdef void remember_time(Stage stage, int64_t elapsed) noexcept nogil:
     poke(&stage.long_runs, stage.long_runs + 1)
 
 
-cdef int64_t time_to_finish(Stage stage) noexcept nogil:
-    """How long a message that it began now would take to the outputs, if it waited nowhere."""
+cdef int64_t time_to_finish(Stage stage, Stream* stream, int64_t messages) noexcept nogil:
+    """How long so many `messages` of one call, if it began them now, would take to the outputs.
+
+    A later stage has more or fewer of them, in the proportion that it has had so far.
+    """
+    cdef double seen = max(stage.messages, 1), arrived
+    cdef void* later
     cdef int i
-    for i in range(stage.core.graph.stage_count - 1, stage.index - 1, -1):
-        work_out_onward(<Stage>stage.core.graph.stages[i], max(stage.messages, 1))
+    for i in range(stage.core.graph.stage_count - 1, stage.index, -1):
+        later = stage.core.graph.stages[i]
+        arrived = (<Stage>later).messages + (<Stage>later).queued
+        work_out_onward(<Stage>later, stream, arrived / seen, True)
+    work_out_onward(stage, stream, messages, False)
     return <int64_t>stage.onward_ns
 
 
-cdef void work_out_onward(Stage stage, double messages) noexcept nogil:
-    """A stage that sees only some of so many `messages` counts in that proportion."""
-    cdef double own = 0
+cdef void work_out_onward(Stage stage, Stream* stream, double messages, bint waits) noexcept nogil:
+    cdef Lane* lane = place_of_lane(stage, stream)[0]
     cdef Outlet* outlet
     cdef int port, i
     stage.onward_ns = 0
@@ -64,6 +71,5 @@ cdef void work_out_onward(Stage stage, double messages) noexcept nogil:
         outlet = &stage.outlets[port]
         for i in range(outlet.count):
             stage.onward_ns = max(stage.onward_ns, (<Stage>outlet.edges[i].stage).onward_ns)
-    if stage.is_slow and stage.long_runs > 1 and not stage.aside:  # the first may have been loading
-        own = stage.busy_ns / max(stage.calls, 1) if stage.pauses else stage.expected_ns
-    stage.onward_ns += own * min(1, stage.messages / messages)
+    if lane != NULL and not stage.aside:
+        stage.onward_ns += stage.time_for(lane, messages, waits)

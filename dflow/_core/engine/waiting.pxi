@@ -12,7 +12,7 @@ from dflow.errors import GraphError
 
 cdef str BLOCKED_LOOP = (
     "this would block the event loop on which the graph's async nodes run, and so wait for itself; "
-    "await acall, asend or aclose instead"
+    "await acall or asend instead"
 )
 
 cdef enum:
@@ -126,7 +126,7 @@ cdef void sleep(Core* core, Wait* wait) noexcept:
     if core.pool.cap == 0 and core.timers.manual_clock < 0:
         until = min(until, core.timers.earliest)
     sleeper.wants = wait.wants
-    sleeper.helps = wait.helps
+    sleeper.helps, sleeper.is_due = wait.helps, False
     sleeper.among_all.record = &sleeper
     enlist(&core.closers if wait.caller == NULL else &wait.caller.sleepers, &sleeper)
     list_prepend(&core.sleepers, &sleeper.among_all)
@@ -142,8 +142,8 @@ cdef void sleep(Core* core, Wait* wait) noexcept:
         lend_place(pool, -1)
 
     lock(core)
-    wait.slept_out = not sleeper.woken
-    if wait.slept_out:
+    wait.slept_out = not (sleeper.woken or sleeper.is_due)
+    if not sleeper.woken:
         list_remove(sleeper.listed_in, &sleeper)
         list_remove(&core.sleepers, &sleeper.among_all)
     unlock(core)

@@ -18,7 +18,7 @@ from dflow._core.system cimport NEVER, deadline_after
 @cython.internal
 cdef class CallReader(ItemReader):
     cdef void finished(self, Core* core, Caller* caller, bint is_kept) noexcept nogil:
-        if caller.top.live == 0 and not caller.is_shed:
+        if caller.top.live == 0 and not caller.awaits_deadline:
             wake_caller(core, caller, ON_RESULT)
             if caller.listener != NULL:
                 tell_listener(core, caller)
@@ -37,17 +37,20 @@ cdef inline Caller* open_call(Core* core, Stream* stream, bint leads, Wait* wait
 
 cdef inline bint is_pending(Request* request, Caller* caller) noexcept nogil:
     if caller.cancelled:
-        return caller.is_shed
+        return caller.awaits_deadline
     return request.state == WAITING or (request.state == ADMITTED and caller.top.live)
 
 
 cdef object outcome(Entrance entrance, Request* request, Caller* caller, bint* is_error):
     """End a call that is no longer pending. Called with the lock, which it releases."""
     cdef Item* item = caller.top.children.first
+    cdef bint is_shed = caller.is_shed
     if item == NULL or item.live or item.cut:
         abandon_caller(entrance.core, caller)
         leave(entrance.core, False)
         is_error[0] = True
+        if is_shed:
+            return entrance.host.timeout_error("it could not have finished within its timeout")
         return entrance.refusal(request.state)
     caller.abandoned = True  # the item now holds the last reference
     caller.refs -= 1

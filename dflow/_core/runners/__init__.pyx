@@ -3,10 +3,10 @@
 cimport numpy as cnp
 
 __all__ = [
-    "BatchRunner", "Batcher", "BundleRunner", "CountBatcher", "FunctionRunner", "MessageRunner",
-    "NativeRunner", "NodeRunner", "PerStream", "Station", "StreamMethod", "TeardownRunner",
-    "TimeBatcher", "UdfRunner", "Windower", "awaited", "copy_message", "retire_instance",
-    "send_message", "set_current_info",
+    "BatchRunner", "Batcher", "BundleRunner", "CountBatcher", "Driver", "FunctionRunner",
+    "MessageRunner", "NativeRunner", "NodeRunner", "PerStream", "Station", "StreamMethod",
+    "TeardownRunner", "TimeBatcher", "UdfRunner", "Windower", "awaited", "copy_message",
+    "retire_instance", "send_message", "set_current_info",
 ]
 
 cnp.import_array()

@@ -2,17 +2,16 @@
 #
 # It steps each coroutine by itself, so that during a step the thread is in that job, and in its
 # context. A generator keeps its task while it is paused, since what it has entered may belong to
-# that. A task that has been cancelled takes no further job.
+# that. A task takes no further job once it has been cancelled, or a call has kept hold of it.
 
 cimport cython
 from cpython.object cimport PyObject
-from cpython.ref cimport Py_DECREF, Py_XDECREF
+from cpython.ref cimport Py_DECREF, Py_REFCNT, Py_XDECREF
 from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
     ABORT, BREATH_NS, FLUSH, INPUT, RESUME, THE_CALLERS_COPIED, Job, JobHandle, Stage, Thread,
-    Token, copy_of_context, end_execution, leave_handle, lock, note_call, note_taken, swap_context,
-    this_thread,
+    Token, copy_of_context, leave_handle, note_call, note_taken, swap_context, this_thread,
 )
 from dflow._core.system cimport df_now_ns, df_ticks, peek
 from dflow._core.tracing cimport is_tracing
@@ -33,8 +32,7 @@ cdef object DONE = object()
 
 
 @cython.final
-@cython.internal
-cdef class Driver:
+cdef class Driver(BaseDriver):
     cdef Station station
     cdef object task
     cdef Job* job  # NULL while its generator is paused, and once it has given up its coroutine
@@ -47,7 +45,10 @@ cdef class Driver:
     cdef object timer  # of the call's limit
     cdef int64_t traced_since  # or 0
     cdef bint has_waited  # in this job
-    cdef bint is_cancelled
+    cdef bint is_cancelled  # by the station
+    cdef bint was_thrown_into
+    cdef Py_ssize_t task_holders  # the references to it, before any call could take one
+    cdef int64_t since  # in ticks: when `steps` began
 
     def __dealloc__(self):
         Py_XDECREF(self.context)
@@ -80,6 +81,8 @@ cdef class Driver:
         cdef int64_t now
         cdef Job* paused
         cdef Job* job
+        self.task_holders = self.task_holders or Py_REFCNT(self.task)
+        self.was_thrown_into |= thrown is not None and not isinstance(thrown, Exception)
         if self.steps is None and thrown is not None:
             self.postponed, thrown = thrown, None
         if self.job == NULL:
@@ -107,7 +110,9 @@ cdef class Driver:
             return self.park()
 
     cdef inline bint may_take(self, Job* job) noexcept:
-        return not (is_resumed(job) or self.is_cancelled)
+        if is_resumed(job) or self.is_cancelled or self.was_thrown_into:
+            return False
+        return Py_REFCNT(self.task) <= self.task_holders
 
     cdef object work(self, object thrown):
         """Go on with the job. Gives what its coroutine must wait for, or DONE."""
@@ -176,6 +181,8 @@ cdef class Driver:
         if self.timer is not None:
             self.timer.cancel()
             self.timer = None
+        if awaitable is not None:
+            self.since = df_ticks()
         if awaitable is None or is_coroutine(awaitable):
             self.steps = awaitable
         else:
@@ -187,7 +194,8 @@ cdef class Driver:
         if self.timer is None:
             limit = self.station.limits[<Stage>job.stage]
             if limit is not None:
-                self.timer = self.station.host.loop.call_later(limit, self.expire, limit)
+                left = limit - (df_ticks() - self.since) * job.core.graph.tick_ns / 1e9
+                self.timer = self.station.host.loop.call_later(left, self.expire, limit)
         if not self.has_waited:
             self.has_waited = True
             self.station.drivers[<size_t>job] = self
@@ -204,10 +212,7 @@ cdef class Driver:
         self.traced_since = 0
         if job.core.graph.contexts == THE_CALLERS_COPIED and not (<Stage>job.stage).mixes:
             job.bequest = NULL if self.context == NULL else copy_of_context(self.context)
-        lock(job.core)
-        self.station.doorbell.is_rung = True
-        end_execution(job, now, NULL)
-        return self.station.next_job_and_unlock()
+        return self.station.complete_and_go_on(job, now)
 
     cdef Job* let_go(self) except NULL:
         cdef Job* job = self.job
@@ -234,9 +239,9 @@ cdef class Driver:
 
     # The station's side
 
-    cdef int launch(self, Station station, Job* job, object overrun) except -1:
+    cdef int launch(self, object station, Job* job, object overrun) except -1:
         self.station, self.job, self.overrun = station, job, overrun
-        self.task = station.host.spawn(self)
+        self.task = self.station.host.spawn(self)
         return 0
 
     def ended(self, task):

@@ -186,12 +186,9 @@ cdef class Batcher:
         """As `call`, for an async function. Every error comes from awaiting what this gives."""
         cdef list lengths = []
         try:
-            return self.await_results(len(items), self.inputs_for(items, lengths, copied), lengths)
+            return await_batch(self, len(items), self.inputs_for(items, lengths, copied), lengths)
         except Exception as error:
             return raising(error)
-
-    async def await_results(self, Py_ssize_t count, list inputs, list lengths):
-        return self.results_of(await self.function(*inputs), count, inputs, lengths)
 
     cdef list inputs_for(self, list items, list lengths, int64_t* copied):
         """Adds to `lengths` the items' own, for each input that may be trimmed to."""
@@ -264,6 +261,10 @@ cdef class Batcher:
                 f"inputs {[max(own) for own in lengths]}; leave it out of trim"
             )
         return None
+
+
+async def await_batch(Batcher batcher, Py_ssize_t count, list inputs, list lengths):
+    return batcher.results_of(await batcher.function(*inputs), count, inputs, lengths)
 
 
 async def raising(error):

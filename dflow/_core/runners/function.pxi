@@ -5,7 +5,7 @@ cimport numpy as cnp
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF, Py_INCREF
 
-from dflow._core.data cimport DF_FLAG_EOS, FlowMsg
+from dflow._core.data cimport DF_FLAG_EOS, FlowMsg, Tensor
 from dflow._core.engine cimport (
     ABORT, INPUT, NOTICE, Core, Job, Runner, Token, coded_input, lock, may_relay, publish, relay,
     this_thread, throw_away, trash_count, unlock,
@@ -42,6 +42,12 @@ cdef inline bint is_inert(object value) noexcept:
             return False
         return cnp.PyArray_ISNUMBER(value)
     return value is None or type(value) is bool
+
+
+cdef inline bint is_writable(object value) except -1:
+    if type(value) is Tensor:
+        return not (<Tensor>value).tensor.readonly
+    return cnp.PyArray_Check(value) and cnp.PyArray_ISWRITEABLE(value)
 
 
 cdef bint put_in_trash(Core* core, object value) noexcept:
@@ -88,7 +94,9 @@ cdef class FunctionRunner(NodeRunner):
         if self.passes_eos and token.header.flow_flags & DF_FLAG_EOS:
             if read_value(job.core, token, &job.copied) is None:
                 return self.forward(job, token, 0)
-        if token.partner == NULL:
+        if self.retry is not None and not self.passes_eos:  # a model writes to no input
+            result = self.function(*self.inputs_of(job))
+        elif token.partner == NULL:
             result = call_one(self.function, read_value(job.core, token, &job.copied))
         else:
             result = self.function(*arguments(job, token, False))
@@ -106,6 +114,16 @@ cdef class FunctionRunner(NodeRunner):
             return emit_plain(job, 0, result, 0)
         return (<NodeRunner>runner).emit_result(job, result, 0)
 
+    cdef tuple inputs_of(self, Job* job):
+        """An attempt that may be repeated gets copies of the arrays that it could write to."""
+        cdef tuple values = arguments(job, job.inputs, False)
+        cdef list safe = []
+        if self.retry is None or job.core.graph.by_value:
+            return values
+        for value in values:
+            safe.append(snapshot(value, &job.copied) if is_writable(value) else value)
+        return tuple(safe)
+
     cdef object start(self, Job* job):
         cdef Token* coded = coded_input(job.inputs)
         if job.reason == ABORT:
@@ -114,7 +132,7 @@ cdef class FunctionRunner(NodeRunner):
             if coded != NULL:
                 self.forward(job, coded, 0)
                 return None
-            result = self.function(*arguments(job, job.inputs, False))
+            result = self.function(*self.inputs_of(job))
             if not self.yields:
                 return result
             keep(&job.generator, result)

@@ -2,14 +2,17 @@
 #
 # Making a task costs many times what a trivial coroutine does. So the doorbell starts only one, a
 # task goes on from job to job, and others are started only once its coroutine has to wait.
+#
+# A caller that is woken takes the GIL from the loop at its next system call. So while several
+# coroutines are under way, callers are woken once for all that one turn of the loop has finished.
 
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 from posix.unistd cimport close
 
 from dflow._core.engine cimport (
-    ABORT, PINNED, RESUME, Core, Doorbell, Job, Scheduler, Stage, has_sifted, leave, lock,
-    pthread_self, start_job, unlock,
+    ABORT, PINNED, RESUME, Core, Doorbell, Job, Scheduler, Stage, end_execution, has_sifted, leave,
+    lock, pthread_self, start_job, unlock, wake_the_due,
 )
 from dflow._core.system cimport df_ticks, poke
 
@@ -18,14 +21,28 @@ cdef extern from "<sys/eventfd.h>" nogil:
     int eventfd_read(int descriptor, uint64_t* value)
 
 
+@cython.internal
+cdef class BaseDriver:
+    """What a station knows of a task that runs its jobs."""
+
+    cdef int launch(self, object station, Job* job, object overrun) except -1:
+        raise NotImplementedError
+
+    cdef int wake(self, Job* job) except -1:
+        raise NotImplementedError
+
+    cdef int cancel(self) except -1:
+        raise NotImplementedError
+
+
 @cython.final
 @cython.no_gc_clear
 cdef class Station:
     """Serves, on the loop's thread, the stages in `limits`, which has each one's `call_timeout`.
 
-    `host` has the `loop`; `spawn(driver)`, which makes a task that awaits it; `overrun(seconds)`,
-    which gives the exception of a call that took too long; and `abandon(node, task, coroutine)`,
-    which is told of one that then goes on.
+    `host` has the `loop`; `new_driver()`; `spawn(driver)`, which makes a task that awaits it;
+    `overrun(seconds)`, which gives the exception of a call that took too long; and `abandon(node,
+    task, coroutine)`, which is told of one that then goes on.
     """
 
     cdef Core* core
@@ -36,6 +53,7 @@ cdef class Station:
     cdef object host
     cdef dict drivers  # by the address of its job: each that is not running at this moment
     cdef Py_ssize_t turn
+    cdef bint will_wake  # the loop is going to call `wake_callers`
 
     def __init__(
         self, Scheduler scheduler not None, Doorbell doorbell not None, dict limits not None, host
@@ -66,7 +84,13 @@ cdef class Station:
         cdef bint is_given_up = job != NULL and job.is_given_up
         unlock(self.core)
         if is_given_up and <size_t>job in self.drivers:
-            (<Driver>self.drivers[<size_t>job]).cancel()
+            (<BaseDriver>self.drivers[<size_t>job]).cancel()
+
+    def wake_callers(self):
+        self.will_wake = False
+        lock(self.core)
+        wake_the_due(self.core)
+        unlock(self.core)
 
     def close(self):
         """The scheduler has stopped, and the loop no longer watches the doorbell."""
@@ -78,8 +102,30 @@ cdef class Station:
             close(descriptor)
         self.drivers.clear()
 
-    cdef Job* next_job_and_unlock(self) noexcept:
+    cdef Job* complete_and_go_on(self, Job* job, int64_t ended) except? NULL:
+        """Gives the next job, if there is one."""
+        lock(self.core)
+        self.doorbell.is_rung = True
+        self.core.agenda.is_hushed = (<Stage>job.stage).running > 1
+        end_execution(job, ended, NULL)
+        return self.next_job_and_unlock()
+
+    cdef Job* next_job_and_unlock(self) except? NULL:
         """Whoever is given one must come back, until there is none."""
+        cdef Job* job = self.start_next()
+        cdef bint owes_wakes = self.core.agenda.owes_wakes
+        self.doorbell.is_rung, self.core.agenda.is_hushed = job != NULL, False
+        if job == NULL or self.core.trash.listeners:
+            leave(self.core, True)
+        else:
+            unlock(self.core)
+        if owes_wakes and not self.will_wake:
+            self.will_wake = True
+            self.host.loop.call_soon(self.wake_callers)
+        return job
+
+    cdef Job* start_next(self) noexcept:
+        """Takes from the stages in turn. Needs the lock."""
         cdef Py_ssize_t count = len(self.stages), tried = 0
         cdef void* stage
         cdef Job* job
@@ -91,13 +137,7 @@ cdef class Station:
             if (<Stage>stage).ready and not has_sifted(<Stage>stage):
                 job = start_job(self.core, <Stage>stage, PINNED)
                 poke(&job.began, df_ticks())
-                if self.core.trash.listeners:
-                    leave(self.core, True)
-                else:
-                    unlock(self.core)
                 return job
-        self.doorbell.is_rung = False
-        leave(self.core, True)
         return NULL
 
     cdef int hand_out_all(self) except -1:
@@ -111,10 +151,10 @@ cdef class Station:
 
     cdef int hand(self, Job* job, object overrun) except -1:
         """To its generator's task, or to a new one. With `overrun`, it has begun in another."""
-        cdef Driver driver
+        cdef BaseDriver driver
         if overrun is None and is_resumed(job) and <size_t>job in self.drivers:
-            return (<Driver>self.drivers[<size_t>job]).wake(job)
-        driver = self.drivers[<size_t>job] = Driver.__new__(Driver)
+            return (<BaseDriver>self.drivers[<size_t>job]).wake(job)
+        driver = self.drivers[<size_t>job] = self.host.new_driver()
         return driver.launch(self, job, overrun)
 
 

@@ -12,11 +12,11 @@ cnp.import_array()
 
 include "queue.pxi"
 include "line.pxi"
+include "retries.pxi"
+include "lateness.pxi"
 include "homes.pxi"
 include "alarms.pxi"
 include "node.pxi"
-include "retries.pxi"
-include "lateness.pxi"
 include "teardown.pxi"
 include "one_to_one.pxi"
 include "rivals.pxi"

@@ -163,6 +163,11 @@ cdef class BatchStage(RowsStage):
         self.patient = not self.next_line.waiting.batch and self.offered < wanted
         self.offer(instance, self.offered)
 
+    cdef double time_for(self, Lane* lane, double messages, bint waits) noexcept nogil:
+        cdef int64_t lines = self.turns.count if waits else -1
+        cdef double for_company = self.patience * min(messages, 1) if waits else 0
+        return for_company + time_in_line(self, <Line*>lane, messages, lines, self.size)
+
     cdef void expire(self, Lane* lane, int64_t now) noexcept nogil:
         touch(lane)
 

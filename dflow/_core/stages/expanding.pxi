@@ -156,7 +156,7 @@ cdef class ExpandingStage(NodeStage):
         return self.least_used(job.lane.shares)
 
     cdef bint sift(self) noexcept nogil:
-        return self.next_job == NULL and sift_lines(self, 1)
+        return self.next_job == NULL and NodeStage.sift(self)
 
     cdef Reason reason_for(self, Line* line, int instance) noexcept nogil:
         """Why the instance would begin a job for the line."""

@@ -5,7 +5,7 @@
 
 from libc.stdint cimport int64_t
 
-from dflow._core.engine cimport Caller, Token, clock, shed_caller, time_to_finish
+from dflow._core.engine cimport Caller, Stage, Token, clock, is_retry, shed_caller, time_to_finish
 from dflow._core.system cimport df_now_ns
 
 
@@ -14,31 +14,25 @@ cdef enum:
     SPREAD = 8  # a call may take this part longer than expected
 
 
-cdef bint sift_lines(NodeStage stage, int64_t rows) noexcept nogil:
-    """A job would take up to so many `rows`."""
-    cdef Line* line = stage.turns.first if stage.mixes else stage.next_line
-    cdef Line* following
-    cdef bint has_dropped = False
-    while line != NULL:
-        following = line.next if stage.mixes else NULL
-        if stage.max_age and drop_old(stage, line):
-            has_dropped = True
-        elif line.waiting != NULL and is_hopeless(stage, line, rows):
-            stage.shed += 1
-            shed_caller(stage.core, line.waiting.caller)
-            return True
-        line = following
-    return has_dropped
+cdef bint sift_line(LineStage stage, Line* line, int64_t rows, bint others_wait) noexcept nogil:
+    """True if any went. A job would take up to so many `rows`; `others_wait` in other lines."""
+    if stage.max_age and drop_old(stage, line):
+        return True
+    if line.waiting == NULL or not is_hopeless(stage, line, rows, others_wait):
+        return False
+    stage.shed += 1
+    shed_caller(stage.core, line.waiting.caller)
+    return True
 
 
-cdef bint drop_old(NodeStage stage, Line* line) noexcept nogil:
+cdef bint drop_old(LineStage stage, Line* line) noexcept nogil:
     cdef int64_t earliest = clock(stage.core) - stage.max_age, queued = line.queued
     cdef Token* token = line.waiting
     cdef Token* following
     while token != NULL:
         following = token.next
         if token.phase == WAITING_VALUE:
-            if token.entered < earliest:
+            if token.entered < earliest and not is_retry(stage, token):  # that has been started
                 stage.drop_waiting(line, token)
             elif not stage.mixes:
                 break
@@ -49,7 +43,7 @@ cdef bint drop_old(NodeStage stage, Line* line) noexcept nogil:
     return line.queued < queued
 
 
-cdef bint is_hopeless(NodeStage stage, Line* line, int64_t rows) noexcept nogil:
+cdef bint is_hopeless(LineStage stage, Line* line, int64_t rows, bint others_wait) noexcept nogil:
     """Whether the line's next call cannot finish in time, and would keep another waiting."""
     cdef Caller* caller = line.waiting.caller
     if not caller.deadline or stage.aside or caller.cancelled:
@@ -57,11 +51,11 @@ cdef bint is_hopeless(NodeStage stage, Line* line, int64_t rows) noexcept nogil:
     cdef int64_t places = rows * max(1, stage.crew.alive - stage.running)
     if stage.queued <= places and not line.lane.was_full:
         return False
-    cdef int64_t needed = time_to_finish(stage)
+    cdef int64_t needed = time_to_finish(stage, line.lane.stream, count_own(line.waiting))
     cdef int64_t ready_at = df_now_ns() + needed + needed // SPREAD + DELIVERY_NS
     if needed == 0 or can_wait_until(caller, ready_at):
         return False
-    if stage.turns.count > 1:  # only calls have deadlines
+    if others_wait:  # only calls have deadlines
         return True
     if line.lane.was_full and can_wait_until(line.lane.stream.callers.last, ready_at):
         return True
@@ -71,6 +65,28 @@ cdef bint is_hopeless(NodeStage stage, Line* line, int64_t rows) noexcept nogil:
             return True
         other = other.prev
     return False
+
+
+cdef int64_t count_own(Token* token) noexcept nogil:
+    """The messages of its call that stand in a row from it."""
+    cdef Caller* caller = token.caller
+    cdef int64_t count = 0
+    while token != NULL and token.caller == caller:
+        token, count = token.next, count + 1
+    return count
+
+
+cdef double time_in_line(
+    Stage stage, Line* line, double messages, int64_t lines, int64_t rows
+) noexcept nogil:
+    """For `Stage.time_for`. So many `lines` take turns; if that is negative, nothing is ahead."""
+    if not stage.is_slow or stage.long_runs < 2:  # the first run may have been loading
+        return 0
+    cdef double each = stage.busy_ns / max(stage.calls, 1) if stage.pauses else stage.expected_ns
+    cdef double at_once = rows * max(stage.crew.alive, 1), ahead = 0
+    if lines >= 0:
+        ahead = line.queued * max(lines, 1) / at_once + (stage.running >= stage.crew.alive)
+    return each * (min(messages, 1) * (1 + ahead) + max(messages / at_once - 1, 0))
 
 
 cdef inline bint can_wait_until(Caller* caller, int64_t moment) noexcept nogil:

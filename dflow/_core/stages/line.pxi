@@ -6,8 +6,8 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.engine cimport (
-    ERROR, NO_INSTANCE_LEFT, VALUE, Caller, Entry, Lane, Outlet, Report, Stage, Token, Tokens,
-    are_kin, can_send, count_failed, discard, discard_all, discard_doomed, end_one_input,
+    ERROR, NO_INSTANCE_LEFT, VALUE, Caller, Core, Entry, Lane, Outlet, Report, Stage, Token,
+    Tokens, are_kin, can_send, count_failed, discard, discard_all, discard_doomed, end_one_input,
     is_cut_short, is_doomed, is_followed, made_room, next_serial, number, pop, send,
     send_everywhere, strip, throw_away, touch,
 )
@@ -60,6 +60,15 @@ cdef inline int64_t started(Line* line) noexcept nogil:
 cdef inline void set_unsent(Line* line, Token* token, int64_t count) noexcept nogil:
     line.unsent += count - token.unsent
     token.unsent = count
+
+
+cdef void admit_for_retries(Core* core, Token* token) noexcept nogil:
+    token.attempts = token.pause = 0
+    token.order = next_serial(core)
+    while token != NULL and core.graph.by_value:  # each attempt then gets a snapshot of its own
+        if token.payload != NULL and not token.payload.shared:
+            token.payload.shared = True
+        token = token.partner
 
 
 cdef class LineStage(QueueStage):
@@ -131,9 +140,6 @@ cdef class LineStage(QueueStage):
         self.unqueue(line, token)
         self.drop(token)
         self.hold_or_pass(line, token)
-
-    cdef void recall(self, Lane* lane, Token* token) noexcept nogil:
-        requeue(self, <Line*>lane, token)
 
     cdef void hold_or_pass(self, Line* line, Token* marker) noexcept nogil:
         """Leave a marker in the line if it must wait its turn, and otherwise let it overtake."""
@@ -319,8 +325,6 @@ cdef class LineStage(QueueStage):
             return
         elif token.phase == WAITING_VALUE:
             self.unqueue(line, token)
-        elif token.phase == DELAYED:
-            end_delay(self, line, token)
         elif token.phase == WAITING_MARKER:
             line.markers -= 1
             made_room(&line.lane)

@@ -8,9 +8,9 @@ from dflow._core.data cimport Msg
 from dflow._core.engine cimport (
     ERROR, INPUT, MOVING, NO_INSTANCE_LEFT, NO_LOSS, NODE_LOST, STILL, VALUE, Crew,
     Emission, Entries, Instance, Job, Lane, Outlook, Payload, Reason, Runner, Stage, Stream, Token,
-    charge, coded_input, derive, is_narrowed, is_retry, lane_of, new_payload, next_serial, occupy,
-    place_of_lane, set_unready, strip, take_job, takes_work, touch, touch_all, vacate,
-    wait_for_reader,
+    charge, coded_input, derive, is_doomed, is_narrowed, is_retry, lane_of, new_payload,
+    next_serial, occupy, place_of_lane, set_unready, strip, take_job, takes_work, touch, touch_all,
+    vacate, wait_for_reader,
 )
 from dflow._core.system cimport expect, list_append, list_remove, zeroed
 
@@ -115,7 +115,7 @@ cdef class NodeStage(LineStage):
     cdef inline bint may_take_input(self, Line* line) noexcept nogil:
         if line.waiting == NULL or (self.is_serial and line.jobs):
             return False
-        if line.delayed and waits_for_retry(self, line):
+        if line.delayed and self.waits_for_retry(line):
             return False
         if is_narrowed(self.core, line.lane.stream) and self.is_far_ahead(line):
             wait_for_reader(&line.lane)
@@ -125,6 +125,17 @@ cdef class NodeStage(LineStage):
         if line.blocked:
             return False
         return line.unsent < self.ahead or line.awaits_value or not line.is_barred
+
+    cdef bint waits_for_retry(self, Line* line) noexcept nogil:
+        """A later generator could pause behind a delayed value, in the instance that it needs."""
+        if self.is_serial or (self.keeps_state and not line.lane.stream.is_shared):
+            return True
+        if line.delayed >= self.ahead and not line.waiting.attempts:
+            return True
+        return self.pauses and follows_a_delayed(self, line)
+
+    cdef void recall(self, Lane* lane, Token* token) noexcept nogil:
+        requeue(self, <Line*>lane, token)
 
     cdef bint is_far_ahead(self, Line* line) noexcept nogil:
         """Whether, past the budget, enough results wait for one that is being made."""
@@ -187,6 +198,8 @@ cdef class NodeStage(LineStage):
     cdef void purge_token(self, Line* line, Token* token) noexcept nogil:
         if token.phase == IN_A_JOB:
             self.sound_alarm(token.instance)
+        elif token.phase == DELAYED and is_doomed(token):
+            end_delay(self, line, token)
         LineStage.purge_token(self, line, token)
 
     cdef inline void sound_alarm(self, int instance) noexcept nogil:
@@ -196,6 +209,9 @@ cdef class NodeStage(LineStage):
     cdef void close_lane(self, Lane* lane) noexcept nogil:
         self.sharing -= lane.shares
         expect((<Line*>lane).turn == 0, b"a stream has gone, and still has a turn")
+
+    cdef double time_for(self, Lane* lane, double messages, bint waits) noexcept nogil:
+        return time_in_line(self, <Line*>lane, messages, self.turns.count if waits else -1, 1)
 
     cdef Outlook outlook(self, Lane* lane) noexcept nogil:
         cdef Line* line = <Line*>lane
@@ -244,7 +260,7 @@ cdef class NodeStage(LineStage):
     # Jobs
 
     cdef bint sift(self) noexcept nogil:
-        return sift_lines(self, 1)
+        return sift_line(self, self.next_line, 1, self.turns.count > 1)
 
     cdef inline void take(self, Line* line, Token* token) noexcept nogil:
         """Take a waiting value for a job."""

@@ -7,18 +7,9 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
-    Core, Stage, Timer, Token, are_kin, clock, counts_of, is_doomed, move_timer, next_serial, touch,
+    Stage, Timer, Token, are_kin, clock, counts_of, is_doomed, move_timer, touch,
 )
 from dflow._core.system cimport NEVER, zeroed
-
-
-cdef void admit_for_retries(Core* core, Token* token) noexcept nogil:
-    token.attempts = token.pause = 0
-    token.order = next_serial(core)
-    while token != NULL and core.graph.by_value:  # each attempt then gets a snapshot of its own
-        if token.payload != NULL and not token.payload.shared:
-            token.payload.shared = True
-        token = token.partner
 
 
 cdef inline bint is_put_off(Stage stage, Token* token) noexcept nogil:
@@ -61,17 +52,10 @@ cdef void requeue(Stage stage, Line* line, Token* token) noexcept nogil:
     touch(&line.lane)
 
 
-cdef bint waits_for_retry(NodeStage stage, Line* line) noexcept nogil:
-    """Whether the line's next value must not overtake those that are delayed.
-
-    A later generator could pause behind them, and keep the instance that they need.
-    """
+cdef bint follows_a_delayed(LineStage stage, Line* line) noexcept nogil:
+    """Whether the results of the line's next value would have to wait for one that is delayed."""
     cdef Token* token = line.tokens.first
-    if stage.is_serial or (stage.keeps_state and not line.lane.stream.is_shared):
-        return True
-    if line.delayed >= stage.ahead and not line.waiting.attempts:
-        return True
-    while stage.pauses and token != line.waiting:
+    while token != line.waiting:
         if token.phase == DELAYED and (
             stage.bars_the_way(line, token)
             or token.caller == line.waiting.caller

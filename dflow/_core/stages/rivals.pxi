@@ -8,7 +8,7 @@ cimport cython
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport free
 
-from dflow._core.engine cimport Job, Stage, Stream, next_serial
+from dflow._core.engine cimport Job, Stage, Stream, Token, is_retry, next_serial
 from dflow._core.system cimport zeroed
 
 
@@ -46,7 +46,9 @@ cdef class Rivals:
         """Whether every stream could still finish, if the line began a generator here."""
         if self.newest_open(line.lane.stream) == 0:
             return self.has_place_for_another()
-        return line.jobs == 0 or self.spare_at(stage) > 0
+        if line.jobs == 0 or self.spare_at(stage) > 0:
+            return True
+        return is_retry(stage, line.waiting) and count_owed(line, line.waiting) > 0
 
     cdef bint is_fair(self, Line* line) noexcept nogil:
         """Whether that would keep no newcomer waiting for longer than it must."""
@@ -83,16 +85,36 @@ cdef class Rivals:
         return True
 
     cdef int spare_at(self, Stage stage) noexcept nogil:
-        """Its instances that are not held, less one for each stream that is open only elsewhere."""
+        """Its instances that are not held, less one for each stream that is open only elsewhere.
+
+        A retry whose stream has a later generator open is owed the instance that it has left.
+        """
         cdef uint64_t counted = next_serial(stage.core)
         cdef int spare = 0, i
+        cdef Line* line
         for i in range(stage.crew.size):
-            if stage.holders[i] != NULL:
-                stage.holders[i].lane.stream.stamp = counted
-            else:
+            if stage.holders[i] == NULL:
                 spare += not stage.crew.instances[i].lost
+            elif stage.holders[i].lane.stream.stamp != counted:
+                line = <Line*>stage.holders[i].lane
+                line.lane.stream.stamp = counted
+                spare -= count_owed(line, line.tokens.first) if stage.retries else 0
         for i in range(self.instances):
             if self.holders[i] != NULL and self.holders[i].lane.stream.stamp != counted:
                 self.holders[i].lane.stream.stamp = counted
                 spare -= 1
         return spare
+
+
+cdef int count_owed(Line* line, Token* token) noexcept nogil:
+    """The retries, from that token on, which stand ahead of an open generator."""
+    cdef int owed = 0, met = 0
+    while token != NULL and line.jobs:
+        if token.phase == IN_A_JOB:
+            owed = met
+        elif token.phase == DELAYED or (token.phase == WAITING_VALUE and token.attempts):
+            met += 1
+        elif token.phase == WAITING_VALUE:  # nothing behind it has begun
+            break
+        token = token.next
+    return owed

@@ -31,7 +31,15 @@ cdef class RowsStage(NodeStage):
         set_ready(self, instance, line.waiting.caller if is_alone else NULL)
 
     cdef bint sift(self) noexcept nogil:
-        return sift_lines(self, 1 if self.calls_each_row else self.size)
+        cdef int64_t rows = 1 if self.calls_each_row else self.size
+        cdef Line* line = self.turns.first
+        cdef Line* following
+        cdef bint has_sifted = False
+        while line != NULL:
+            following = line.next
+            has_sifted |= sift_line(self, line, rows, self.turns.count > 1)
+            line = following
+        return has_sifted
 
     cdef inline void take_row(self, Line* line, Token* token, Rows* rows) noexcept nogil:
         self.take(line, token)

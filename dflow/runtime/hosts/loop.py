@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from functools import partial
 from typing import Any
 
 from dflow.errors import GraphClosed
+from dflow.plan.nodes import has_teardown
 from dflow.runtime.hosts import local
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.instances.base import Instance, Seat
@@ -20,7 +22,13 @@ class LoopInstance(Instance):
     def __init__(self, seat: Seat, context: HostContext) -> None:
         self._loop = context.loop
         loaded: list[Instance] = []
-        _call_on(self._loop, lambda: loaded.append(local.load(seat, context)))
+        try:
+            _call_on(self._loop, lambda: loaded.append(local.load(seat, context)))
+        except KeyboardInterrupt:  # the constructor goes on, and its object would be forgotten
+            if has_teardown(seat.node):
+                end = partial(_call_on, self._loop, lambda: loaded and loaded[0].tear_down())
+                context.teardowns.begin(seat.node.name, end, None)
+            raise
         self._instance = loaded[0]
         super().__init__(self._instance.functions)
 

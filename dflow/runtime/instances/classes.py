@@ -1,6 +1,7 @@
 """The objects of a `pyflow` class: one for an instance, or one for each stream."""
 
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -9,6 +10,8 @@ from dflow._core.engine import call_as
 from dflow._core.runners.copies import copy_arguments
 from dflow.plan.nodes import ClassBody, Function, is_async
 from dflow.runtime.instances.base import Instance, Seat
+
+_ABANDONED_SECONDS = 1.5  # less than the grace period of a graph that closes
 
 
 class ClassObject(Instance):
@@ -37,8 +40,25 @@ class AsyncObject(ClassObject):
     def __init__(self, seat: Seat, body: ClassBody) -> None:
         super().__init__(seat, body)
         self.functions = list(map(_as_async, seat.node.functions, self.functions))
+        self._calls = 0  # in progress; counted only if there is a teardown to keep waiting
+        if self._teardowns:
+            pairs = zip(seat.node.functions, self.functions, strict=True)
+            self.functions = [f if each.yields else partial(self._count, f) for each, f in pairs]
+
+    async def _count(self, method: Callable[..., Any], *args: object) -> Any:
+        self._calls += 1
+        try:
+            return await method(*args)
+        finally:
+            self._calls -= 1
 
     async def tear_down(self) -> None:
+        """Only a call that was abandoned can make it wait, and not for ever."""
+        import asyncio
+
+        give_up_at = time.monotonic() + _ABANDONED_SECONDS
+        while self._calls and time.monotonic() < give_up_at:
+            await asyncio.sleep(0.01)
         await await_each(self._take_teardowns())
 
 

@@ -132,7 +132,8 @@ class GraphFuture(Future[Any]):
     def _fail(self, error: BaseException) -> None:
         if isinstance(error, NodeError) and self._failure is None:
             self._failure = Failure(error, error.__cause__)
-        self.set_exception(self._late or error if isinstance(error, GraphClosed) else error)
+        was_cancelled = isinstance(error, GraphClosed | TimeoutError)
+        self.set_exception(self._late or error if was_cancelled else error)
 
 
 def _call_back(callback: Callable[[Future[Any]], object], future: Future[Any]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dflow.plan.nodes import GraphBody, Node, Plan, has_plain_function
+from dflow.plan.nodes import GraphBody, Node, Plan, has_plain_function, is_async
 from dflow.plan.steps import Outlet, Step
 from dflow.runtime.report.snapshot import Outside, Snapshot, StepState, is_own_call, why_stuck
 
@@ -46,15 +46,16 @@ def ailments(snapshot: Snapshot) -> Iterator[str]:
                 yield f"Node {name!r} is stuck: {condition.reason}. It goes on when one returns."
         for step, state in parts.items():
             assert step.node is not None
-            if step.kind != "absorb" and 0 < state.lost < step.node.instances:
+            count = step.node.instances
+            if step.kind != "absorb" and 0 < state.lost < count:
                 mend = "" if step.node.options.run_on in ("pool", "thread") else _RESTART_FOR_EVER
-                yield f"Node {name!r} has lost {state.lost} of {step.node.instances} instances.{mend}"
+                yield f"Node {name!r} has lost {state.lost} of {count} instances.{mend}"
             why = why_stuck(step, state)
             if why and not any(condition.state for condition in conditions):
                 yield (
                     f"Node {name!r} seems stuck in a call that has run for "
                     f"{state.oldest_ns / 1e9:.2f} s, {why}. That keeps one of its "
-                    f"{step.node.instances} instance(s) until it returns; {_unsticking(step.node)}."
+                    f"{count} instance(s) until it returns; {_unsticking(step.node)}."
                 )
 
 
@@ -62,7 +63,8 @@ def _unsticking(node: Node) -> str:
     if isinstance(node.body, GraphBody):
         return "give the node that hangs in it a call_timeout"
     if node.options.call_timeout:
-        return "something blocks the event loop, and should be awaited instead"
+        blocking = ", nor code that blocks the event loop" if is_async(node) else ""
+        return f"that limit cannot end a constructor or a teardown{blocking}"
     return "give the node a call_timeout, or give what it waits for a timeout"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from dflow.plan.nodes import WindowBody, is_async
+from dflow.plan.nodes import WindowBody
 from dflow.plan.stats import GraphStats, NodeState, NodeStats, with_health
 from dflow.plan.steps import Layout, Step
 from dflow.runtime.instances.base import Condition
@@ -149,14 +149,14 @@ def _state(parts: Mapping[Step, StepState], outside: Outside) -> NodeState:
 
 def why_stuck(step: Step, state: StepState) -> str | None:
     """What shows that the step's oldest call is stuck, as the end of a sentence."""
-    if step.node is None or step.kind == "teardown":
-        return None
+    assert step.node is not None
     limit, seconds = step.node.options.call_timeout, state.oldest_ns / 1e9
     finished = state.calls - state.running
     usual = state.busy_ns / 1e9 / finished if finished > 0 else None
-    if limit is not None:  # it will be ended, unless it keeps the event loop from doing so
-        is_beyond = is_async(step.node) and seconds > limit + STUCK_SECONDS
-        return "which is past its call_timeout" if is_beyond else None
+    if limit is not None:
+        return "which is past its call_timeout" if seconds > limit + STUCK_SECONDS else None
+    if step.kind == "teardown":
+        return "which is a teardown" if seconds > STUCK_RATIO * STUCK_SECONDS else None
     if state.forsaken_ns and (usual is None or state.forsaken_ns / 1e9 > FORSAKEN_RATIO * usual):
         return "whose caller has timed out or cancelled it"
     if usual is not None and seconds > max(STUCK_SECONDS, STUCK_RATIO * usual):

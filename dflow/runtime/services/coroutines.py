@@ -5,11 +5,10 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import Context
 from types import FrameType
-from typing import Any
 
 from dflow._core.engine import Doorbell, Scheduler, Stage
 from dflow._core.engine.outcomes import overrun
-from dflow._core.runners import Station
+from dflow._core.runners import Driver, Station
 from dflow.errors import logger
 from dflow.runtime.services.loop import OwnLoop
 
@@ -18,6 +17,7 @@ class Coroutines:
     """The core's `Station`, and what that needs of asyncio."""
 
     loop: asyncio.AbstractEventLoop
+    new_driver = Driver
     overrun = staticmethod(overrun)
 
     def __init__(self, own_loop: OwnLoop) -> None:
@@ -46,7 +46,7 @@ class Coroutines:
         assert station is not None
         station.close()
 
-    def spawn(self, driver: Any) -> "asyncio.Task[None]":
+    def spawn(self, driver: Driver) -> "asyncio.Task[None]":
         task = asyncio.Task(_run(driver), loop=self.loop)  # a task factory might start it at once
         task.add_done_callback(driver.ended)
         return task
@@ -62,7 +62,7 @@ class Coroutines:
         )
 
 
-async def _run(driver: Any) -> None:
+async def _run(driver: Driver) -> None:
     """Libraries look into a task's coroutine, and expect one of Python's own."""
     await driver
 

@@ -44,7 +44,7 @@ class Teardowns:
             self.report(node, error)
 
     def begin(self, node: str, tear_down: Task, run_there: Callable[[Task], object] | None) -> None:
-        """Through `run_there`, which must not wait; or else on a new thread."""
+        """Through `run_there`, or else on a new thread. Closing waits for it."""
         done = threading.Event()
         self._pending[done] = node
         task = partial(self._run_and_tell, node, tear_down, done)
@@ -70,6 +70,7 @@ class Teardowns:
             self.run(node, tear_down)
         finally:
             done.set()
+            self._pending.pop(done, None)
 
 
 def when_free(is_running: Callable[[], bool], tear_down: Task) -> None:

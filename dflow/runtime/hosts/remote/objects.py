@@ -7,7 +7,7 @@ from typing import Any
 
 from dflow._core.data import FlowInfo
 from dflow._core.engine import cancelled, current_info
-from dflow._core.engine.outcomes import InstanceLost, summary
+from dflow._core.engine.outcomes import InstanceLost, for_good, summary
 from dflow.errors import GraphClosed
 from dflow.plan.nodes import Node
 from dflow.runtime.hosts.remote.protocol import DROP, MAKE, WITHIN
@@ -31,7 +31,7 @@ class RemoteObject(Instance):
 
     def __init__(self, supervisor: Supervisor, node: Node) -> None:
         self._number = next(_numbers)
-        self._has_overrun = False
+        self._has_served = self._has_overrun = False
         _, self._home, self._peer = supervisor.call(MAKE, current_info(), (self._number,))
         methods = [self._generate if each.yields else self._apply for each in node.functions]
         super().__init__([partial(method, position) for position, method in enumerate(methods)])
@@ -43,7 +43,9 @@ class RemoteObject(Instance):
         home, peer = self._home, self._peer
         if self._has_overrun:
             raise Crash("an earlier call took more than its call_timeout")
-        return home.resume(peer, WITHIN, info, (self._number, op, *args)), home, peer
+        result = home.resume(peer, WITHIN, info, (self._number, op, *args))
+        self._has_served = True
+        return result, home, peer
 
     def _apply(self, position: int, *args: Any) -> Any:
         try:
@@ -69,11 +71,19 @@ class RemoteObject(Instance):
         if self._home.holds(self._peer) and not self._has_overrun:
             return
         self.is_lost = self.is_lost or not cancelled()
+        failure: BaseException
         if isinstance(error, TimeoutError):
-            raise TimeoutError(f"{error}, {_LOST}") from error.__cause__
-        cause = error.__cause__ if isinstance(error, InstanceLost) else error
-        failure = self._home.failure(f"the worker died, {_LOST} ({summary(cause or error)})")
-        raise failure from failure.__cause__
+            failure = TimeoutError(f"{error}, {_LOST}")
+            failure.__cause__ = error.__cause__
+        else:
+            cause = error.__cause__ if isinstance(error, InstanceLost) else error
+            failure = self._home.failure(f"the worker died, {_LOST} ({summary(cause or error)})")
+        if self._has_served:  # or else a new object is as good
+            for_good(failure.__cause__ or failure if isinstance(failure, InstanceLost) else failure)
+        try:
+            raise failure from failure.__cause__
+        finally:
+            del failure  # or its traceback would make a cycle with it
 
     def tear_down(self) -> None:
         self.functions = ()

@@ -112,8 +112,9 @@ class Resident:
         if op == DROP:
             return call_as(self._identity, info, self._drop, args[0])
         if op == TEAR_DOWN:
+            runs = [partial(self._close_run, number) for number in self._runs.copy()]
             objects = [partial(self._drop, number) for number in self._objects.copy()]
-            return call_each([*objects, self.instance.tear_down])
+            return call_each([*runs, *objects, self.instance.tear_down])
         owner = None
         if op == WITHIN:
             owner, op, args = args[0], args[1], args[2:]
@@ -128,11 +129,12 @@ class Resident:
         if op == WITHIN:
             owner, op, args = args[0], args[1], args[2:]
         number = args[0] if op in (OPEN, RESUME, THROW, CLOSE) else None
-        if number is not None and (opened := self._runs.get(number)) is not None:
-            owner = opened.owner
-        stream_object = None if owner is None else self._objects.pop(owner, None)
-        ends = [] if stream_object is None else [stream_object.tear_down]
-        return partial(call_each, [partial(self._close_run, number), *ends])
+        ends: list[Callable[[], object]] = [partial(self._close_run, number)]
+        if number is not None and (opened := self._runs.pop(number, None)) is not None:
+            owner, ends = opened.owner, [opened.run.close]
+        if owner is not None and (stream_object := self._objects.pop(owner, None)) is not None:
+            ends.append(stream_object.tear_down)
+        return partial(call_each, ends)
 
     def _functions_of(self, owner: int | None) -> Functions:
         return self._functions if owner is None else self._objects[owner].functions
@@ -160,7 +162,7 @@ class Resident:
             event, value = run.advance(answer, error)
         finally:
             if event == RETURNED:
-                del self._runs[number]
+                self._runs.pop(number, None)
         return event, self._outgoing(position, value) if event in (RETURNED, YIELDED) else value
 
     def _open(

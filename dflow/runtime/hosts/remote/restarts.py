@@ -24,6 +24,8 @@ LONGEST_BACK_OFF_SECONDS = 30.0
 SLOW_START_RATIO = 10
 SLOW_START_SECONDS = 30.0
 
+_AWAITS_MESSAGE = "and only a message makes it try again, unless it has max_restarts=None"
+
 
 class Peer(Protocol):
     """A process or thread that holds a `Resident`. A dead one raises WorkerDied."""
@@ -62,7 +64,7 @@ class Restarter(Instance):
         self._state = threading.Condition()  # guards the rest
         self._ready = False
         self._is_starting = False  # a thread sees to a replacement
-        self._failed_start: Exception | None = None  # for the next call to count
+        self._failed_start: BaseException | None = None  # for the next call to count
         self._outage: str | None = None  # why calls fail at once
         self._last_death = ""
         self._crashes = 0  # in a row
@@ -95,9 +97,12 @@ class Restarter(Instance):
         with self._state:
             peer, copied = self.peer, self._copied
             is_well = self._ready or self._lost or self.is_closing or not self._last_death
+            reason = self._outage or self._last_death
+            if self._failed_start is not None:
+                reason = f"its start failed with {summary(self._failed_start)}, {_AWAITS_MESSAGE}"
             return Condition(
                 None if is_well else "restarting",
-                self._outage or self._last_death,
+                reason,
                 self._restarts,
                 None if peer is None else self.pid_of(peer),
                 copied_bytes=copied + (0 if peer is None else peer.copied_bytes),
@@ -109,6 +114,7 @@ class Restarter(Instance):
         with self._state:
             self._ready, self._last_death = False, summary(death)
         if closed := self._closed_error():
+            self._drop_peer()
             raise closed from None
         self._crashes += crashes
         limit = self._node.options.max_restarts
@@ -141,7 +147,7 @@ class Restarter(Instance):
             try:
                 attempt()
                 break
-            except Exception as error:
+            except BaseException as error:  # a constructor on a thread may call sys.exit
                 if self._node.options.max_restarts is not None or not self._back_off(error, pause):
                     failure = error
                     break
@@ -167,7 +173,7 @@ class Restarter(Instance):
             raise TimeoutError(f"it was still loading after {limit:.3g} s") from None
         replacement._limit(None)
 
-    def _back_off(self, error: Exception, seconds: float) -> bool:
+    def _back_off(self, error: BaseException, seconds: float) -> bool:
         """False if the graph closes meanwhile."""
         if self.is_closing:
             return False

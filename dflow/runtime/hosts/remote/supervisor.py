@@ -151,8 +151,11 @@ class Supervisor(Restarter):
         """
         is_free = isinstance(death, Overrun) or (death.started and current_is_retry())
         self._count_death(death, crashes=0 if is_free else 1)
-        if death.started or fails_anyway:
-            self._fail(death)
+        try:
+            if death.started or fails_anyway:
+                self._fail(death)
+        finally:
+            del death
 
     def _failure(self, death: BaseException) -> BaseException:
         """What the message in hand fails with, once the death has been counted."""
@@ -179,7 +182,10 @@ class Supervisor(Restarter):
 
     def _fail(self, death: BaseException) -> NoReturn:
         failure = self._failure(death)
-        raise failure from failure.__cause__
+        try:
+            raise failure from failure.__cause__
+        finally:
+            del failure, death  # or their tracebacks would make a cycle with them
 
     def _loss(self, whole_node: bool = False) -> InstanceLost:
         assert self._lost is not None

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from dflow._core.data import FlowInfo
@@ -10,9 +11,9 @@ from dflow.errors import GraphClosed
 from dflow.plan.nodes import FunctionBody
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.remote.loading import load_remote
-from dflow.runtime.hosts.remote.protocol import TEAR_DOWN
+from dflow.runtime.hosts.remote.protocol import CLOSE, DROP, TEAR_DOWN
 from dflow.runtime.hosts.remote.resident import Resident
-from dflow.runtime.hosts.remote.restarts import Peer
+from dflow.runtime.hosts.remote.restarts import Outage, Peer
 from dflow.runtime.hosts.remote.runs import Ask
 from dflow.runtime.hosts.remote.supervisor import Supervisor
 from dflow.runtime.hosts.timed.peer import Abandoned, Dismissed, ThreadPeer
@@ -61,6 +62,23 @@ class ThreadSupervisor(Supervisor):
         condition = super().condition()._replace(abandoned=self._hung)
         is_stuck = self._lacks_thread and not self.is_closing
         return condition._replace(state="stuck") if is_stuck else condition
+
+    def resume(
+        self,
+        peer: Peer,
+        op: int,
+        info: FlowInfo | None,
+        args: tuple[Any, ...],
+        *,
+        continues: bool = False,
+    ) -> Any:
+        """Clean-up that belongs to no thread need not wait for one."""
+        try:
+            return super().resume(peer, op, info, args, continues=continues)
+        except Outage:
+            if self._inheritance is None or op not in (CLOSE, DROP):
+                raise
+            return self._inheritance.serve(op, info, args)
 
     def _transmit(self, peer: Peer, op: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Any:
         return peer.call(op, info, args)
@@ -115,9 +133,9 @@ class ThreadSupervisor(Supervisor):
 
     def move_out(self, resident: Resident | None, clean_up: Callable[[], None] | None) -> None:
         if clean_up is not None:
-            self._teardowns.run(self.name, clean_up)
+            self._teardowns.begin(self.name, clean_up, _at_once)
         if resident is not None and not self._inherits:
-            self._teardowns.run(self.name, lambda: resident.serve(TEAR_DOWN, None, ()))
+            self._teardowns.begin(self.name, partial(resident.serve, TEAR_DOWN, None, ()), _at_once)
             resident.instance.close()
         if clean_up is not None:
             with _counting:
@@ -144,3 +162,7 @@ class ThreadSupervisor(Supervisor):
     def close(self) -> None:
         super().close()
         self._inheritance = None
+
+
+def _at_once(task: Callable[[], object]) -> None:
+    task()
