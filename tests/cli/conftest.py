@@ -2,6 +2,7 @@ import sys
 
 import pytest
 from support.commands import GRAPHS, Outcome
+from support.jobs import WORK
 
 from dflow import compat
 from dflow.cli import main
@@ -9,8 +10,9 @@ from dflow.cli import main
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """The current folder. It holds the module `graphs`."""
+    """The current folder. It holds the modules `graphs` and `work`."""
     (tmp_path / "graphs.py").write_text(GRAPHS)
+    (tmp_path / "work.py").write_text(WORK)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
@@ -29,7 +31,8 @@ def dflow(folder, monkeypatch, capfd):
         except SystemExit as request:
             status = request.code
         finally:
-            sys.modules.pop("graphs", None)
+            for name in "graphs", "work", "halves":
+                sys.modules.pop(name, None)
         return Outcome(status, *capfd.readouterr())
 
     return run

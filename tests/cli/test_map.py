@@ -30,7 +30,7 @@ SAVED = {
 
 
 def names(folder):
-    return {path.name for path in folder.iterdir()} - {"graphs.py"}
+    return {path.name for path in folder.iterdir()} - {"graphs.py", "work.py"}
 
 
 @pytest.mark.parametrize("saved", SAVED)
@@ -38,7 +38,9 @@ def names(folder):
 def test_lines_read_alike_however_they_were_saved(dflow, folder, ending, saved):
     lines = LINES if ending == "txt" else [json.dumps(t, ensure_ascii=False) for t in LINES]
     (folder / f"in.{ending}").write_bytes(SAVED[saved]("\n".join(lines) + "\n"))
-    assert dflow(f"map graphs:same in.{ending} -o out.jsonl") == (0, "", "")
+    status, output, errors = dflow(f"map graphs:same in.{ending} -o out.jsonl")
+    assert (status, output) == (0, "")
+    assert "left out 9 blank lines" in errors if saved == "blank lines" else errors == ""
     assert list(map(json.loads, (folder / "out.jsonl").read_bytes().splitlines())) == LINES
 
 
@@ -100,8 +102,8 @@ def test_failures_are_named_by_line_and_the_rest_keep_their_places(dflow, folder
     numbers = np.arange(2000) % 700
     (folder / "in.txt").write_text("".join(f"{number}\n\n" for number in numbers))
     outcome = dflow("map graphs:inverse in.txt -o out.npy")
-    *failures, total = outcome.errors.splitlines()
-    assert outcome.status == 1
+    notice, *failures, total = outcome.errors.splitlines()
+    assert outcome.status == 1 and "left out 2,000 blank lines (the first is line 2)" in notice
     assert [line.split(": ")[1] for line in failures] == ["line 1", "line 1401", "line 2801"]
     assert all("'invert'" in line and "ZeroDivisionError" in line for line in failures)
     assert total == "dflow map: 1,997 results in out.npy; 3 failed, written as NaN"
@@ -188,7 +190,7 @@ def saved_array(array, cut=0):
     [
         ("in.jsonl", b'1\n\n{"a": }\n', ["line 3", "not JSON", "column 7"]),
         ("in.jsonl", b"[\n1,\n2\n]\n", ["line 1", "jq"]),
-        ("in.json", b"[1, 2]", ["one JSON list", "--input-format jsonl"]),
+        ("in.json", b"[1,\n2 3]", ["line 2", "comma is missing"]),
         ("in.txt", gzip.compress(b"a\n", mtime=0), ["compressed"]),
         ("in.txt", "ab\ncd".encode("utf-16")[:-1], ["line 2", "UTF-16"]),
         ("in.npy", b"1,2,3\n", ["not a .npy file"]),
@@ -210,7 +212,21 @@ def test_a_bad_input_is_refused_and_the_old_output_stays(dflow, folder, name, co
     "line, status, words",
     [
         ("same in.jsonl", 2, ["--output"]),
-        ("same in.jsonl -o out.csv", 2, [".jsonl or .npy"]),
+        ("same in.jsonl -o out.xlsx", 2, [".parquet or .npy"]),
+        ("same in.jsonl -o out.npy --keep id", 2, ["no columns", "--keep"]),
+        ("same in.jsonl -o out.csv --keep id,error", 2, ["two columns", "'error'"]),
+        ("same in.jsonl -o - --column a --column b", 2, ["1 input", "2 times"]),
+        ("same in.jsonl -o - --resume", 2, ["pipes"]),
+        ("same in.jsonl -o out.csv --force", 2, ["--resume"]),
+        ("same in.jsonl -o out.csv --errors in.jsonl", 2, ["same file as INPUT"]),
+        ("same in.jsonl -o out.csv --errors out.csv", 2, ["same file as OUTPUT"]),
+        ("same in.jsonl -o out.csv --errors absent/errors.jsonl", 1, ["absent/errors.jsonl"]),
+        ("same in.jsonl -o out.csv --max-failures -1", 2, ["0 or more"]),
+        ("same in.jsonl -o out.csv --glob *.jpg", 2, ["folder"]),
+        ("same . -o out.csv --glob *.jpg", 1, ["no file", "'*.jpg'"]),
+        ("same *.jpg -o out.csv", 2, ["--glob"]),
+        ("same in.jsonl -o out.csv --retry-failed", 1, ["run the job first"]),
+        ("windows in.jsonl -o out.csv --keep id", 2, ["--keep", "'window'"]),
         ("same in.jsonl -o ./in.jsonl", 2, ["same file"]),
         ("same in.jsonl -o - --encoding rot13", 2, ["rot13"]),
         ("same in.jsonl -o - --call-stack", 2, ["--profile"]),
@@ -241,7 +257,8 @@ def test_an_interrupted_run_leaves_the_old_output(folder, number):
     assert (folder / "out.jsonl").read_text() == "precious"
     if number != signal.SIGKILL:
         assert status == 130 and errors.endswith("dflow map: interrupted\n")
-        assert names(folder) == {"in.txt", "out.jsonl"}
+        assert "--resume" in errors
+    assert names(folder) == {"in.txt", "out.jsonl", "out.jsonl.dflow"}
 
 
 def test_it_works_in_a_pipeline_with_a_node_in_a_process(folder):

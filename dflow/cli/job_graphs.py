@@ -1,0 +1,198 @@
+"""What a job must know of its graph: how results follow items, its state, and its identity."""
+
+import ast
+import hashlib
+import inspect
+import os
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dflow.graph.flow_graph import FlowGraph
+from dflow.plan.analysis import all_nodes, why_order_matters
+from dflow.plan.batches import DynamicBatch
+from dflow.plan.lowering import lower
+from dflow.plan.nodes import (
+    ClassBody,
+    FunctionBody,
+    GraphBody,
+    ModelBody,
+    NativeBody,
+    Node,
+    Plan,
+    UdfBody,
+    state_of,
+)
+from dflow.plan.options import NodeOptions
+from dflow.plan.steps import Layout
+from dflow.records.files import stamps
+
+CRASHES_IN_A_ROW = 100  # after which it is more likely the node that is broken than its inputs
+
+# Of the nodes' bodies. Checkpoints hold a digest of these, so another would refuse all earlier ones.
+_TELLING = ("function", "cls", "args", "kwargs", "arguments", "symbol", "params", "plan")
+_CHANGERS = frozenset(
+    {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popleft"}
+    | {"remove", "setdefault", "update"}
+)
+
+
+def outlast_crashes(graph: FlowGraph) -> None:
+    """Have an input that crashes a worker cost only itself, unless the node sets its own limit."""
+    deployed: Callable[..., Plan] = graph._deployed
+    vars(graph)["_deployed"] = lambda *args, **options: _patient(deployed(*args, **options))
+
+
+def _patient(plan: Plan) -> Plan:
+    def patient(node: Node) -> Node:
+        options, batch = node.options, node.options.batch
+        if isinstance(node.body, GraphBody):
+            return node._replace(body=node.body._replace(plan=_patient(node.body.plan)))
+        if options.run_on not in ("process", "ray"):
+            return node
+        if options.max_restarts == NodeOptions().max_restarts:
+            options = options._replace(max_restarts=CRASHES_IN_A_ROW)
+        if isinstance(batch, DynamicBatch) and not state_of(node):
+            options = options._replace(batch=DynamicBatch(**vars(batch) | {"isolate_errors": True}))
+        return node._replace(options=options)
+
+    return plan._replace(nodes=tuple(map(patient, plan.nodes)))
+
+
+def why_untraceable(layout: Layout) -> str | None:
+    """Why a result could not be told to be one item's, if there is a reason.
+
+    While a map gives a generator's results, its count of finished inputs is their input's number.
+    """
+    if layout.several is None:
+        return None
+    for step in layout.steps:
+        is_plain = step.rate in ("same", "yields") and not step.by_arrival
+        if not step.aside and (not is_plain or step.kind in ("merge", "stream_input")):
+            return f"the results of node {step.name!r} do not each belong to one item"
+    if any(outlet.several is None for outlet in layout.steps[-1].inputs):
+        return f"{layout.several}, and another output gives one"
+    return None
+
+
+def why_unrestorable(plan: Plan, layout: Layout) -> str | None:
+    """Why the graph's results depend on earlier items, if it declares that they do."""
+    if reason := why_order_matters(plan, layout):
+        return reason
+    for node in plan.nodes:
+        if node.options.per_stream:
+            return f"node {node.name!r} keeps an object for each stream"
+        if any(wire.latest for wire in node.inputs):
+            return f"node {node.name!r} takes the latest value of an earlier item"
+        inner = node.body.plan if isinstance(node.body, GraphBody) else None
+        if inner is not None and (reason := why_unrestorable(inner, lower(inner))):
+            return reason
+    return None
+
+
+def likely_state(plan: Plan) -> str | None:
+    """A node whose object seems to change as it works. Most only hold a model, and do not."""
+    for node in all_nodes(plan):
+        cls, entries = _object_of(node)
+        if cls is not None and (change := _first_change(cls, entries)):
+            return f"node {node.name!r} keeps state, since it changes {change}"
+    return None
+
+
+def _object_of(node: Node) -> tuple[type | None, list[str]]:
+    """Its class, and the methods that the graph calls."""
+    body, names = node.body, [function.name for function in node.functions]
+    if isinstance(body, ClassBody):
+        return body.cls, names
+    if not isinstance(body, FunctionBody | UdfBody):
+        return None, []
+    target: Any = body.function if isinstance(body, FunctionBody) else body.construct
+    while isinstance(target, partial):
+        target = target.func
+    if isinstance(body, UdfBody):
+        return (target if inspect.isclass(target) else None), names
+    if inspect.ismethod(target):
+        return type(target.__self__), [target.__name__]
+    return type(target), ["__call__"]
+
+
+def _first_change(cls: type, entries: list[str]) -> str | None:
+    """In those methods, and in the others of its own that they name."""
+    pending, seen = list(entries), set(entries)
+    while pending:
+        try:
+            method = inspect.getattr_static(cls, pending.pop())
+            definition: Any = ast.parse(textwrap.dedent(inspect.getsource(method))).body[0]
+            own = definition.args.args[0].arg
+        except (AttributeError, IndexError, OSError, SyntaxError, TypeError):  # no such Python
+            continue
+        for part in ast.walk(definition) if not isinstance(method, staticmethod) else ():
+            if not isinstance(part, ast.Attribute | ast.Subscript) or _root(part) != own:
+                continue
+            if not isinstance(part.ctx, ast.Load):
+                return ast.unparse(part)
+            if isinstance(part, ast.Attribute) and not isinstance(part.value, ast.Name):
+                if part.attr in _CHANGERS:
+                    return ast.unparse(part.value)
+            elif isinstance(part, ast.Attribute) and part.attr not in seen:
+                seen.add(part.attr)
+                pending.append(part.attr)
+    return None
+
+
+def _root(part: ast.expr) -> str | None:
+    while isinstance(part, ast.Attribute | ast.Subscript):
+        part = part.value
+    return part.id if isinstance(part, ast.Name) else None
+
+
+def identity(plan: Plan, modules: Mapping[str, str]) -> dict[str, str]:
+    """Stamps of what decides the graph's results, by names that a message can use."""
+    found = {f"the module {name}": stamps([path])[0] for name, path in modules.items()}
+    for number, node in enumerate(all_nodes(plan)):
+        for source in _sources_of(node):
+            what = f"the model or library of node {number}"
+            if isinstance(source, bytes):
+                found[what] = hashlib.sha256(source).hexdigest()
+            elif isinstance(source, str | os.PathLike) and os.path.isfile(source):
+                found[what] = stamps([os.fspath(source)])[0]
+    shape = "".join(_described(plan)).encode(errors="backslashreplace")
+    return found | {"its nodes, wiring or constants": hashlib.sha256(shape).hexdigest()}
+
+
+def _sources_of(node: Node) -> list[object]:
+    """Among these is the path or the content of what it loads."""
+    if isinstance(node.body, NativeBody):
+        return [node.body.library]
+    if not isinstance(node.body, ModelBody):
+        return []
+    parts = [node.body.open, *getattr(node.body.open, "args", ())]
+    return [getattr(part, "source", part) for part in parts]
+
+
+def _described(value: Any, depth: int = 0) -> Iterator[str]:
+    """Plain data in full, and of other objects only the name, which every process sees alike."""
+    if isinstance(value, Node):  # its name, placement and queues change no result
+        body = [getattr(value.body, name) for name in _TELLING if hasattr(value.body, name)]
+        functions = [(each.name, each.inputs, each.outputs) for each in value.functions]
+        value = [body, functions, [wire.source for wire in value.inputs]]
+    elif isinstance(value, Plan):
+        value = [value.nodes, value.outputs]
+    elif isinstance(value, partial):
+        value = [value.func, value.args, value.keywords]
+    elif isinstance(value, Mapping):
+        value = list(value.items())
+    if value is None or isinstance(value, str | bytes | int | float | np.generic | os.PathLike):
+        yield f"{value!r},"
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()},"
+    elif isinstance(value, list | tuple) and depth < 30:
+        yield "["
+        for each in value:
+            yield from _described(each, depth + 1)
+        yield "],"
+    else:
+        yield f"{getattr(value, '__qualname__', type(value).__qualname__)},"

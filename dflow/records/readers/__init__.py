@@ -1,0 +1,1 @@
+"""A reader for each format. Each gives the records of one file, in blocks."""

@@ -1,0 +1,81 @@
+"""The functions and graphs of the tests of jobs, as a user's module `work`."""
+
+import json
+
+WORK = """
+import ctypes, atexit, os, signal, time
+import numpy as np
+import dflow as df
+
+def of(function, **options):
+    return df.FlowGraph([df.pyflow(function, **options)(df.FlowData())])
+
+def same(item): return item
+def upper(text): return text.upper()
+def join(left, right, between="-"): return f"{left}{between}{right}"
+def inverse(n): return 1 / int(n) if int(n) != 1 else 1
+
+def noted(n):
+    '''Notes each call. The file `faults` says what is to go wrong.'''
+    n = int(n)
+    with open("calls", "a") as calls:
+        calls.write(f"{n}\\n")
+    faults = dict(line.split() for line in open("faults")) if os.path.exists("faults") else {}
+    fault = faults.get(str(n))
+    if fault == "stall":
+        time.sleep(60)
+    if fault == "fail" or n % 100 == 13:
+        raise ValueError(f"{n} is unlucky")
+    return np.float32([n, 0.5])
+
+def size(path): return int(open(path).read())
+
+def thrice(n):
+    for part in range(int(n) % 4):
+        if part == 1:
+            noted(n)
+        yield [int(n), part]
+
+@df.pyflow
+class Model:
+    def __init__(self): self.scale = 2
+    def __call__(self, n): return self.scale * noted(n)
+
+@df.pyflow
+class Counter:
+    def __init__(self): self.seen = []
+    def __call__(self, n): return self.count(noted(n))
+    def count(self, n):
+        self.seen.append(n)
+        return len(self.seen)
+
+def windows(): return df.FlowGraph([df.window(df.pyflow(noted)(df.FlowData()), 3)])
+def chunks(): return df.FlowGraph([df.chunk(df.FlowData(), 2)])
+def scaled(): return df.FlowGraph([df.pyflow(lambda n, k: k * noted(n))(df.FlowData(), int(os.environ["K"]))])
+def modelled(): return df.FlowGraph([df.model("model.onnx")(df.pyflow(lambda n: noted(n)[None])(df.FlowData()))])
+def alone(): return df.FlowGraph([df.pyflow(upper)(df.FlowData())], workers=0)
+def letters(text): yield from text
+
+def fragile(text):
+    if "poison" in text:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return text
+
+def crashing(): return of(fragile, run_on="process")
+def crashing_batches(): return of(fragile, run_on="process", batch=df.DynamicBatch(8, 50))
+def crashing_within(): return of(crashing())
+def crashing_once(): return of(fragile, run_on="process", max_restarts=0)
+
+def loud(text):
+    print("from Python")
+    os.write(1, b"from a descriptor\\n")
+    ctypes.CDLL(None).puts(b"from C")
+    atexit.register(print, "at exit")
+    return text
+
+def loud_worker(): return of(loud, run_on="process")
+"""
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
