@@ -1,4 +1,4 @@
-"""`window`, `gather` and `latest`: ports that run at another rate than their source."""
+"""`window`, `chunk`, `gather` and `latest`: ports that run at another rate than their source."""
 
 from typing import Literal
 
@@ -6,6 +6,7 @@ from dflow._suggestions import suggestion
 from dflow.errors import GraphError
 from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, LatestPort, ReadyPoint
 from dflow.plan.batches import check_count
+from dflow.plan.chunks import ChunkBody
 from dflow.plan.nodes import Body, Function, GatherBody, WindowBody
 from dflow.plan.options import NodeOptions, check_flag
 
@@ -29,6 +30,17 @@ def window(
     if tail not in TAILS:
         raise GraphError(f"node 'window': tail cannot be {tail!r}; {suggestion(tail, TAILS)}")
     return _built_in("window", WindowBody(size, hop, tail), port)
+
+
+def chunk(port: FlowData | FlowOutput, size: int, *, drop_last: bool = False) -> FlowOutput:
+    """Lists of `size` successive values of a stream, of any kind. The values are not copied.
+
+    EOS, SEG and the end of a stream send a shorter list, unless `drop_last` discards it. A value
+    that was skipped, dropped or failed takes no place in a list.
+    """
+    size = check_count("node 'chunk': size", size, 1)
+    tail = "drop" if check_flag("node 'chunk': drop_last", drop_last) else "keep"
+    return _built_in("chunk", ChunkBody(size, size, tail), port)
 
 
 def gather(port: FlowData | FlowOutput, *, keep_skips: bool = False) -> FlowOutput:
