@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dflow.cli.targets import is_the_users
 from dflow.graph.flow_graph import FlowGraph
 from dflow.plan.analysis import all_nodes, why_order_matters
 from dflow.plan.batches import DynamicBatch
@@ -23,7 +24,6 @@ from dflow.plan.nodes import (
     NativeBody,
     Node,
     Plan,
-    UdfBody,
     state_of,
 )
 from dflow.plan.options import NodeOptions
@@ -32,7 +32,7 @@ from dflow.records.files import stamps
 
 CRASHES_IN_A_ROW = 100  # after which it is more likely the node that is broken than its inputs
 
-# Of the nodes' bodies. Checkpoints hold a digest of these, so another would refuse all earlier ones.
+# Of the nodes' bodies. Checkpoints hold a digest of these, so a change here refuses old ones.
 _TELLING = ("function", "cls", "args", "kwargs", "arguments", "symbol", "params", "plan")
 _CHANGERS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popleft"}
@@ -107,40 +107,49 @@ def _object_of(node: Node) -> tuple[type | None, list[str]]:
     body, names = node.body, [function.name for function in node.functions]
     if isinstance(body, ClassBody):
         return body.cls, names
-    if not isinstance(body, FunctionBody | UdfBody):
+    if not isinstance(body, FunctionBody):
         return None, []
-    target: Any = body.function if isinstance(body, FunctionBody) else body.construct
+    target: Any = body.function
     while isinstance(target, partial):
         target = target.func
-    if isinstance(body, UdfBody):
-        return (target if inspect.isclass(target) else None), names
     if inspect.ismethod(target):
         return type(target.__self__), [target.__name__]
     return type(target), ["__call__"]
 
 
 def _first_change(cls: type, entries: list[str]) -> str | None:
-    """In those methods, and in the others of its own that they name."""
+    """In those methods, and in the others that they name. Libraries keep counts and caches."""
     pending, seen = list(entries), set(entries)
     while pending:
-        try:
-            method = inspect.getattr_static(cls, pending.pop())
-            definition: Any = ast.parse(textwrap.dedent(inspect.getsource(method))).body[0]
-            own = definition.args.args[0].arg
-        except (AttributeError, IndexError, OSError, SyntaxError, TypeError):  # no such Python
-            continue
-        for part in ast.walk(definition) if not isinstance(method, staticmethod) else ():
-            if not isinstance(part, ast.Attribute | ast.Subscript) or _root(part) != own:
-                continue
-            if not isinstance(part.ctx, ast.Load):
-                return ast.unparse(part)
-            if isinstance(part, ast.Attribute) and not isinstance(part.value, ast.Name):
-                if part.attr in _CHANGERS:
-                    return ast.unparse(part.value)
-            elif isinstance(part, ast.Attribute) and part.attr not in seen:
-                seen.add(part.attr)
-                pending.append(part.attr)
+        method: Any = inspect.getattr_static(cls, pending.pop(), None)
+        for use in _uses_of_self(method):
+            if isinstance(use, ast.Attribute) and use.attr not in seen:
+                seen.add(use.attr)
+                pending.append(use.attr)
+            if (changed := _changed(use)) and is_the_users(inspect.getfile(inspect.unwrap(method))):
+                return ast.unparse(changed)
     return None
+
+
+def _uses_of_self(method: Any) -> list[ast.Attribute | ast.Subscript]:
+    if not inspect.isfunction(method):
+        return []
+    try:
+        definition: Any = ast.parse(textwrap.dedent(inspect.getsource(method))).body[0]
+        own = definition.args.args[0].arg
+    except (AttributeError, IndexError, OSError, SyntaxError):  # its source is not to be had
+        return []
+    parts = (
+        part for part in ast.walk(definition) if isinstance(part, ast.Attribute | ast.Subscript)
+    )
+    return [part for part in parts if _root(part) == own]
+
+
+def _changed(use: ast.Attribute | ast.Subscript) -> ast.expr | None:
+    if not isinstance(use.ctx, ast.Load):
+        return use
+    is_of_a_member = isinstance(use, ast.Attribute) and not isinstance(use.value, ast.Name)
+    return use.value if is_of_a_member and getattr(use, "attr", "") in _CHANGERS else None
 
 
 def _root(part: ast.expr) -> str | None:

@@ -46,6 +46,7 @@ class Job:
         *,
         is_live: bool,
         is_prompt: bool,
+        skips_bad: bool,
         max_failures: int | None,
     ) -> None:
         self._graph, self._columns, self._recorder = graph, columns, recorder
@@ -53,9 +54,10 @@ class Job:
         self._plan, self._layout = graph._build()
         self._is_exact = why_untraceable(self._layout) is None
         self._has_several = self._layout.several is not None
-        # A stream cannot say which item a generator's result is of, and a map can.
         can_stream = self._plan.workers != 0 and self._layout.no_streams is None
-        self._streams = is_live and can_stream and not (self._has_several and keep)
+        # A stream cannot say which item a generator's result is of, and a map can.
+        needs_items = self._has_several and (bool(keep) or skips_bad or not is_prompt)
+        self._streams = is_live and can_stream and not needs_items
         # With no pool, a node may count on its result being used before its next call.
         self._is_prompt = is_prompt or self._plan.workers == 0
         self._max_failures, self._failed_before = max_failures, recorder.progress.failed

@@ -104,7 +104,8 @@ def run(options: argparse.Namespace) -> int:
             tally.say(str(reason))
             return reason.status
         except Unreadable as error:
-            raise Failed(f"{error}; --skip-bad counts it as a failure and goes on") from None
+            mend = f"--skip-bad counts {error.what} as one failed item and goes on"
+            raise Failed(f"{error}; {mend}") from None
 
 
 def _run(
@@ -152,6 +153,7 @@ def _run(
         destination.save,
         is_live=source.has_pipe,
         is_prompt=source.has_pipe and isinstance(destination, Piped),
+        skips_bad=options.skip_bad,
         max_failures=options.max_failures,
     )
     bar = tally.running(options.progress, start.items, destination.count(total))

@@ -36,7 +36,7 @@ def load_with_modules(target: str) -> tuple[FlowGraph, dict[str, str]]:
     # By __dict__, since reading an attribute of a lazy module would load it.
     spaces = {n: object.__getattribute__(m, "__dict__") for n, m in new.items() if _is_module(m)}
     files = {name: str(space.get("__file__")) for name, space in sorted(spaces.items())}
-    own = {name: path for name, path in files.items() if _is_the_users(path)}
+    own = {name: path for name, path in files.items() if is_the_users(path)}
     own[module.__name__] = str(vars(module).get("__file__"))
     return graph, {name: path for name, path in own.items() if os.path.isfile(path)}
 
@@ -137,7 +137,8 @@ def _find(module: ModuleType, source: str, name: str) -> object:
     return found
 
 
-def _is_the_users(path: str) -> bool:
+def is_the_users(path: str) -> bool:
+    """Whether the code there is neither Python's, nor dflow's, nor an installed package's."""
     ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
     libraries = (ours, os.path.dirname(os.__file__), "<")
     return not (path.startswith(libraries) or "site-packages" in path or "dist-packages" in path)
@@ -146,6 +147,6 @@ def _is_the_users(path: str) -> bool:
 def _place(error: BaseException) -> str:
     """The last line of the user's own code that the error passed through."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if _is_the_users(frame.filename):
+        if is_the_users(frame.filename):
             return f" at {os.path.basename(frame.filename)}, line {frame.lineno}"
     return ""

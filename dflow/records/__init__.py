@@ -25,8 +25,9 @@ def read(
 def write(rows: Iterable[Any], path: str | os.PathLike[str]) -> int:
     """Write rows to a .jsonl, .csv, .tsv, .parquet or .npy file as they come, and give their count.
 
-    In a table a dict's keys are the columns, and any other value goes under `result`. The file
-    appears under its name only when it is complete. Raises ValueError for a row that does not fit.
+    In a table the keys of a dict, or the fields of a dataclass or named tuple, are the columns; any
+    other value goes under `result`. The file appears under its name only when it is complete.
+    Raises ValueError for a row that does not fit.
     """
     from dflow.records.writers.outputs import write_all
 

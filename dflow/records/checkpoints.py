@@ -198,9 +198,9 @@ class WorkFolder:
         attempt = Attempt(f"{self.path}/{number}")
         try:
             attempt.begin(job)
-        except OSError:
+        except OSError as error:
             attempt.remove()
-            raise
+            raise OSError(error.errno, error.strerror, self._given) from None
         return attempt
 
     def publish(self, made: str) -> None:

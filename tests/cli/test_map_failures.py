@@ -147,6 +147,16 @@ def test_each_answer_to_a_pipe_comes_before_the_next_question(folder, flags, tal
     assert finish(process)[:2] == (int("--skip-bad" in flags), "")
 
 
+def test_a_bad_record_in_a_pipe_keeps_its_place_among_a_generators_results(dflow, monkeypatch):
+    reading, writing = os.pipe()
+    os.write(writing, b'"ab"\n{\n"c"\n')
+    os.close(writing)
+    with open(reading) as pipe:
+        monkeypatch.setattr("sys.stdin", pipe)
+        outcome = dflow("map work:letters - --input-format jsonl --skip-bad -o -")
+    assert outcome.values() == ["a", "b", None, "c"]
+
+
 def test_a_job_that_waits_for_its_pipe_can_be_ended(folder):
     process = start("map work:upper - -o -", stdin=subprocess.PIPE)
     os.write(process.stdin.fileno(), b"a\n")

@@ -113,9 +113,10 @@ def test_the_files_of_a_job_are_not_among_its_items(dflow, folder):
         assert lines(folder / "in" / "out.jsonl") == [1, None] and "subfolder" not in outcome.errors
 
 
-def test_each_result_of_a_generator_has_its_items_columns(dflow, folder):
+@pytest.mark.parametrize("graph", ["thrice", "thrice_apart", "thrice_within", "thrice_batched"])
+def test_each_result_of_a_generator_has_its_items_columns(dflow, folder, graph):
     df.write(({"id": f"#{n}", "n": n} for n in range(2000)), "in.jsonl")
-    assert dflow("map work:thrice in.jsonl --column n --keep id -o out.jsonl").status == 0
+    assert dflow(f"map work:{graph} in.jsonl --column n --keep id -o out.jsonl").status == 0
     found = [(row["id"], row["result"]) for row in lines(folder / "out.jsonl")]
     assert found == [(f"#{n}", [n, part]) for n in range(2000) for part in range(n % 4)]
 

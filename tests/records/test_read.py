@@ -159,7 +159,12 @@ def test_what_cannot_be_read_is_named_with_its_place(saved, name, content, words
 def test_a_record_past_the_limit_is_refused_before_it_is_all_read(saved, monkeypatch, name, start):
     monkeypatch.setattr(text, "MAX_LINE", 100_000)
     path = saved(f"{name}.gz", gzip.compress((start + "x" * 10**7).encode()))
-    assert peak_of(lambda: pytest.raises(ValueError, list, df.read(path)).match("100,000")) < 2**21
+
+    def refused():
+        with pytest.raises(ValueError, match="limit of 100,000"):
+            list(df.read(path))
+
+    assert peak_of(refused) < 2**21
 
 
 def test_a_field_may_be_longer_than_csv_allows_by_default(saved):

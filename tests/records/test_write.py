@@ -5,6 +5,7 @@ import dataclasses
 import datetime as dt
 import json
 import uuid
+from collections import namedtuple
 from decimal import Decimal
 
 import numpy as np
@@ -133,6 +134,15 @@ def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path, ending, separato
     with open(tmp_path / f"out.{ending}", newline="", encoding="utf-8") as file:
         cells = [cell for (cell,) in csv.reader(file, delimiter=separator)]
     assert cells == [f"'{each}" for each in ["=name", *formulas]] + list(map(str, harmless))
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_the_fields_of_a_row_are_columns_and_a_bare_value_is_the_result(tmp_path, ending):
+    path = tmp_path / f"out.{ending}"
+    df.write([Point("a"), namedtuple("Pair", "x")("b")], path)
+    assert list(df.read(path)) == [{"x": "a"}, {"x": "b"}]
+    df.write(["a"], path)
+    assert list(df.read(path)) == [{"result": "a"}]
 
 
 def test_a_cell_holds_other_values_as_json(tmp_path):

@@ -36,6 +36,12 @@ def thrice(n):
             noted(n)
         yield [int(n), part]
 
+def thrice_apart(): return of(thrice, run_on="process", replicas=2)
+def thrice_within(): return of(of(thrice))
+def thrice_batched():
+    batched = df.pyflow(same, batch=df.DynamicBatch(16))
+    return df.FlowGraph([batched(df.pyflow(thrice)(df.FlowData()))])
+
 @df.pyflow
 class Model:
     def __init__(self): self.scale = 2
@@ -51,8 +57,12 @@ class Counter:
 
 def windows(): return df.FlowGraph([df.window(df.pyflow(noted)(df.FlowData()), 3)])
 def chunks(): return df.FlowGraph([df.chunk(df.FlowData(), 2)])
-def scaled(): return df.FlowGraph([df.pyflow(lambda n, k: k * noted(n))(df.FlowData(), int(os.environ["K"]))])
-def modelled(): return df.FlowGraph([df.model("model.onnx")(df.pyflow(lambda n: noted(n)[None])(df.FlowData()))])
+def scaled():
+    scale = df.pyflow(lambda n, k: k * noted(n))
+    return df.FlowGraph([scale(df.FlowData(), int(os.environ["K"]))])
+def modelled():
+    row = df.pyflow(lambda n: noted(n)[None])(df.FlowData())
+    return df.FlowGraph([df.model("model.onnx")(row)])
 def alone(): return df.FlowGraph([df.pyflow(upper)(df.FlowData())], workers=0)
 def letters(text): yield from text
 

@@ -30,7 +30,11 @@ _FORMATS = {f".{form}": form for form in READERS if form != "text"} | {".ndjson"
 
 
 class Unreadable(RecordError):
-    """A record that a job could leave out."""
+    """What a job could leave out: a record, or the rest of a file."""
+
+    def __init__(self, message: str, what: str = "it") -> None:
+        super().__init__(message)
+        self.what = what
 
 
 class Part(NamedTuple):
@@ -167,7 +171,7 @@ class Source:
             yield from each.read(each.path, request)
         except Damaged as error:
             if not self._skips_bad:
-                raise Unreadable(f"{each.path}: {error}") from None
+                raise Unreadable(f"{each.path}: {error}", "the rest of the file") from None
             yield Block("the rest of", [each.path], {}, problem=str(error))
 
     def _part(self, first: int, path: str, block: Block) -> Part:

@@ -5,7 +5,8 @@ and can be cut back to the end of any batch. For JSON Lines and CSV the spool is
 other formats must know all their rows' types first, so they are written from the spool at the end.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 Rows = list[Any] | dict[str, list[Any]]  # whole rows, or columns by name
@@ -58,13 +59,21 @@ def as_columns(rows: Rows) -> dict[str, list[Any]]:
     """A row that lacks a key has None there."""
     if isinstance(rows, dict):
         return rows
-    records = [row if isinstance(row, dict) else {"result": row} for row in rows]
+    records = [row if type(row) is dict else _as_record(row) for row in rows]
     names: dict[Any, Any] = {}
     for record in records:
         names.update(record)
     if len(set(map(str, names))) < len(names):
         raise Unfit("two columns have the same name as text")
     return {str(name): [record.get(name) for record in records] for name in names}
+
+
+def _as_record(row: Any) -> Mapping[Any, Any]:
+    if dataclasses.is_dataclass(row):
+        return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
+    if isinstance(row, tuple) and hasattr(row, "_fields"):
+        return dict(zip(row._fields, row, strict=True))
+    return row if isinstance(row, Mapping) else {"result": row}
 
 
 def cut(rows: Rows, part: slice) -> Rows:

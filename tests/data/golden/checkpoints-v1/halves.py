@@ -1,0 +1,2 @@
+def half(text):
+    return [int(text) / 2, 1.0]
