@@ -1,20 +1,18 @@
-"""What a job must know of its graph: how results follow items, its state, and its identity."""
+"""What resuming must know of a graph: whether it keeps state, and whether it has changed."""
 
 import ast
 import hashlib
 import inspect
 import os
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dflow.cli.targets import is_the_users
-from dflow.graph.flow_graph import FlowGraph
 from dflow.plan.analysis import all_nodes, why_order_matters
-from dflow.plan.batches import DynamicBatch
 from dflow.plan.lowering import lower
 from dflow.plan.nodes import (
     ClassBody,
@@ -24,13 +22,9 @@ from dflow.plan.nodes import (
     NativeBody,
     Node,
     Plan,
-    state_of,
 )
-from dflow.plan.options import NodeOptions
 from dflow.plan.steps import Layout
 from dflow.records.files import stamps
-
-CRASHES_IN_A_ROW = 100  # after which it is more likely the node that is broken than its inputs
 
 # Of the nodes' bodies. Checkpoints hold a digest of these, so a change here refuses old ones.
 _TELLING = ("function", "cls", "args", "kwargs", "arguments", "symbol", "params", "plan")
@@ -38,44 +32,6 @@ _CHANGERS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popleft"}
     | {"remove", "setdefault", "update"}
 )
-
-
-def outlast_crashes(graph: FlowGraph) -> None:
-    """Have an input that crashes a worker cost only itself, unless the node sets its own limit."""
-    deployed: Callable[..., Plan] = graph._deployed
-    vars(graph)["_deployed"] = lambda *args, **options: _patient(deployed(*args, **options))
-
-
-def _patient(plan: Plan) -> Plan:
-    def patient(node: Node) -> Node:
-        options, batch = node.options, node.options.batch
-        if isinstance(node.body, GraphBody):
-            return node._replace(body=node.body._replace(plan=_patient(node.body.plan)))
-        if options.run_on not in ("process", "ray"):
-            return node
-        if options.max_restarts == NodeOptions().max_restarts:
-            options = options._replace(max_restarts=CRASHES_IN_A_ROW)
-        if isinstance(batch, DynamicBatch) and not state_of(node):
-            options = options._replace(batch=DynamicBatch(**vars(batch) | {"isolate_errors": True}))
-        return node._replace(options=options)
-
-    return plan._replace(nodes=tuple(map(patient, plan.nodes)))
-
-
-def why_untraceable(layout: Layout) -> str | None:
-    """Why a result could not be told to be one item's, if there is a reason.
-
-    While a map gives a generator's results, its count of finished inputs is their input's number.
-    """
-    if layout.several is None:
-        return None
-    for step in layout.steps:
-        is_plain = step.rate in ("same", "yields") and not step.by_arrival
-        if not step.aside and (not is_plain or step.kind in ("merge", "stream_input")):
-            return f"the results of node {step.name!r} do not each belong to one item"
-    if any(outlet.several is None for outlet in layout.steps[-1].inputs):
-        return f"{layout.several}, and another output gives one"
-    return None
 
 
 def why_unrestorable(plan: Plan, layout: Layout) -> str | None:

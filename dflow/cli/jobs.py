@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from dflow.cli.failures import Failed
-from dflow.cli.job_graphs import why_untraceable
+from dflow.cli.job_plans import Shape, unnumbered
 from dflow.cli.outcomes import Pairing
 from dflow.cli.tally import Tally
 from dflow.cli.writing import Recorder
@@ -38,6 +38,7 @@ class Job:
     def __init__(
         self,
         graph: FlowGraph,
+        shape: Shape,
         columns: Sequence[str | None],
         keep: Sequence[str],
         recorder: Recorder,
@@ -51,13 +52,13 @@ class Job:
     ) -> None:
         self._graph, self._columns, self._recorder = graph, columns, recorder
         self._tally, self._save = tally, save
-        self._plan, self._layout = graph._build()
-        self._is_exact = why_untraceable(self._layout) is None
+        self._plan, self._layout = shape.plan, shape.layout
+        self._is_exact = shape.is_numbered
         self._has_several = self._layout.several is not None
         can_stream = self._plan.workers != 0 and self._layout.no_streams is None
-        # A stream cannot say which item a generator's result is of, and a map can.
-        needs_items = self._has_several and (bool(keep) or skips_bad or not is_prompt)
-        self._streams = is_live and can_stream and not needs_items
+        # Behind a window, only a map can say how many items are done.
+        needs_a_map = shape.untraceable and (skips_bad or not is_prompt)
+        self._streams = is_live and can_stream and not needs_a_map
         # With no pool, a node may count on its result being used before its next call.
         self._is_prompt = is_prompt or self._plan.workers == 0
         self._max_failures, self._failed_before = max_failures, recorder.progress.failed
@@ -125,19 +126,21 @@ class Job:
     def _collect(self, results: Any) -> None:
         waiting, watches = self._waiting, self._max_failures is not None
         for result in results:
-            waiting.append(
-                (self._item_of(result, results), result) if self._has_several else result
-            )
+            waiting.append(self._numbered(result, results) if self._has_several else result)
             if len(waiting) >= self._batch_size or (watches and isinstance(result, NodeError)):
                 self._record()
 
-    def _item_of(self, result: Any, results: Any) -> int:
-        """Its number among those fed, or that of an earlier one if the graph cannot say."""
-        if isinstance(result, NodeError) and result.index is not None and self._is_exact:
-            return result.index
+    def _numbered(self, result: Any, results: Any) -> tuple[int, Any]:
+        """With its item's number among those fed, or an earlier one if the graph cannot say."""
+        number = None
+        if self._is_exact:
+            is_error = isinstance(result, NodeError)
+            number, result = (result.index, result) if is_error else unnumbered(result)
+        if number is not None:
+            return number, result
         if self._streams:
-            return self._fed - self._layout.capacity - self._layout.slack - _MOST_UNREAD
-        return int(results.finished) - (0 if self._is_exact else 1)
+            return self._fed - self._layout.capacity - self._layout.slack - _MOST_UNREAD, result
+        return results.finished - 1, result
 
     def _keep_saving(self, results: Any, has_ended: threading.Event) -> None:
         saved = self._recorder.safe
@@ -171,7 +174,7 @@ class Job:
         size_before = progress.results_bytes
         loss = _take_loss(results, self._has_several)
         if self._has_several:
-            complete, rest = self._pairing.several(results, self._is_exact and not self._streams)
+            complete, rest = self._pairing.several(results, self._is_exact)
             recorder.record(complete)
             recorder.record(rest, ends_an_item=False)
         else:

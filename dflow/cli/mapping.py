@@ -12,14 +12,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from dflow.cli import job_graphs, profiling, resuming, targets
+from dflow.cli import job_graphs, job_plans, profiling, resuming, targets
 from dflow.cli.destinations import STANDARD_OUTPUT, Destination, Kept, Piped, standard_output
 from dflow.cli.failures import Failed, WrongUse
 from dflow.cli.jobs import Job
 from dflow.cli.tally import Tally
 from dflow.cli.writing import OWN_COLUMNS, Recorder
 from dflow.plan.nodes import Plan
-from dflow.plan.steps import Layout
 from dflow.profiler.text import counted
 from dflow.records.checkpoints import ENDING, Progress, WorkFolder
 from dflow.records.files import STANDARD_INPUT, endings, is_pipe, write_whole
@@ -112,17 +111,16 @@ def _run(
     options: argparse.Namespace, target: Any, tally: Tally, stack: contextlib.ExitStack
 ) -> int:
     graph, modules = targets.load_with_modules(options.graph)
-    job_graphs.outlast_crashes(graph)
-    plan, layout = graph._build()
-    _check_graph(options, plan, layout)
+    shape = job_plans.prepare(graph)
+    _check_graph(options, shape)
     columns, keep = options.column or [WHOLE], options.keep or []
-    source, total = _checked_source(options, plan, tally)
+    source, total = _checked_source(options, shape.plan, tally)
     path = "-.jsonl" if options.output == STANDARD_OUTPUT else options.output
     writer = writer_for(path, {name: source.types.get(name) for name in keep} | {"error": "string"})
 
     destination: Destination
     if isinstance(target, WorkFolder):
-        facts = _facts(source, plan, layout, modules)
+        facts = _facts(source, shape, modules)
         choice = resuming.choose(target, facts, options, tally.say)
         kept = Kept(target, choice, source, writer, path)
         destination = stack.enter_context(kept.opened(tally, facts.unrestorable))
@@ -146,6 +144,7 @@ def _run(
     )
     job = Job(
         graph,
+        shape,
         columns,
         keep,
         recorder,
@@ -226,7 +225,8 @@ def _check_paths(options: argparse.Namespace) -> None:
             raise WrongUse(f"{what} is the same file as {other_what}; give it another name")
 
 
-def _check_graph(options: argparse.Namespace, plan: Plan, layout: Layout) -> None:
+def _check_graph(options: argparse.Namespace, shape: job_plans.Shape) -> None:
+    plan, _, untraceable = shape
     if endings(options.output)[0] == ".npy" and len(plan.outputs) > 1:
         raise WrongUse(f"the graph has {len(plan.outputs)} outputs; write to a .jsonl file")
     if options.column and len(options.column) != len(plan.inputs):
@@ -234,8 +234,8 @@ def _check_graph(options: argparse.Namespace, plan: Plan, layout: Layout) -> Non
             f"the graph has {counted(len(plan.inputs), 'input')}, but --column was given "
             f"{counted(len(options.column), 'time')}; give it once for each"
         )
-    if options.keep and (reason := job_graphs.why_untraceable(layout)):
-        raise WrongUse(f"--keep cannot work, since {reason}; end the graph with df.gather")
+    if options.keep and untraceable:
+        raise WrongUse(f"--keep cannot work, since {untraceable}; end the graph with df.gather")
 
 
 def _checked_source(
@@ -276,14 +276,15 @@ def _checked_source(
     return source, total
 
 
-def _facts(source: Source, plan: Plan, layout: Layout, modules: dict[str, str]) -> resuming.Facts:
+def _facts(source: Source, shape: job_plans.Shape, modules: dict[str, str]) -> resuming.Facts:
+    plan, layout, untraceable = shape
     unrestorable = "the input is a pipe" if source.has_pipe else None
     if state := job_graphs.why_unrestorable(plan, layout):
         unrestorable = f"{state}, and that state cannot be restored"
     return resuming.Facts(
         source,
         job_graphs.identity(plan, modules),
-        unrestorable or job_graphs.why_untraceable(layout),
+        unrestorable or untraceable,
         job_graphs.likely_state(plan),
         layout.several,
     )

@@ -57,9 +57,10 @@ class Pairing:
         self._parts.append(part._replace(block=part.block._replace(columns=kept)))
 
     def one_each(self, results: list[Any]) -> Outcomes:
-        """For a graph that gives exactly one result for each item."""
-        outcomes = Outcomes(self._keep)
+        """For a graph that gives one result for each item."""
+        outcomes, before = Outcomes(self._keep), self._passed
         self._pass(len(results), outcomes, results)
+        outcomes.add(results[self._passed - before :])  # what the end of the input has flushed
         return outcomes
 
     def several(self, results: list[tuple[int, Any]], is_exact: bool) -> list[Outcomes]:

@@ -132,6 +132,10 @@ def test_nothing_but_results_lands_on_standard_output(folder, graph):
         ("alone", [("a\n", ["A"]), ("b\n", ["B"])]),
         ("crashing", [("a\n", ["a"]), ("b\n", ["b"])]),
         ("letters", [("ab\n", ["a", "b"]), ("c\n", ["c"])]),
+        (
+            "letters --keep line",
+            [(f"{c}\n", [{"line": c, "result": c, "error": None}]) for c in "ab"],
+        ),
         ("chunks", [("a\nb\nc\n", [["a", "b"]]), ("d\n", [["c", "d"]])]),
         ("upper --input-format jsonl --skip-bad", [("{\n", [None]), ('"a"\n', ["A"])]),
         ("upper --input-format csv --column t", [('t\n"a\nb"\n', ["A\nB"]), ("c\n", ["C"])]),

@@ -121,6 +121,35 @@ def test_each_result_of_a_generator_has_its_items_columns(dflow, folder, graph):
     assert found == [(f"#{n}", [n, part]) for n in range(2000) for part in range(n % 4)]
 
 
+def test_a_generators_results_keep_their_items_after_a_refused_input_and_beside_an_output(dflow):
+    df.write([{"n": n} for n in (2, "no number", 1)], "in.jsonl")
+    rows = dflow("map work:thrice_checked in.jsonl --column n --keep n -o -").values()
+    found = [(row["n"], row["result"]) for row in rows]
+    assert found == [(2, [2, 0]), (2, [2, 1]), ("no number", None), (1, [1, 0])]
+    df.write([{"n": n} for n in range(50)], "in.jsonl")
+    rows = dflow("map work:thrice_beside in.jsonl --column n --keep n -o -").values()
+    assert [row["n"] for row in rows if row["result"][0] == row["n"]] == list(range(50))
+    parts = [row for row in rows if row["result"][1]]
+    assert len(parts) == 73 and all(row["result"][1][0] == row["n"] for row in parts)
+
+
+def test_a_generator_that_is_already_running_works_without_kept_columns(dflow):
+    df.write([{"n": 2}], "in.jsonl")
+    assert dflow("map work:thrice_started in.jsonl --column n -o -").values() == [[2, 0], [2, 1]]
+    dflow("map work:thrice_started in.jsonl --column n --keep n -o -").refused(2, "already started")
+
+
+def test_no_row_shifts_when_a_result_is_withheld_or_flushed_at_the_end(dflow, folder):
+    (folder / "in.txt").write_text("a\nb\nc\n")
+
+    def rows(graph):
+        outcome = dflow(f"map work:{graph} in.txt --keep line -o -")
+        return [(row["line"], row["result"]) for row in outcome.values()]
+
+    assert rows("chosen") == [("a", "a"), ("b", None), ("c", "c")]
+    assert rows("gathered") == [("a", []), ("b", [["a", "b"]]), ("c", []), (None, [["c"]])]
+
+
 def test_a_first_result_of_an_integer_does_not_fail_a_fraction(dflow, folder):
     (folder / "in.txt").write_text("0\n1\n0\n2\n")
     assert "2 failed, written as NaN" in dflow("map work:inverse in.txt -o out.npy").errors

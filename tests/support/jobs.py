@@ -38,6 +38,15 @@ def thrice(n):
 
 def thrice_apart(): return of(thrice, run_on="process", replicas=2)
 def thrice_within(): return of(of(thrice))
+def thrice_checked():
+    checked = df.FlowData(schema=df.TensorDesc(df.DT_INT64, []))
+    return df.FlowGraph([df.pyflow(thrice)(checked)])
+def thrice_beside():
+    n = df.FlowData()
+    return df.FlowGraph([df.pyflow(same)(n), df.pyflow(thrice)(n)])
+def thrice_started():
+    (graph := of(thrice)).start()
+    return graph
 def thrice_batched():
     batched = df.pyflow(same, batch=df.DynamicBatch(16))
     return df.FlowGraph([batched(df.pyflow(thrice)(df.FlowData()))])
@@ -56,6 +65,8 @@ class Counter:
         return len(self.seen)
 
 def windows(): return df.FlowGraph([df.window(df.pyflow(noted)(df.FlowData()), 3)])
+def gathered(): return df.FlowGraph([df.gather(df.chunk(df.FlowData(), 2))])
+def chosen(): return of(same, choice_output=lambda text: text != "b")
 def chunks(): return df.FlowGraph([df.chunk(df.FlowData(), 2)])
 def scaled():
     scale = df.pyflow(lambda n, k: k * noted(n))

@@ -91,6 +91,8 @@ def _plain(kind: Any) -> Any:
 def _as_given(values: list[Any], kind: Any) -> Any:
     if getattr(kind, "unit", None) == "ns":  # pyarrow takes none of NumPy's times for a zone's
         values = [int(v.astype("i8")) if isinstance(v, np.generic) else v for v in values]
+    elif getattr(kind, "extension_name", None) == "arrow.uuid":  # an older one takes only bytes
+        values = [value and value.bytes for value in values]
     return pa.array(values, kind)
 
 
@@ -124,4 +126,7 @@ def _column(piece: Any, field: Any) -> Any:
     """An integer over 2**53 is rounded if floats came after it, rather than lose the whole job."""
     if field.name not in piece.schema.names:
         return pa.nulls(len(piece), field.type)
-    return piece.column(field.name).cast(field.type, safe=False)
+    array = piece.column(field.name).cast(field.type, safe=False)
+    if pa.types.is_nested(field.type) and _has_nulls(array):
+        return array.take(np.arange(len(array)))  # a cast leaves items in null lists, and this none
+    return array
