@@ -1,7 +1,7 @@
 """The job of `jobs.py`, for dflow and for its peers: python _embedding_jobs.py PEER INPUT OUTPUT.
 
 MODEL and TOKENIZER in the environment name the files. Each peer sorts a batch by length and runs
-32 texts at a time, on a session with the settings that dflow gives its models.
+32 texts at a time, on a session with as many threads as dflow's has.
 """
 
 import json

@@ -42,7 +42,7 @@ class Tally:
             self.say(f"{place}: {message}" if place else message)
 
     def _is_new(self, message: str) -> bool:
-        kind = _PARTICULARS.sub("", message)
+        kind = _PARTICULARS.sub("", message[:_WIDEST])
         if kind not in self._seen and len(self._seen) >= _MOST_KINDS:
             kind = ""
         self._seen[kind] += 1

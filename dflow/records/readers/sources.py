@@ -120,7 +120,7 @@ class Source:
         ):
             raise RecordError(
                 f"{path}, line {line}: a quoted field spans lines, so its lines are not its "
-                f"records; {mend}"
+                f"records; {mend}, or for the lines all the same, --input-format text"
             )
         self._request.notify(f"{path} is read as lines of text, its header too; {mend}")
 
