@@ -61,7 +61,7 @@ from dflow.graph.model_nodes import model
 from dflow.graph.native_nodes import get_include, native
 from dflow.graph.nodes import FlowData, FlowNode, FlowOutput
 from dflow.graph.npu_models import npu_model
-from dflow.graph.rates import gather, latest, window
+from dflow.graph.rates import chunk, gather, latest, window
 from dflow.graph.session import (
     finalize,
     get_running_device_id,
@@ -80,6 +80,7 @@ from dflow.profiler import (
     start_range,
     stop_range,
 )
+from dflow.records import read, write
 
 __version__ = "0.1.0"
 
@@ -139,6 +140,7 @@ __all__ = [
     "TransportError",
     "alloc_tensor",
     "cancelled",
+    "chunk",
     "current_info",
     "current_infos",
     "current_stream",
@@ -161,8 +163,10 @@ __all__ = [
     "ops",
     "profile",
     "pyflow",
+    "read",
     "record_range",
     "start_range",
     "stop_range",
     "window",
+    "write",
 ]

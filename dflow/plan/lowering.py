@@ -7,6 +7,7 @@ from dflow.errors import GraphError
 from dflow.plan.analysis import analyse
 from dflow.plan.batches import CountBatch, DynamicBatch, TimeBatch
 from dflow.plan.checks import check_plan
+from dflow.plan.chunks import ChunkBody
 from dflow.plan.nodes import (
     GRAPH_INPUT,
     Function,
@@ -163,6 +164,8 @@ def _ahead(node: Node, depth: int) -> int:
 
 
 def _describe_absorber(how: WindowBody | CountBatch | TimeBatch) -> str:
+    if isinstance(how, ChunkBody):
+        return f"chunk({how.size}, drop_last={how.tail == 'drop'})"
     if isinstance(how, WindowBody):
         return f"window({how.size}, {how.hop}, tail={how.tail!r})"
     return repr(how)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from dflow.plan.batches import DynamicBatch
+from dflow.plan.chunks import ChunkBody
 from dflow.plan.nodes import (
     GRAPH_INPUT,
     GatherBody,
@@ -55,7 +56,9 @@ def _kind(node: Node) -> Any:
 def _details(node: Node) -> list[str]:
     body, options = node.body, node.options
     details = []
-    if isinstance(body, WindowBody):
+    if isinstance(body, ChunkBody):
+        details.append(f"lists of {body.size}")
+    elif isinstance(body, WindowBody):
         details.append(f"window of {body.size}, hop {body.hop}")
     elif isinstance(body, GatherBody):
         details.append("gather")

@@ -8,6 +8,7 @@ from dflow._core.engine import Crew, Runner, Stage
 from dflow._core.runners import (
     Batcher,
     BatchRunner,
+    Chunker,
     CountBatcher,
     FunctionRunner,
     MessageRunner,
@@ -36,6 +37,7 @@ from dflow._core.stages import (
     TeardownStage,
 )
 from dflow.plan.batches import CountBatch, DynamicBatch
+from dflow.plan.chunks import ChunkBody
 from dflow.plan.nodes import (
     GatherBody,
     GraphBody,
@@ -170,7 +172,9 @@ class Assembly:
     def _absorb(self, step: Step) -> Stage:
         how = step.absorber
         runner: Callable[[], Runner]
-        if isinstance(how, WindowBody):
+        if isinstance(how, ChunkBody):
+            runner = partial(Chunker, step.name, size=how.size, drop_last=how.tail == "drop")
+        elif isinstance(how, WindowBody):
             runner = partial(Windower, step.name, size=how.size, hop=how.hop, tail=how.tail)
         elif isinstance(how, CountBatch):
             runner = partial(

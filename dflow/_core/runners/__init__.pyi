@@ -11,6 +11,7 @@ __all__ = [
     "BatchRunner",
     "Batcher",
     "BundleRunner",
+    "Chunker",
     "CountBatcher",
     "FunctionRunner",
     "MessageRunner",
@@ -121,6 +122,10 @@ class TeardownRunner(NodeRunner):
 @final
 class Windower(NodeRunner):
     def __init__(self, name: str, *, size: int, hop: int, tail: str) -> None: ...
+
+@final
+class Chunker(NodeRunner):
+    def __init__(self, name: str, *, size: int, drop_last: bool) -> None: ...
 
 @final
 class CountBatcher(NodeRunner):

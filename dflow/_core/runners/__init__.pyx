@@ -6,6 +6,7 @@ __all__ = [
     "BatchRunner", "Batcher", "BundleRunner", "CountBatcher", "FunctionRunner", "MessageRunner",
     "NativeRunner", "NodeRunner", "PerStream", "StreamMethod", "TeardownRunner", "TimeBatcher",
     "UdfRunner", "Windower", "copy_message", "retire_instance", "send_message", "set_current_info",
+    "Chunker",
 ]
 
 cnp.import_array()
@@ -20,6 +21,7 @@ include "recurrence.pxi"
 include "batching.pxi"
 include "per_stream.pxi"
 include "window.pxi"
+include "chunk.pxi"
 include "count_batch.pxi"
 include "time_batch.pxi"
 include "native.pxi"
