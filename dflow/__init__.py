@@ -61,7 +61,7 @@ from dflow.graph.model_nodes import model
 from dflow.graph.native_nodes import get_include, native
 from dflow.graph.nodes import FlowData, FlowNode, FlowOutput
 from dflow.graph.npu_models import npu_model
-from dflow.graph.rates import gather, latest, window
+from dflow.graph.rates import chunk, gather, latest, window
 from dflow.graph.session import (
     finalize,
     get_running_device_id,
@@ -82,6 +82,7 @@ from dflow.profiler import (
     start_range,
     stop_range,
 )
+from dflow.records import read, write
 
 __version__ = "0.1.0"
 
@@ -142,6 +143,7 @@ __all__ = [
     "TransportError",
     "alloc_tensor",
     "cancelled",
+    "chunk",
     "current_info",
     "current_infos",
     "current_stream",
@@ -164,9 +166,11 @@ __all__ = [
     "ops",
     "profile",
     "pyflow",
+    "read",
     "record_range",
     "start_range",
     "stop_range",
     "teardown",
     "window",
+    "write",
 ]

@@ -9,6 +9,7 @@ from dflow._core.engine.outcomes import is_for_good, summary
 from dflow._core.runners import (
     Batcher,
     BatchRunner,
+    Chunker,
     CountBatcher,
     FunctionRunner,
     MessageRunner,
@@ -39,6 +40,7 @@ from dflow._core.stages import (
 )
 from dflow.errors import logger
 from dflow.plan.batches import CountBatch, DynamicBatch
+from dflow.plan.chunks import ChunkBody
 from dflow.plan.nodes import (
     ClassBody,
     GatherBody,
@@ -203,7 +205,9 @@ class Assembly:
     def _absorb(self, step: Step) -> Stage:
         how = step.absorber
         runner: Callable[[], Runner]
-        if isinstance(how, WindowBody):
+        if isinstance(how, ChunkBody):
+            runner = partial(Chunker, step.name, size=how.size, drop_last=how.tail == "drop")
+        elif isinstance(how, WindowBody):
             runner = partial(Windower, step.name, size=how.size, hop=how.hop, tail=how.tail)
         elif isinstance(how, CountBatch):
             runner = partial(

@@ -3,7 +3,7 @@
 cimport numpy as cnp
 
 __all__ = [
-    "BatchRunner", "Batcher", "BundleRunner", "CountBatcher", "Driver", "FunctionRunner",
+    "BatchRunner", "Batcher", "BundleRunner", "Chunker", "CountBatcher", "Driver", "FunctionRunner",
     "MessageRunner", "NativeRunner", "NodeRunner", "PerStream", "Station", "StreamMethod",
     "TeardownRunner", "TimeBatcher", "UdfRunner", "Windower", "awaited", "copy_message",
     "retire_instance", "send_message", "set_current_info",
@@ -23,6 +23,7 @@ include "per_stream.pxi"
 include "station.pxi"
 include "awaiting.pxi"
 include "window.pxi"
+include "chunk.pxi"
 include "count_batch.pxi"
 include "time_batch.pxi"
 include "native.pxi"
