@@ -1,3 +1,4 @@
+import contextlib
 import threading
 
 import numpy as np
@@ -240,31 +241,23 @@ def test_a_message_that_has_been_started_does_not_grow_too_old():
 
 @pytest.mark.filterwarnings("ignore:.*unequal rates")
 def test_a_retry_keeps_its_place_among_rival_generators():
-    """Two maps that are then left unread would take the instance that the first has left."""
-    source, opened = df.FlowData(), set()
+    """The map that is left unread would take the only instance that the retry could have."""
+    source, opened, flaky = df.FlowData(), set(), Flaky(lambda value: value == "first")
 
-    def generator(name, failing, after):
-        flaky = Flaky(lambda value: value == failing)
+    def left(value):
+        opened.add(value)
+        until(lambda: "third" in opened)
+        flaky(value)
+        yield from range(1000)
 
-        def generate(value):
-            opened.add((name, value))
-            if value == failing:
-                until(lambda: (name, after) in opened or len(flaky.seen) > 1)
-            flaky(value)
-            yield from range(1000)
-
-        return df.pyflow(generate, name=name, replicas=3, retry=MUCH_LATER)(source)
-
-    zipped = df.pyflow(lambda a, b: a)(generator("left", "a1", "b1"), generator("right", "", ""))
-    with df.FlowGraph([zipped]) as graph:
+    rival = df.pyflow(lambda _: (yield from range(1000)), replicas=4)(source)
+    retrying = df.pyflow(left, name="node", replicas=3, retry=MUCH_LATER)(source)
+    with df.FlowGraph([df.pyflow(lambda a, b: a)(retrying, rival)]) as graph:
         set_clock = stop_the_clock(graph)
-        first = in_thread(lambda: len(list(graph.map(["a1", "b1"]))))
-        until(lambda: graph.stats().nodes["left"].retried)
-        paused = [graph.map([value]) for value in ("a2", "a3")]
-        readers = [in_thread(next, each) for each in paused]
-        until(lambda: any(reader.done() for reader in readers))
-        set_clock(1001)
-        assert first.result(PATIENCE) == 2000
-        assert [reader.result(PATIENCE) for reader in readers] == [0, 0]
-        for each in paused:
-            each.close()
+        whole = in_thread(lambda: len(list(graph.map(["first", "second", "third"]))))
+        until(lambda: node_stats(graph).retried)
+        with contextlib.closing(graph.map(["other"])) as other:
+            reading = in_thread(next, other)
+            until(lambda: graph.stats().fed == 4 and node_stats(graph).state == "idle")
+            set_clock(1001)
+            assert (whole.result(PATIENCE), reading.result(PATIENCE)) == (3000, 0)
