@@ -248,9 +248,9 @@ def test_a_retry_keeps_its_place_among_rival_generators():
         opened.add(value)
         until(lambda: "third" in opened)
         flaky(value)
-        yield from range(1000)
+        yield from range(5000)
 
-    rival = df.pyflow(lambda _: (yield from range(1000)), replicas=4)(source)
+    rival = df.pyflow(lambda _: (yield from range(5000)), replicas=4)(source)
     retrying = df.pyflow(left, name="node", replicas=3, retry=MUCH_LATER)(source)
     with df.FlowGraph([df.pyflow(lambda a, b: a)(retrying, rival)]) as graph:
         set_clock = stop_the_clock(graph)
@@ -260,4 +260,4 @@ def test_a_retry_keeps_its_place_among_rival_generators():
             reading = in_thread(next, other)
             until(lambda: graph.stats().fed == 4 and node_stats(graph).state == "idle")
             set_clock(1001)
-            assert (whole.result(PATIENCE), reading.result(PATIENCE)) == (3000, 0)
+            assert (whole.result(PATIENCE), reading.result(PATIENCE)) == (15_000, 0)
