@@ -12,7 +12,7 @@ from dflow._core.system import Deadline
 from dflow.errors import FAILED, SUCCESS, DfException, GraphClosed, GraphError, logger
 from dflow.graph.definition import GraphDefinition
 from dflow.graph.nodes import FlowNode
-from dflow.graph.notices import note_running
+from dflow.graph.notices import note_start
 from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION
 from dflow.graph.stream import Stream
 from dflow.plan.nodes import Plan
@@ -49,6 +49,7 @@ class FlowGraph(GraphDefinition, Doors):
     _submit: "_Submit | None" = None  # this and the next spare each call an import and the checks
     _acall: "_Acall | None" = None
     _closed = False
+    _nodes: frozenset[FlowNode] | None = None
     _on_drop: "weakref.finalize[[], FlowGraph]"
 
     def _deployed(self, plan: Plan, sources: Sequence[FlowNode], *, nested: bool) -> Plan:
@@ -63,7 +64,6 @@ class FlowGraph(GraphDefinition, Doors):
     def _prepared(self) -> "Runtime":
         """The runtime, which may not have started."""
         if self._runtime is None:
-            from dflow.graph.planning import find_parts
             from dflow.runtime.lifecycle import Runtime
 
             if self._closed:
@@ -75,10 +75,19 @@ class FlowGraph(GraphDefinition, Doors):
                     self._on_drop = weakref.finalize(self, runtime.abandon)
                     self._on_drop.atexit = False
                     self._runtime, self._is_fixed = runtime, True
-                    note_running(runtime, self.name, find_parts(self._outputs).nodes)
+                    note_start(self)
             if self._closed:
                 self._runtime.cancel()
         return self._runtime
+
+    def _is_running(self, node: object) -> bool:
+        from dflow.graph.planning import find_parts
+
+        if self._closed or self._runtime is None or self._runtime.closed:
+            return False
+        if self._nodes is None:
+            self._nodes = frozenset(find_parts(self._outputs).nodes)
+        return node in self._nodes
 
     def _for_one_result(self) -> "Runtime":
         runtime = self._prepared()

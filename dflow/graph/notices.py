@@ -3,15 +3,16 @@
 import sys
 import warnings
 import weakref
-from collections.abc import Iterable
 from typing import Protocol
 
 
-class RunningGraph(Protocol):
-    closed: bool
+class StartedGraph(Protocol):
+    name: str
+
+    def _is_running(self, node: object) -> bool: ...
 
 
-_nodes_of: dict["weakref.ref[RunningGraph]", tuple[str, "weakref.WeakSet[object]"]] = {}
+_started: dict["weakref.ref[StartedGraph]", None] = {}
 
 
 def warn(message: str) -> None:
@@ -22,14 +23,11 @@ def warn(message: str) -> None:
     warnings.warn(message, UserWarning, stacklevel=level)
 
 
-def note_running(graph: RunningGraph, name: str, nodes: Iterable[object]) -> None:
-    """The graph has read its nodes' options, and will not again."""
-    _nodes_of[weakref.ref(graph, _nodes_of.pop)] = name, weakref.WeakSet(nodes)
+def note_start(graph: StartedGraph) -> None:
+    """It has read its nodes' options, and will not again."""
+    _started[weakref.ref(graph, _started.pop)] = None
 
 
 def running_graph_of(node: object) -> str | None:
-    for reference, (name, nodes) in _nodes_of.copy().items():
-        graph = reference()
-        if graph is not None and not graph.closed and node in nodes:
-            return name
-    return None
+    graphs = (reference() for reference in _started.copy())
+    return next((graph.name for graph in graphs if graph and graph._is_running(node)), None)

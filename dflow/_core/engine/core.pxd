@@ -44,6 +44,7 @@ cdef struct Agenda:
     int slow  # stages that have been measured to be long
     bint is_hushed  # callers are not woken now, but by `wake_the_due`
     bint owes_wakes  # and that is needed
+    int64_t just_now  # in ticks, while a job is being completed, to spare a reading; else 0
     int64_t unbreathed_ns  # Python jobs' time since signals and other threads had a turn
 
 

@@ -36,8 +36,10 @@ cdef int64_t complete_job(Job* job, int64_t ended) noexcept nogil:
         job.bequest = NULL
     core.agenda.running -= 1
     core.pool.working -= job.role == POOL
+    core.agenda.just_now = ended
     (<Stage>job.stage).finish(job)
     settle(core)
+    core.agenda.just_now = 0
     wake_if_idle(core)
     return elapsed
 

@@ -107,6 +107,7 @@ cdef void finish_item(Core* core, Item* item) noexcept nogil:
     """Its last token or child has gone."""
     cdef Caller* caller = item.caller
     cdef Item* parent
+    cdef int64_t now
     cdef bint is_kept
     caller.refs += 1
     while True:
@@ -118,7 +119,8 @@ cdef void finish_item(Core* core, Item* item) noexcept nogil:
             if caller.stream.counts != NULL:
                 count_outcome(&caller.stream.totals, item)
             if total_for(&core.totals, item) == &core.totals.delivered:
-                record_latency(core, caller.stream, df_ticks() - item.began)
+                now = core.agenda.just_now or df_ticks()
+                record_latency(core, caller.stream, now - item.began)
         caller.backlog += 1
         caller.stream.unread += item.has_result
         # A reader must stop at a cancelled item, not pass over it.
