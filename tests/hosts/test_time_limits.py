@@ -113,6 +113,17 @@ def test_a_stopped_worker_is_ended(remote, size):
                 kill(pid)
 
 
+def test_a_stopped_worker_that_is_to_make_a_streams_object_is_ended(tmp_path, monkeypatch):
+    monkeypatch.setattr(restarts, "SLOW_START_SECONDS", 3)
+    monkeypatch.setattr(restarts, "SLOW_START_RATIO", 1)
+    options = {"run_on": "process", "call_timeout": LIMIT, "per_stream": True}
+    with graph_of_class(Device, tmp_path / "unplugged", **options) as graph:
+        graph.start()
+        os.kill(node_stats(graph).pids[0], signal.SIGSTOP)
+        error, result = graph.stream([1, 2], on_error="return")
+    assert (type(error.__cause__), result) == (TimeoutError, 2)
+
+
 def test_a_worker_that_spins_with_the_gil_is_ended(remote):
     with graph_of(lambda n: sum(range(n)), run_on=remote, call_timeout=LIMIT) as graph:
         graph(1)

@@ -248,7 +248,7 @@ def test_a_teardown_that_hangs_makes_its_node_stuck():
     with Gate() as ending, graph_of_class(Recorder, [], same, ending, **options) as graph:
         stream = graph.stream([0])
         until(lambda: node_stats(graph).state == "stuck")
-        assert "cannot end a constructor or a teardown" in graph.explain()
+        assert "does not end a constructor or a teardown" in graph.explain()
         ending.open()
         assert list(stream) == [0]
 

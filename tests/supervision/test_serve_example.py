@@ -42,6 +42,7 @@ class Server:
         run = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
         self.process = python(run, ROOT / "docs/examples/serve.py", model, "--port=0", *flags)
         self.address = self.process.stdout.readline().strip().removeprefix("http://")
+        assert self.address.startswith("127.0.0.1:"), finish(self.process)
 
     def send(self, path, body=None):
         connection = http.client.HTTPConnection(self.address, timeout=PATIENCE)
@@ -70,8 +71,9 @@ class Server:
 def serve(tmp_path):
     servers = []
     yield lambda *flags: servers.append(Server(tmp_path / "model.onnx", *flags)) or servers[0]
-    servers[0].process.send_signal(signal.SIGTERM)
-    assert finish(servers[0].process) == (0, "", "")
+    for server in servers:
+        server.process.send_signal(signal.SIGTERM)
+        assert finish(server.process) == (0, "", "")
 
 
 def test_requests_are_batched_and_a_bad_one_fails_alone(serve):

@@ -64,7 +64,7 @@ def _unsticking(node: Node) -> str:
         return "give the node that hangs in it a call_timeout"
     if node.options.call_timeout:
         blocking = ", nor code that blocks the event loop" if is_async(node) else ""
-        return f"that limit cannot end a constructor or a teardown{blocking}"
+        return f"that limit does not end a constructor or a teardown{blocking}"
     return "give the node a call_timeout, or give what it waits for a timeout"
 
 

@@ -34,7 +34,7 @@ class Supervisor(Restarter):
         super().__init__(seat, context)
         self._adopted = context.adopted
         self._limit = seat.node.options.call_timeout
-        self._cutoff = 0.0  # of the call or step in progress
+        self._allowed = self._cutoff = 0.0  # for the call or step in progress: how long; until when
         self._is_batched = isinstance(seat.node.options.batch, DynamicBatch)
         self._is_plain = not (self._is_batched or self._limit)
         self.handler: Callable[..., Any] | None = None  # answers the call in progress
@@ -126,8 +126,11 @@ class Supervisor(Restarter):
     ) -> Any:
         if self._limit is not None:
             now = time.monotonic()
-            self._cutoff = self._cutoff if continues else now + self._limit
-            peer._limit(None if op in (MAKE, DROP) else max(0.0, self._cutoff - now))
+            if not continues:  # a stream's object may take as long to come or go as an instance
+                loading = self._start_limit if op in (MAKE, DROP) else None
+                self._allowed = max(self._limit, loading or 0)
+                self._cutoff = now + self._allowed
+            peer._limit(max(0.0, self._cutoff - now))
         return self._transmit(peer, op, info, args)
 
     def _transmit(self, peer: Peer, op: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Any:
@@ -163,8 +166,7 @@ class Supervisor(Restarter):
             return self._loss()
         if not isinstance(death, Overrun):
             return Crash(summary(death))
-        assert self._limit is not None
-        late = overrun(self._limit)
+        late = overrun(self._allowed)
         late.__cause__ = death
         return late
 
