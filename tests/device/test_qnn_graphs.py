@@ -105,6 +105,30 @@ def test_blocks_of_a_filter_are_those_of_the_hosts_kernels(context):
     assert (q.tolist(), y.tolist()) == (on_host.tolist(), dequantize(on_host).tolist())
 
 
+def test_pairs_may_be_a_structured_array(context):
+    rows = np.array([(0.25, 0), (2, -3)], [("scale", np.float32), ("offset", np.int32)])
+    x = [[0.5, 1.25], [-4, 6]]
+    q, y = round_trip(context, x, "int8", "AXIS_SCALE_OFFSET", axis=0, scale_offset=rows)
+    assert (q.tolist(), y.tolist()) == ([[2, 5], [1, 6]], x)
+    rows["offset"] = 0
+    info = blockwise(0, [1, 1], [1, 2]) | {"block_scale_offset": rows}
+    assert round_trip(context, x, "int8", "BLOCKWISE_EXPANSION", **info)[0][1].tolist() == [-1, 2]
+
+
+@pytest.mark.parametrize("given", [[300, 2], [44, 1, 2, 0], np.uint8([44, 1, 2, 0]), b",\1\2\0"])
+def test_16_bit_block_scales_are_numbers_or_their_bytes(context, given):
+    info = blockwise(0, [1], [1, 1]) | {
+        "block_storage_type": qnn.QNN_BLOCKWISE_EXPANSION_BITWIDTH_SCALE_STORAGE_16,
+        "block_scale_bitwidth": 12,
+        "block_scales": given,
+    }
+    q, _ = round_trip(context, [[900, 10]], "int16", "BLOCKWISE_EXPANSION", **info)
+    assert q.tolist() == [[3, 5]]
+    with pytest.raises(ValueError, match="each must be a byte"):
+        info["block_scales"] = [300, 0, 2, 0]
+        tensor("q", "NATIVE", [1, 2], "int16", "BLOCKWISE_EXPANSION", **info)
+
+
 def test_only_the_low_bits_of_a_narrow_value_count(context):
     info = {"bitwidth": 4, "scale": 1, "offset": 0}
     q = tensor("q", "STATIC", [2], "int8", "BW_SCALE_OFFSET", np.uint8([0x0D, 0xFD]), **info)
@@ -181,8 +205,10 @@ def test_the_profile_limits_operators_and_the_tensors_types():
 
 
 def test_every_op_that_is_not_covered_is_named(context):
-    ops = [op("TopK", [X], [INNER], "best"), qnn.OpWrapper("mine", "acme", "Relu")]
-    with pytest.raises(NotSupportedError, match=r"TopK \(op 'best'\), Relu of the package 'acme'"):
+    ops = [op("RoiAlign", [X], [INNER], "best"), qnn.OpWrapper("mine", "acme", "Relu")]
+    with pytest.raises(
+        NotSupportedError, match=r"RoiAlign \(op 'best'\), Relu of the package 'acme'"
+    ):
         qnn.compile(context, ops)
 
 

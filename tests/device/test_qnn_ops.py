@@ -53,6 +53,23 @@ def softmax(x, axis):
     return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
 
 
+def group_norm(x, groups, epsilon=1e-5):
+    parts = x.astype(float).reshape(len(x), -1, groups, x.shape[-1] // groups)
+    centred = parts - parts.mean((1, 3), keepdims=True)
+    return (centred / np.sqrt(parts.var((1, 3), keepdims=True) + epsilon)).reshape(x.shape)
+
+
+def bilinear(ys, xs):
+    """IMAGE at these coordinates."""
+    rows = np.apply_along_axis(lambda line: np.interp(ys, range(5), line), 1, IMAGE)
+    return np.apply_along_axis(lambda line: np.interp(xs, range(6), line), 2, rows)
+
+
+def depth_to_space(x, split, order):
+    return x.reshape(2, 5, 6, *split).transpose(order).reshape(2, 10, 18, 2)
+
+
+DEEP, TIED = floats(2, 5, 6, 12), np.uint8([[3, 200, 3, 200, 1]])
 BINARY = [
     ("Add", [X, Y], X + Y),
     ("And", [P, Q], P & Q),
@@ -165,6 +182,45 @@ CASES = [
     ("L2Pool2d", [IMAGE], POOL, np.sqrt(np.nansum(POOLED**2, (4, 5)))),
     ("LayerNorm", [X, GAIN[None], BIAS], {"axes": [2], "epsilon": 0.01}, NORMALIZED * GAIN + BIAS),
     ("RmsNorm", [CENTRED, GAIN], {"axes": [2], "epsilon": 0.01}, NORMALIZED * GAIN),
+    ("GroupNorm", [IMAGE, GAIN, BIAS], {"group": 2}, group_norm(IMAGE, 2) * GAIN + BIAS),
+    ("GroupNorm", [X], {"epsilon": 0.5}, group_norm(X, 1, 0.5)),
+    ("InstanceNorm", [IMAGE, GAIN, BIAS], {}, group_norm(IMAGE, 4) * GAIN + BIAS),
+    ("InstanceNorm", [X, GAIN], {"epsilon": 0.5, "mode": 0}, group_norm(X, 4, 0.5) * GAIN),
+    ("ResizeBilinear", [IMAGE], {}, bilinear(np.arange(8) * 5 / 8, np.arange(4) * 1.5)),
+    (
+        "ResizeBilinear",
+        [IMAGE],
+        {"align_corners": True, "half_pixel_centers": False},
+        bilinear(np.linspace(0, 4, 8), [0]),
+    ),
+    (
+        "ResizeBilinear",
+        [IMAGE],
+        {"half_pixel_centers": True},
+        bilinear(np.arange(10) / 2 - 0.25, [0.5, 2.5, 4.5]),
+    ),
+    *(
+        ("ResizeNearestNeighbor", [IMAGE], flags, IMAGE[:, rows][:, :, columns])
+        for flags, rows, columns in [
+            ({}, [0, 0, 1, 2, 2, 3, 4], [0, 2, 4]),
+            ({"half_pixel_centers": True}, [0, 1, 1, 2, 3, 3, 4], [1, 3, 5]),
+            ({"align_corners": True}, [0, 1, 1, 2, 3, 3, 4], [0, 3, 5]),
+        ]
+    ),
+    (
+        "DepthToSpace",
+        [DEEP],
+        {"block_size": [2, 3]},
+        depth_to_space(DEEP, (2, 3, 2), (0, 1, 3, 2, 4, 5)),
+    ),
+    (
+        "DepthToSpace",
+        [DEEP],
+        {"block_size": [2, 3], "mode": 1},
+        depth_to_space(DEEP, (2, 2, 3), (0, 1, 4, 2, 5, 3)),
+    ),
+    ("TopK", [X], {"k": 2}, [-np.sort(-X)[..., :2], np.argsort(-X)[..., :2].astype(np.uint32)]),
+    ("TopK", [TIED], {"k": 3, "largest": False}, [np.uint8([[1, 3, 3]]), np.int32([[4, 0, 2]])]),
     ("Batchnorm", [X, GAIN, BIAS], {}, X * GAIN + BIAS),
     ("ReduceMax", [X], {"axes": [0, 2], "keep_dims": True}, X.max((0, 2), keepdims=True)),
     ("ReduceMean", [X], {"axes": [0, 1, 2]}, X.mean().reshape(1)),
@@ -237,3 +293,19 @@ def test_op_equals_numpy(context, op_type, inputs, params, expected):
 def test_every_op_type_has_a_case():
     tested_with_encodings = {"Quantize", "Dequantize", "Convert"}
     assert set(TRANSLATIONS) - tested_with_encodings == {case[0] for case in CASES}
+
+
+@pytest.mark.parametrize(
+    ("op_type", "params", "words"),
+    [
+        ("ResizeBilinear", {"align_corners": True, "half_pixel_centers": True}, "exclude each"),
+        ("GroupNorm", {"group": 3}, "4 channels do not divide into 3"),
+        ("InstanceNorm", {"mode": 1}, "only mode 0"),
+        ("DepthToSpace", {"block_size": [3, 1]}, "do not divide into blocks"),
+        ("TopK", {"k": 5}, "'k' is 5, expected 1 to 4"),
+    ],
+)
+def test_parameters_that_do_not_suit_the_input_are_refused(context, op_type, params, words):
+    x, y = tensor("x", "APP_WRITE", IMAGE.shape), tensor("y", "APP_READ", IMAGE.shape)
+    with pytest.raises(TypeError, match=f"{op_type} 'layer'.*{words}"):
+        qnn.compile(context, [op(op_type, [x], [y], **params)])

@@ -5,23 +5,29 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dflow.device.operators._call import Family, Operand, OperatorCall
 from dflow.device.operators._values import Value, constant
 
 
-def _resample(x: Value, axis: int, rank: int, size: int, new_size: int, *, linear: bool) -> Value:
-    # Output o samples the input at (o + 0.5) * size / new_size - 0.5 = low + part / unit.
-    unit = 2 * new_size
-    position = (2 * np.arange(new_size, dtype=np.int64) + 1) * size - new_size
-    low, part = np.divmod(np.clip(position, 0, (size - 1) * unit), unit)
+def sample(
+    x: Value, axis: int, size: int, positions: NDArray[np.int64], unit: int, *, linear: bool
+) -> Value:
+    """An image's values at `positions / unit` along an axis. The nearest of two is the lower."""
+    low, part = np.divmod(np.clip(positions, 0, (size - 1) * unit), unit)
     if not linear:
         return x.apply("Gather", constant(low + (2 * part > unit), np.int64), axis=axis)
     # An exact hit takes half of its element twice, since a weight of 0 would turn inf into NaN.
-    weight = np.where(part > 0, part / unit, 0.5).reshape([-1] + [1] * (rank - axis - 1))
+    weight = np.where(part > 0, part / unit, 0.5).reshape([-1] + [1] * (3 - axis))
     below = x.apply("Gather", constant(low, np.int64), axis=axis)
     above = x.apply("Gather", constant(low + (part > 0), np.int64), axis=axis)
     return below * constant(1 - weight, x.dtype) + above * constant(weight, x.dtype)
+
+
+def centres(size: int, new_size: int) -> tuple[NDArray[np.int64], int]:
+    """The positions and unit at which output o samples `(o + 0.5) * size / new_size - 0.5`."""
+    return (2 * np.arange(new_size, dtype=np.int64) + 1) * size - new_size, 2 * new_size
 
 
 class Resampling(Family):
@@ -53,8 +59,8 @@ class Resampling(Family):
         call.describe(input.dtype, shape)  # before any table of that size is made
         x = input._value.cast(np.float64) if linear else input._value
         for axis in sorted(axes, reverse=True):
-            if shape[axis] != input.shape[axis]:
-                x = _resample(x, axis, 4, input.shape[axis], shape[axis], linear=linear)
+            if (size := input.shape[axis]) != shape[axis]:
+                x = sample(x, axis, size, *centres(size, shape[axis]), linear=linear)
         if linear and not input._value.is_float:
             x = x.apply("Round")
         return call.result(x, shape)

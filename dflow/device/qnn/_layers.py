@@ -132,6 +132,29 @@ def _rms_norm(b: GraphBuilder, op: Op) -> Operand:
     return _scale_and_shift(b, b.div(x, root), *affine)
 
 
+def _group_norm(b: GraphBuilder, op: Op, groups: int | None = None) -> Operand:
+    (x,), affine = op.optional_inputs(1, 2)
+    if len(x.shape) < 2:
+        raise TypeError(f"expected a batch axis first and the channels last, not {list(x.shape)}")
+    batch, *image, channels = x.shape
+    groups = groups or op.integer("group", 1)
+    if groups < 1 or channels % groups:
+        raise TypeError(f"the input's {channels} channels do not divide into {groups} groups")
+    grouped = b.reshape(x, [batch, math.prod(image), groups, channels // groups])
+    normalized = b.instance_normalization(
+        b.transpose(grouped, permutation=[0, 2, 1, 3]), epsilon=op.number("epsilon", 1e-5)
+    )
+    y = b.reshape(b.transpose(normalized, permutation=[0, 2, 1, 3]), x.shape)
+    return _scale_and_shift(b, y, *(_along(b, w, x, [len(x.shape) - 1]) for w in affine))
+
+
+def _instance_norm(b: GraphBuilder, op: Op) -> Operand:
+    if op.integer("mode", 0) or op.integer("region", 0) or not op.flag("normalize_variance", True):
+        raise TypeError("only mode 0 and region 0 with normalize_variance are covered")
+    (x,), _ = op.optional_inputs(1, 2)
+    return _group_norm(b, op, math.prod(x.shape[-1:]))
+
+
 def _batchnorm(b: GraphBuilder, op: Op) -> Operand:
     """The statistics are already folded into the weights and the bias."""
     (x, weights), (bias,) = op.optional_inputs(2, 1)
@@ -169,6 +192,8 @@ TRANSLATIONS: dict[str, Translation] = {
     "PoolAvg2d": _pool(_B.average_pool2d),
     "PoolMax2d": _pool(_B.max_pool2d),
     "Batchnorm": _batchnorm,
+    "GroupNorm": _group_norm,
+    "InstanceNorm": _instance_norm,
     "LayerNorm": _layer_norm,
     "RmsNorm": _rms_norm,
     "ReduceMax": _reduce(_B.reduce_max),

@@ -49,6 +49,23 @@ def _unpack(b: GraphBuilder, op: Op) -> list[Operand]:
     return [b.reshape(part, shape) for part in b.split(x, x.shape[axis], axis=axis)]
 
 
+def _depth_to_space(b: GraphBuilder, op: Op) -> Operand:
+    x, (down, across) = op.input(), op.integers("block_size", 2)
+    if len(x.shape) != 4 or min(down, across) < 1 or x.shape[3] % (down * across):
+        raise TypeError(
+            f"the channels of {list(x.shape)} (NHWC) do not divide into blocks of {[down, across]}"
+        )
+    batch, height, width, channels = x.shape
+    depth = channels // (down * across)
+    if op.choice("mode", ["DCR", "CRD"], 0) == "CRD":
+        x = b.reshape(x, [batch * height, width, depth, down * across])
+        x = b.transpose(x, permutation=[0, 1, 3, 2])
+    # In four axes, which is all that some devices have.
+    x = b.reshape(x, [batch * height, width, down, across * depth])
+    x = b.transpose(x, permutation=[0, 2, 1, 3])
+    return b.reshape(x, [batch, height * down, width * across, depth])
+
+
 def _gather(method: Callable[..., Operand]) -> Translation:
     def translate(b: GraphBuilder, op: Op) -> Operand:
         x, indices = op.inputs(2)
@@ -108,6 +125,7 @@ def _strided_slice(b: GraphBuilder, op: Op) -> Operand:
 
 TRANSLATIONS: dict[str, Translation] = {
     "Concat": _concat,
+    "DepthToSpace": _depth_to_space,
     "ExpandDims": _change_unit_axes,
     "Gather": _gather(GraphBuilder.gather),
     "GatherElements": _gather(GraphBuilder.gather_elements),

@@ -11,7 +11,7 @@ from dflow.device.context import Context
 from dflow.device.descriptor import DATA_TYPES
 from dflow.device.errors import NotSupportedError
 from dflow.device.profile import DeviceProfile
-from dflow.device.qnn import _coding, _elementwise, _layers, _movement, enums
+from dflow.device.qnn import _beyond_webnn, _coding, _elementwise, _layers, _movement, enums
 from dflow.device.qnn._data import device_type, is_fixed_point, numpy_type
 from dflow.device.qnn._op import Op
 from dflow.device.qnn.op_wrappers import QNN_OP_PACKAGE_NAME_QTI_AISW, OpWrapper
@@ -19,7 +19,12 @@ from dflow.device.qnn.tensor_wrappers import TensorWrapper
 from dflow.device.work import MATRIX_OPERATORS, Work
 from dflow.dtypes import DType
 
-TRANSLATIONS = {**_elementwise.TRANSLATIONS, **_layers.TRANSLATIONS, **_movement.TRANSLATIONS}
+TRANSLATIONS = {
+    **_beyond_webnn.TRANSLATIONS,
+    **_elementwise.TRANSLATIONS,
+    **_layers.TRANSLATIONS,
+    **_movement.TRANSLATIONS,
+}
 
 _INPUTS = (enums.QNN_TENSOR_TYPE_APP_WRITE, enums.QNN_TENSOR_TYPE_APP_READWRITE)
 _OUTPUTS = (enums.QNN_TENSOR_TYPE_APP_READ, enums.QNN_TENSOR_TYPE_APP_READWRITE)

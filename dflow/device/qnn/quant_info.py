@@ -30,10 +30,31 @@ class Qnn_ScaleOffset_t:
 
 
 def _columns(pairs: Any) -> tuple[list[float], list[int]]:
+    if isinstance(pairs, np.ndarray) and {"scale", "offset"} <= set(pairs.dtype.names or ()):
+        pairs = map(Qnn_ScaleOffset_t, pairs["scale"].flat, pairs["offset"].flat)
     checked = list(pairs)
     if not all(isinstance(pair, Qnn_ScaleOffset_t) for pair in checked):
-        raise TypeError("each scale and offset must be a Qnn_ScaleOffset_t(scale, offset)")
+        raise TypeError(
+            "each scale and offset must be a Qnn_ScaleOffset_t(scale, offset), or a row of an "
+            "array with the fields 'scale' and 'offset'"
+        )
     return [pair.scale for pair in checked], [pair.offset for pair in checked]
+
+
+def _multipliers(given: Any, bits: int, count: int) -> list[int]:
+    """`count` multipliers, from as many numbers or from their bytes, the low one first."""
+    if not isinstance(given, bytes | bytearray):
+        numbers: list[int] = np.ravel(given).tolist()
+        if bits == 8 or len(numbers) != 2 * count:
+            return numbers
+        if not all(isinstance(number, int) and 0 <= number < 256 for number in numbers):
+            raise ValueError(
+                f"block_scales has two items for each of the {count} blocks, so each must be a "
+                "byte, from 0 to 255"
+            )
+        given = bytes(numbers)
+    numbers = np.frombuffer(given, f"<u{bits // 8}").tolist()
+    return numbers
 
 
 def _blockwise(info: Mapping[str, Any]) -> dtypes.BlockwiseExpansion:
@@ -44,14 +65,16 @@ def _blockwise(info: Mapping[str, Any]) -> dtypes.BlockwiseExpansion:
     )
     if storage not in _STORAGE_BITS:
         raise ValueError("block_storage_type is undefined; choose 8 or 16 bits")
-    multipliers = info["block_scales"]
-    if isinstance(multipliers, bytes):
-        multipliers = np.frombuffer(multipliers, f"<u{_STORAGE_BITS[storage] // 8}")
+    scales, offsets = _columns(info["block_scale_offset"])
+    blocks = info["num_blocks_per_axis"]
     return dtypes.BlockwiseExpansion(
         info["axis"],
-        *_columns(info["block_scale_offset"]),
-        num_blocks_per_axis=info["num_blocks_per_axis"],
-        block_scales=np.ravel(multipliers).tolist(),
+        scales,
+        offsets,
+        num_blocks_per_axis=blocks,
+        block_scales=_multipliers(
+            info["block_scales"], _STORAGE_BITS[storage], len(scales) * operator.index(blocks)
+        ),
         block_scale_bitwidth=info["block_scale_bitwidth"],
         block_storage_bits=_STORAGE_BITS[storage],
     )
