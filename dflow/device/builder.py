@@ -31,7 +31,7 @@ from dflow.device.operators.reduction import Reduction
 from dflow.device.operators.resampling import Resampling
 from dflow.device.operators.unary import Unary
 from dflow.device.tensor import DeviceTensor
-from dflow.device.work import MATRIX_OPERATORS, NO_WORK, Work
+from dflow.device.work import NO_WORK, Work, operator_load
 
 if TYPE_CHECKING:
     from dflow.device.compiled import CompiledGraph
@@ -209,7 +209,8 @@ class GraphBuilder(
         written = sum(result.nbytes for result in call.results)
         if call.operator.startswith(("gather", "slice")):
             read[0] = written  # only what is taken is read
-        dtype, is_matrix = call.operands[0].dtype, call.operator in MATRIX_OPERATORS
-        return Work.of_operator(
-            self._profile, call.operations, sum(read), written, dtype, is_matrix=is_matrix
-        )
+        pairs = zip(read, call.operands, strict=True)
+        weights = sum(size for size, operand in pairs if operand._value.node.op == "Constant")
+        traffic = weights, sum(read) - weights, written
+        load = operator_load(call.operands[0].dtype, call.unit, call.operations, *traffic)
+        return Work.of(self._profile, load)

@@ -22,14 +22,14 @@ from dflow.device.errors import InvalidStateError, NotSupportedError, OperationE
 from dflow.device.memory import Memory, Reservation, Storage
 from dflow.device.pipe_target import PipeTarget
 from dflow.device.profile import DeviceProfile, support_limits
-from dflow.device.program import Program
+from dflow.device.program import Program, Watch
 from dflow.device.tensor import DeviceTensor
 from dflow.device.timeline import Timeline
 from dflow.device.whole_model.compiled import CompiledModel
 from dflow.device.work import NO_WORK, ModelledWork
 from dflow.errors import DfException, GraphError
-from dflow.models import Session, open_session
-from dflow.models.sessions import Optimize
+from dflow.models import Session, open_session, session_options
+from dflow.models.sessions import Optimize, onnxruntime
 from dflow.models.source import Source
 from dflow.profiler import hooks
 
@@ -235,21 +235,49 @@ class Context:
         precision: str = "float16",
         calibration: Iterable[Mapping[str, Any]] | None = None,
         strict: bool = False,
+        *,
+        overrides: Mapping[str, str] | None = None,
+        calibrator: str = "minmax",
     ) -> CompiledModel:
         """Put an ONNX model, given as a path or bytes, on the device. Blocks.
 
-        `precision` is "float32", "float16", "int8", "w8a16" or "w4a16"; the last three need
-        `calibration`, typical inputs as dicts from names to arrays. Operators that the profile
-        lacks run on the CPU, or with `strict` raise OperationError. A model that is larger than
-        the device raises UnknownError.
+        `precision` is "float32", "float16", "int8", "w8a16" or "w4a16", or "as-is" for a model
+        with its own QDQ encodings. `overrides` gives single layers another, by the names in a
+        report. The integer precisions need `calibration`, typical inputs as dicts from names to
+        arrays, whose ranges `calibrator` finds: "minmax", "percentile" or "entropy".
+
+        Operators that the profile lacks run on the CPU, or with `strict` raise OperationError. A
+        model that is larger than the device raises UnknownError.
         """
         self._new_builder()
         require("onnx", "onnx", "Compiling a model")
         from dflow.device.whole_model.compiler import compile_model
+        from dflow.device.whole_model.planning import Request
 
-        return compile_model(
-            self.device_profile, self._load, onnx_source, precision, calibration, strict
-        )
+        request = Request(precision, {} if overrides is None else overrides, calibrator, strict)
+        return compile_model(self.profile, self._load, onnx_source, request, calibration)
+
+    def tune(
+        self,
+        source: Source,
+        calibration: Iterable[Mapping[str, Any]],
+        samples: Iterable[Mapping[str, Any]],
+        *,
+        min_snr: float | None = None,
+        metric: Callable[[Any], bool] | None = None,
+    ) -> CompiledModel:
+        """Compile a model at the quickest mix of precisions found to meet a goal. Blocks.
+
+        The goal is `min_snr` decibels on every output for `samples`, or that `metric(model)` is
+        true of a model with `run`, `inputs` and `outputs`, or both. The result's `precision`,
+        `overrides` and `calibrator` say what was chosen. Both sets of data are held in memory.
+        Raises OperationError if the profile's widest precision misses the goal too.
+        """
+        self._new_builder()
+        require("onnx", "onnx", "Tuning a model")
+        from dflow.device.whole_model.tuning import Goal, tune
+
+        return tune(self.profile, self._load, source, calibration, samples, Goal(min_snr, metric))
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for the work queued so far. Raises TimeoutError after `timeout` seconds."""
@@ -320,6 +348,7 @@ class Context:
         disabled_optimizers: Sequence[str] = (),
         threads: int | None = None,
         name: str | None = None,
+        watch: Watch | None = None,
         cls: type[_Graph] = CompiledGraph,  # type: ignore[assignment]
     ) -> _Graph:
         """Compile an ONNX model whose ports are, in order, `inputs` and `outputs`."""
@@ -330,12 +359,11 @@ class Context:
             if self._compiler:
                 model = self._compiler.compile(model, optimize, disabled_optimizers, name)
                 optimize = False
+            options = session_options(threads, optimize=optimize)
+            if watch:  # run the nodes as listed, or every tensor is kept until it is watched
+                options.execution_order = onnxruntime().ExecutionOrder.PRIORITY_BASED
             session = open_session(
-                model,
-                threads=threads,
-                optimize=optimize,
-                disabled_optimizers=disabled_optimizers,
-                name=name,
+                model, options=options, disabled_optimizers=disabled_optimizers, name=name
             )
         except BaseException as error:
             reservation.release()
@@ -345,7 +373,7 @@ class Context:
                 raise OperationError(f"compilation failed: {error}") from error
             raise
         dynamic = not all(isinstance(of, Descriptor) for of in outputs.values())
-        program = Program(session, self._timeline, self.profile, work, dynamic=dynamic)
+        program = Program(session, self._timeline, self.profile, work, dynamic=dynamic, watch=watch)
         with self._lock:
             self._sessions.update([session, program.run_session])
         return self._adopt(cls(self, program, inputs, outputs, reservation, constant_bytes))

@@ -1,19 +1,25 @@
 """What a compiled graph does on the timeline's thread."""
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from dflow.device import events
 from dflow.device.errors import InvalidStateError, OperationError
+from dflow.device.hardware import Hardware
 from dflow.device.memory import Storage
-from dflow.device.profile import DeviceProfile
 from dflow.device.timeline import Timeline
 from dflow.device.work import ModelledWork
-from dflow.errors import DfException, GraphClosed
+from dflow.errors import DfException, GraphClosed, logger
 from dflow.models import Session
+
+#: Is given each run's inputs and the session's last output, which is not one of the graph's.
+Watch: TypeAlias = Callable[[Mapping[str, Any], Any], None]
+
+_PACE_SLACK = 1.1
+_NOTABLE_LAG = 1e-3  # seconds
 
 
 class Program:
@@ -23,10 +29,11 @@ class Program:
         self,
         session: Session,
         timeline: Timeline,
-        profile: DeviceProfile,
+        profile: Hardware,
         work: ModelledWork,
         *,
         dynamic: bool,
+        watch: Watch | None,
     ) -> None:
         self.session = session
         self.run_session = session.sibling()  # so that terminating a `run` spares dispatches
@@ -34,6 +41,8 @@ class Program:
         self._profile = profile
         self._work = work
         self._dynamic = dynamic
+        self._watch = watch
+        self._lag = 0.0  # behind the modelled times; past _NOTABLE_LAG, that has been said
 
     def dispatch(self, inputs: list[Storage], outputs: list[Storage], fault: str | None) -> None:
         """Compute `outputs`, or mark them as failed so that reading them raises."""
@@ -78,17 +87,32 @@ class Program:
         return results
 
     def _compute(self, session: Session, feed: dict[str, Any], ticket: object = None) -> list[Any]:
-        if not (self._timeline.pace or events.listeners):
+        if not (self._timeline.pace or events.listeners or self._watch):
             return session.run(feed, None, ticket)
         start = time.monotonic_ns()
         results = session.run(feed, None, ticket)
-        work, launch = self._work, self._profile.launch_seconds
-        if callable(work):
-            work = work([getattr(value, "shape", ()) for value in feed.values()])
-        nbytes = total_bytes([*feed.values(), *results])
-        seconds, units = launch + work.seconds, work.ratios(launch)
-        self._timeline.finish("dispatch", self.session.name, start, nbytes, seconds, units)
+        took = (time.monotonic_ns() - start) / 1e9
+        if self._watch:
+            self._watch(feed, results.pop())
+        if self._timeline.pace or events.listeners:
+            work = self._work(feed) if callable(self._work) else self._work
+            launch, nbytes = self._profile.launch_seconds, total_bytes([*feed.values(), *results])
+            seconds, units = launch + work.seconds, work.ratios(launch)
+            if self._timeline.pace and self._lag <= _NOTABLE_LAG:
+                self._check_pace(took, seconds)
+            self._timeline.finish("dispatch", self.session.name, start, nbytes, seconds, units)
         return results
+
+    def _check_pace(self, took: float, modelled: float) -> None:
+        self._lag = max(0.0, self._lag + took - _PACE_SLACK * modelled)
+        if self._lag > _NOTABLE_LAG:
+            logger().warning(
+                "pace=True cannot keep the modelled time of %s: a run should take %.3g ms, but "
+                "simulating it took %.3g ms, so queues and drops will be worse than on the device",
+                self.session.name,
+                modelled * 1e3,
+                took * 1e3,
+            )
 
     def _transfer(self, kind: events.Kind, arrays: Sequence[Any]) -> None:
         if self._timeline.pace or events.listeners:

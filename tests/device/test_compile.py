@@ -7,8 +7,10 @@ from support.onnx_models import affine, from_text
 from support.whole_models import (
     PRECISIONS,
     at_opset,
+    attention,
     batches,
     compile_on,
+    convolutional,
     normal,
     perceptron,
     places,
@@ -136,30 +138,6 @@ def test_an_operator_that_onnx_defines_by_others_keeps_its_name():
     assert {layer.name: layer.kind for layer in report.layers}["swish"] == "hard_swish"
 
 
-def convolutional():
-    return from_text(
-        """cnn (float[n, 3, h, w] x) => (float[n, 5] y) {
-            [conv] a = Conv<pads=[1, 1, 1, 1]>(x, filter)
-            [norm] b = BatchNormalization(a, gain, shift, shift, gain)
-            [relu] c = Relu(b)
-            [depthwise] d = Conv<group=8, pads=[1, 1, 1, 1]>(c, each, shift)
-            [skip] e = Add(c, d)
-            [pool] f = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(e)
-            [up] g = ConvTranspose<strides=[2, 2]>(f, spread)
-            [mean] m = GlobalAveragePool(g)
-            [flat] v = Flatten(m)
-            [head] y = Gemm<transB=1>(v, classes, prior)
-        }""",
-        filter=normal(8, 3, 3, 3),
-        gain=1 + np.abs(normal(8)),
-        shift=normal(8, seed=1),
-        each=normal(8, 1, 3, 3) / 3,
-        spread=normal(8, 6, 2, 2),
-        classes=normal(5, 6),
-        prior=normal(5),
-    )
-
-
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_a_cnn_with_dynamic_axes_compiles_whole(precision):
     samples = batches(2, 3, 8, 8, count=2) + batches(1, 3, 6, 12, count=2)
@@ -167,38 +145,6 @@ def test_a_cnn_with_dynamic_axes_compiles_whole(precision):
     low, high = SNR_DB[precision]
     assert low <= snr_db(convolutional(), compiled, samples) <= high
     assert places(compiled.report(samples))["norm"] == "folded"
-
-
-def attention(hidden):
-    """One attention layer as PyTorch exports it, which hides tokens by adding `hidden`."""
-    model = from_text(
-        """attention (float[n, 16] x, int64[n] mask) => (float[n, 16] y) {
-            [norm_mean] mean = ReduceMean<axes=[-1]>(x)
-            centred = Sub(x, mean)
-            squares = Pow(centred, two)
-            variance = ReduceMean<axes=[-1]>(squares)
-            padded = Add(variance, epsilon)
-            deviation = Sqrt(padded)
-            [norm] h = Div(centred, deviation)
-            q = MatMul(h, w)
-            k = Transpose(h)
-            scores = MatMul(q, k)
-            shown = Cast<to=1>(mask)
-            absent = Sub(one, shown)
-            penalty = Mul(absent, hidden)
-            masked = Add(scores, penalty)
-            weights = Softmax<axis=1>(masked)
-            mixed = MatMul(weights, h)
-            [shape] size = Shape(x)
-            y = Reshape(mixed, size)
-        }""",
-        w=normal(16, 16) / 16,
-        **{
-            name: np.array(value, np.float32)
-            for name, value in {"one": 1, "two": 2, "epsilon": 1e-12, "hidden": hidden}.items()
-        },
-    )
-    return at_opset(model, 11)
 
 
 @pytest.mark.parametrize("hidden", [-1e4, np.finfo(np.float32).min])
@@ -237,27 +183,6 @@ def test_a_large_factor_before_a_softmax_is_not_taken_for_a_mask():
     )
     samples = [{"x": sample["x"] / 1e3} for sample in ROWS]
     assert snr_db(model, compile_on(None, model, "w8a16", samples), samples) > 50
-
-
-@pytest.mark.parametrize("precision", ["float16", "w8a16"])
-def test_control_flow_runs_on_the_cpu_and_sees_outer_tensors(precision):
-    model = from_text(
-        """m (float[n, 16] x, bool flag) => (float[n, 16] y) {
-            [before] a = MatMul(x, w)
-            [relu] b = Relu(a)
-            [branch] c = If(flag) <
-                then_branch = yes () => (float[n, 16] t) { t = MatMul(a, w) },
-                else_branch = no () => (float[n, 16] e) { e = Neg(b) }>
-            [after] y = Add(c, b)
-        }""",
-        w=normal(16, 16),
-    )
-    samples = [{**sample, "flag": np.array(i % 2 == 0)} for i, sample in enumerate(ROWS)]
-    compiled = compile_on(None, model, precision, samples)
-    assert snr_db(model, compiled, samples) > 35
-    report = compiled.report(samples)
-    assert places(report) == {"before": "npu", "relu": "npu", "branch": "cpu", "after": "npu"}
-    assert {t.tensor for t in report.transfers} == {"x", "a", "b", "c", "y"}
 
 
 def test_results_whose_size_depends_on_the_precision_can_still_be_reported():
@@ -353,7 +278,7 @@ def test_a_quantized_model_runs_as_it_is_but_is_not_quantized_again():
     compiled = compile_on(None, model, "float32", strict=True)
     assert compiled.nbytes == 256
     assert snr_db(model, compiled, ROWS) > 110
-    with pytest.raises(OperationError, match="already quantized"):
+    with pytest.raises(OperationError, match=r"already quantized.*precision='as-is'"):
         compile_on(None, model, "int8", ROWS)
 
 

@@ -1,8 +1,9 @@
 import json
+import pickle
 
 import pytest
 
-from dflow.device import DeviceProfile, ProfileError, create_context
+from dflow.device import DeviceProfile, GraphBuilder, ProfileError, create_context
 
 SMALL = DeviceProfile("small", ["add", "relu"], ["int8", "float16"], 4096, {"int8": 1e9})
 
@@ -61,6 +62,10 @@ def test_absent_keys_have_the_defaults(tmp_path):
         ({"data_types": [["int8"]]}, "'data_types' has the unknown name"),
         ({"peak_ops": 4e12}, "'peak_ops' must map"),
         ({"peak_ops": {"int8": -1}}, "'peak_ops.int8'"),
+        ({"max_rank": 9}, "'max_rank' must be a whole number from 1 to 8"),
+        ({"max_kernel": 2.5}, "'max_kernel' must be a whole number"),
+        ({"vector_ops": 0}, "'vector_ops' must be a positive"),
+        ({"fitted": {"spread": 2}}, "'fitted' must have the keys"),
         ({"preferred_input_layout": "chw"}, "'preferred_input_layout'"),
     ],
 )
@@ -93,3 +98,40 @@ def test_modelled_time_is_the_longer_of_arithmetic_and_traffic():
     assert profile.seconds(200, 5, "uint8") == 2
     assert profile.seconds(200, 50, "int8") == 10
     assert profile.seconds(200, 5, "float32") == 20
+
+
+@pytest.mark.parametrize(
+    ("name", "rates"),
+    [
+        ("default", (16e12, 60e9, 12e9, 50e-6)),
+        ("mobile-npu", (10e12, 30e9, 8e9, 200e-6)),
+        ("edge-npu", (2e12, 6e9, 1e9, 300e-6)),
+        ("micro-npu", (100e9, 1e9, 400e6, 20e-6)),
+    ],
+)
+def test_the_first_four_profiles_keep_their_rates(name, rates):
+    p = DeviceProfile.load(name)
+    assert (p.peak_ops["int8"], p.memory_bandwidth, p.transfer_bandwidth, p.launch_seconds) == rates
+    assert (p.vector_ops, p.depthwise_ops, p.layer_seconds, p.on_chip_bytes) == (None, None, 0, 0)
+
+
+def test_a_profile_without_the_later_keys_is_written_and_unpickled_without_them():
+    first = json.loads(SMALL.to_json())
+    assert len(first) == 10
+    stored = DeviceProfile.__new__(DeviceProfile)
+    vars(stored).update({key: value for key, value in vars(SMALL).items() if key in first})
+    assert pickle.loads(pickle.dumps(stored)) == SMALL
+
+
+def test_the_builder_keeps_to_a_profiles_rank_kernel_and_stride():
+    with create_context(device_profile=DeviceProfile(max_rank=4, max_kernel=5, max_stride=2)) as c:
+        assert c.op_support_limits()["add"]["a"]["rank_range"] == {"min": 0, "max": 4}
+        b = GraphBuilder(c)
+        x, w = b.input("x", "float32", [1, 1, 16, 16]), b.input("w", "float32", [1, 1, 3, 3])
+        assert b.conv2d(x, w, dilations=[2, 2], strides=[2, 2]).shape == (1, 1, 6, 6)
+        with pytest.raises(TypeError, match=r"rank 5.*allows 4"):
+            b.reshape(x, [1, 1, 16, 4, 4])
+        with pytest.raises(TypeError, match="kernel spans 7×3, and the profile allows 5"):
+            b.conv2d(x, w, dilations=[3, 1])
+        with pytest.raises(TypeError, match="stride is 1×3, and the profile allows 2"):
+            b.conv_transpose2d(x, w, strides=[1, 3])

@@ -12,6 +12,7 @@ import numpy as np
 from dflow.device.descriptor import Descriptor
 from dflow.device.limits import OPERATORS
 from dflow.device.operators._values import Value
+from dflow.device.work import MATRIX_OPERATORS, Unit
 
 if TYPE_CHECKING:
     from dflow.device.profile import DeviceProfile
@@ -87,6 +88,7 @@ class OperatorCall:
         self.operands: list[Operand] = []
         self.results: list[Descriptor] = []
         self.operations = 0
+        self.unit: Unit = "matrix" if operator in MATRIX_OPERATORS else "vector"
         self._builder = builder
         self._types: dict[str, str] = {}
         if not isinstance(label, str):
@@ -134,6 +136,11 @@ class OperatorCall:
         if not low <= len(shape) <= high:
             ranks = str(low) if low == high else f"{low} to {high}"
             self.fail(f"{name} has rank {len(shape)} (shape {list(shape)}), expected {ranks}")
+        if len(shape) > profile.max_rank:
+            self.fail(
+                f"{name} has rank {len(shape)}, and the device profile {profile.name!r} allows "
+                f"{profile.max_rank}"
+            )
 
     def describe(self, dtype: Any, shape: Iterable[int]) -> Descriptor:
         try:

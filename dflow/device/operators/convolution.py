@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from dflow.device.hardware import window_obstacle
 from dflow.device.operators._call import Family, Operand, OperatorCall
 from dflow.device.operators._numerics import widen
 from dflow.device.operators._values import Value
@@ -16,6 +17,7 @@ from dflow.device.operators._window import (
     rearrange,
     slides,
 )
+from dflow.device.work import channel_padding
 
 
 def _convolve(call: OperatorCall, op: str, layout: str, filter: Value, **options: Any) -> Value:
@@ -23,6 +25,12 @@ def _convolve(call: OperatorCall, op: str, layout: str, filter: Value, **options
     return (
         input.relayout(layout, "nchw").apply(op, filter, *bias, **options).relayout("nchw", layout)
     )
+
+
+def _check_window(call: OperatorCall, axes: list[Slide]) -> None:
+    spans, strides = [slide.span for slide in axes], [slide.stride for slide in axes]
+    if obstacle := window_obstacle(call._builder._profile, spans, strides):
+        call.fail(obstacle)
 
 
 def _transposed_size(slide: Slide) -> int:
@@ -83,12 +91,16 @@ class Convolution(Family):
         call.expect_shape("bias", bias, [features])
         axes = slides(call, image, window, padding, strides, dilations)
         check_fit(call, axes)
+        _check_window(call, axes)
+        if depth == 1 < groups:
+            call.unit = "depthwise"
         shape = [batch, features, *(slide.positions() for slide in axes)]
         weights = widen(filter._value).relayout(filter_layout, "oihw")
+        growth = channel_padding(self._profile, depth, features // groups)
         return call.result(
             _convolve(call, "Conv", input_layout, weights, group=groups, **attributes(axes)),
             rearrange(shape, "nchw", input_layout),
-            operations=2 * math.prod([*shape, depth, *window]),
+            operations=round(2 * math.prod([*shape, depth, *window]) * growth),
         )
 
     def conv_transpose2d(
@@ -128,6 +140,7 @@ class Convolution(Family):
             call.fail(f"the input's {channels} channels do not divide into {groups} groups")
         call.expect_shape("bias", bias, [features * groups])
         axes = slides(call, image, window, padding, strides, dilations)
+        _check_window(call, axes)
         extra = _output_padding(call, axes, output_padding, output_sizes)
         sizes = [_transposed_size(slide) + n for slide, n in zip(axes, extra, strict=True)]
         weights = widen(filter._value).relayout(filter_layout, "iohw")

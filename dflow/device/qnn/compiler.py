@@ -16,7 +16,7 @@ from dflow.device.qnn._data import device_type, is_fixed_point, numpy_type
 from dflow.device.qnn._op import Op
 from dflow.device.qnn.op_wrappers import QNN_OP_PACKAGE_NAME_QTI_AISW, OpWrapper
 from dflow.device.qnn.tensor_wrappers import TensorWrapper
-from dflow.device.work import MATRIX_OPERATORS, Work
+from dflow.device.work import Work, operator_load
 from dflow.dtypes import DType
 
 TRANSLATIONS = {
@@ -152,6 +152,11 @@ class _Graph:
         dtype = device_type(tensor._data_type)
         if dtype not in self._device.data_types:
             raise TypeError(f"the device profile {self._device.name!r} lacks {dtype}")
+        if len(tensor._dims) > self._device.max_rank:
+            raise TypeError(
+                f"it has rank {len(tensor._dims)}, and the device profile {self._device.name!r} "
+                f"allows {self._device.max_rank}"
+            )
         if tensor._encoding is not None:
             tensor._encoding.check(tensor._dims, DType.from_numpy(numpy_type(tensor._data_type)))
             if dtype.endswith("64"):
@@ -207,15 +212,16 @@ class _Graph:
         calls, _ = trace(results, stop={operand for operand in operands if operand})
         present = [t for t in wrapper._inputs + outputs if t._role != enums.QNN_TENSOR_TYPE_NULL]
         written = sum(_nbytes(t) for t in outputs if t._role != enums.QNN_TENSOR_TYPE_NULL)
-        work = Work.of_operator(
-            self._device,
-            sum(call.operations for call in calls),
-            sum(map(_nbytes, present)) - written,
-            written,
+        weights = sum(_nbytes(t) for t in present if t._role == enums.QNN_TENSOR_TYPE_STATIC)
+        load = operator_load(
             device_type(present[0]._data_type),
-            is_matrix=any(call.operator in MATRIX_OPERATORS for call in calls),
+            next((call.unit for call in calls if call.unit != "vector"), "vector"),
+            sum(call.operations for call in calls),
+            weights,
+            sum(map(_nbytes, present)) - weights - written,
+            written,
         )
-        self._work.append(work)
+        self._work.append(Work.of(self._device, load))
 
     def build(self, outputs: list[str]) -> CompiledGraph:
         named = {name: self._stored[name] for name in outputs}

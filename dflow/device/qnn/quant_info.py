@@ -53,8 +53,7 @@ def _multipliers(given: Any, bits: int, count: int) -> list[int]:
                 "byte, from 0 to 255"
             )
         given = bytes(numbers)
-    numbers = np.frombuffer(given, f"<u{bits // 8}").tolist()
-    return numbers
+    return [int(number) for number in np.frombuffer(given, f"<u{bits // 8}")]
 
 
 def _blockwise(info: Mapping[str, Any]) -> dtypes.BlockwiseExpansion:

@@ -1,29 +1,27 @@
-"""Takes an ONNX model to a graph on the device: load, place, calibrate, round."""
+"""Takes an ONNX model to a graph on the device: load, plan, round."""
 
 import functools
-from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Protocol
 
 from dflow.device.compiled import Signature
-from dflow.device.errors import OperationError, UnknownError
-from dflow.device.profile import DeviceProfile
-from dflow.device.whole_model import operators
-from dflow.device.whole_model.assignment import Assignment
-from dflow.device.whole_model.calibration import choose_encodings, observe_ranges
+from dflow.device.errors import UnknownError
+from dflow.device.hardware import Hardware
+from dflow.device.program import Watch
+from dflow.device.whole_model.calibration import Calibration
 from dflow.device.whole_model.compiled import CompiledModel
 from dflow.device.whole_model.costs import CostModel
+from dflow.device.whole_model.export import qdq_model
 from dflow.device.whole_model.loading import load
-from dflow.device.whole_model.masks import Range
-from dflow.device.whole_model.network import Network
-from dflow.device.whole_model.numerics import device_model
-from dflow.device.whole_model.precision import PRECISIONS
-from dflow.device.whole_model.reporting import make_report
+from dflow.device.whole_model.numerics import Rewriter
+from dflow.device.whole_model.overflow import clipped_constants, watch_overflow
+from dflow.device.whole_model.planning import Plan, Request, make_plan
+from dflow.device.whole_model.precision import AS_IS
+from dflow.device.whole_model.reporting import make_report, nothing_placed
 from dflow.device.whole_model.samples import Samples, example
 from dflow.device.work import ModelledWork
-from dflow.models.source import Source
-
-_LISTED = 8  # operators in an error
+from dflow.errors import logger
+from dflow.models.source import Source, resolve, self_contained
 
 
 class Loader(Protocol):
@@ -39,74 +37,73 @@ class Loader(Protocol):
         work: ModelledWork,
         optimize: bool,
         name: str,
+        watch: Watch | None,
         cls: type[CompiledModel],
     ) -> CompiledModel: ...
 
 
 def compile_model(
-    profile: DeviceProfile,
+    profile: Hardware,
     put_on_device: Loader,
     source: Source,
-    precision: str,
+    request: Request,
     calibration: Samples | None,
-    strict: bool,
 ) -> CompiledModel:
     """See `Context.compile`."""
-    if not isinstance(precision, str) or precision not in PRECISIONS:
-        raise ValueError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}")
-    network = load(source)
+    request.check()
+    request = request._replace(overrides=dict(request.overrides))
+    network = load(source, as_is=request.precision == AS_IS)
 
-    def checked(seen: Mapping[str, Range]) -> CostModel:
-        costs = CostModel(Assignment(network, profile, PRECISIONS[precision], seen))
-        if strict:
-            _refuse_fallback(costs.assignment)
-        _check_memory(costs)
-        return costs
-
-    costs, encodings = checked({}), {}
-    if costs.assignment.precision.is_integer:
-        _refuse_quantized(network)
+    def calibrate() -> Calibration:
         if calibration is None:
             raise ValueError(
-                f"precision {precision!r} needs typical inputs to find each tensor's range; "
-                f"pass calibration={example(network)}"
+                f"precision {request.integer_precision!r} needs typical inputs to find each "
+                f"tensor's range; pass calibration={example(network)}"
             )
-        seen = observe_ranges(network, calibration)
-        costs = checked(seen)  # the data can show that more must run on the CPU
-        encodings = choose_encodings(costs.assignment, seen)
+        return Calibration(network, calibration, request.calibrator)
 
-    assignment = costs.assignment
-    compiled = put_on_device(
-        device_model(assignment, encodings).SerializeToString(),
-        {port.name: port for port in network.inputs},
-        {port.name: port for port in network.outputs},
-        constant_bytes=costs.weight_bytes,
-        work=costs.pace(),
-        optimize=not assignment.rounds,
-        name=network.name,
-        cls=CompiledModel,
-    )
-    compiled.precision = precision
-    compiled.encodings = MappingProxyType(encodings)
-    compiled.dynamically_quantized = network.dynamically_quantized
-    compiled._reporter = functools.partial(make_report, costs, encodings)
+    compiled = install(make_plan(network, profile, request, calibrate, check_memory), put_on_device)
+    if request.precision == AS_IS:
+        content = self_contained(resolve(source))
+        compiled._exporter = lambda: content
     return compiled
 
 
-def _refuse_fallback(assignment: Assignment) -> None:
-    lines = [f"{layer.name!r} ({layer.kind}): {layer.reason}" for layer in assignment.on("cpu")]
-    if lines:
-        more = [f"and {len(lines) - _LISTED} more"] if len(lines) > _LISTED else []
-        raise OperationError(
-            f"the profile {assignment.profile.name!r} cannot run {len(lines)} operator(s) of "
-            f"{assignment.network.name} at {assignment.precision.name}; replace them, or compile "
-            "with strict=False to run them on the CPU:\n  " + "\n  ".join(lines[:_LISTED] + more)
-        )
+def install(plan: Plan, put_on_device: Loader) -> CompiledModel:
+    assignment, network = plan.assignment, plan.assignment.network
+    rewriter = Rewriter(assignment, plan.grids)
+    model = network.assemble(rewriter.model_nodes(), rewriter.constants)
+    watch = watch_overflow(model, rewriter)
+    compiled = put_on_device(
+        model.SerializeToString(),
+        {port.name: port for port in network.inputs},
+        {port.name: port for port in network.outputs},
+        constant_bytes=plan.costs.weight_bytes,
+        work=plan.costs.pace(),
+        optimize=not assignment.rounds and watch is None,
+        name=network.name,
+        watch=watch,
+        cls=CompiledModel,
+    )
+    encodings = {name: grid.encoding for name, grid in plan.grids.items()}
+    for node in network.nodes if network.grids else ():  # an input's grid lies on a copy of it
+        if node.op_type == "Identity" and node.output[0] in encodings:
+            encodings.setdefault(node.input[0], encodings[node.output[0]])
+    compiled.precision = plan.request.precision
+    compiled.overrides = MappingProxyType(plan.request.overrides)
+    compiled.calibrator = plan.request.calibrator
+    compiled.encodings = MappingProxyType(encodings)
+    compiled.dynamically_quantized = network.dynamically_quantized
+    compiled._reporter = functools.partial(make_report, plan)
+    compiled._exporter = lambda: qdq_model(plan).SerializeToString()
+    for notice in (*nothing_placed(assignment, assignment.layers), *clipped_constants(assignment)):
+        logger().warning("%s: %s", network.name, notice)
+    return compiled
 
 
-def _check_memory(costs: CostModel) -> None:
+def check_memory(costs: CostModel) -> None:
     assignment, activations = costs.assignment, costs.cost({}).activation_bytes
-    model, precision = assignment.network.name, assignment.precision.name
+    model, precision = assignment.network.name, assignment.precision
     needed = costs.weight_bytes + activations
     if needed > assignment.profile.memory_bytes:
         raise UnknownError(
@@ -115,12 +112,3 @@ def _check_memory(costs: CostModel) -> None:
             f"activations), and the profile {assignment.profile.name!r} has "
             f"{assignment.profile.memory_bytes:,}; use a narrower precision or a larger profile"
         )
-
-
-def _refuse_quantized(network: Network) -> None:
-    for node in network.nodes:
-        if operators.QUANTIZED.search(node.op_type):
-            raise OperationError(
-                f"{network.name} is already quantized (it has {node.op_type}); compile the float "
-                "model, or this one with precision='float32' to keep its own encodings"
-            )

@@ -10,10 +10,12 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper, version_converter
 
 from dflow.device.errors import OperationError
+from dflow.device.whole_model import operators, qdq
+from dflow.device.whole_model.branches import find_guards, flatten
 from dflow.device.whole_model.network import Network, all_graphs, empty_like, untyped, writes
 from dflow.errors import GraphError
 from dflow.models import Session, describe, open_session, session_options
-from dflow.models.source import Source, label, read_onnx, resolve
+from dflow.models.source import Source, graphs, label, read_onnx, resolve
 
 _OLDEST_OPSET = 7  # that ONNX Runtime runs
 _LARGEST_MODEL = 2**31 - 1  # that protobuf can hold
@@ -31,10 +33,13 @@ _UNWANTED_OPTIMIZERS = (
 )
 
 
-def load(source: Source) -> Network:
-    """Read a model, fold its constants and batch normalizations, and type its tensors."""
+def load(source: Source, *, as_is: bool = False, name: str | None = None) -> Network:
+    """Read a model, fold its constants and batch normalizations, and type its tensors.
+
+    With `as_is`, its own quantization is lifted out of the graph.
+    """
     source = resolve(source)
-    name, description = label(source), describe(source)
+    name, description = name or label(source), describe(source)
     if description.nbytes > _LARGEST_MODEL:
         raise OperationError(
             f"{name} holds {description.nbytes:,} bytes, and at most 2 GiB can be compiled; "
@@ -57,11 +62,29 @@ def load(source: Source) -> Network:
     if _has_constant_work(model.graph):  # functions are inlined only after the folding
         model = _simplify(model, name)
     _freeze_weights(model)
-    _restore_names(model.graph, {out: node for node, _, outputs in originals for out in outputs})
+    graph = model.graph
+    flatten(graph)
+    _restore_names(graph, {out: node for node, _, outputs in originals for out in outputs})
+    grids, weights = {}, {}
+    if as_is:
+        originals += [(node.name, node.op_type, []) for node in graph.node]
+        weights = qdq.lift_weights(model, lambda part: _open(part, name, _plain_options()))
+        grids = qdq.lift_activations(graph)
     _infer_types(model, name)
-    kept = {node.name for node in model.graph.node}
-    gone = [(node, op) for node, op, _ in originals if node not in kept and op != "Constant"]
-    return Network(model, name, description, gone)
+    kept = {node.name for node in graph.node}
+    gone = {node: op for node, op, _ in originals if node not in kept and op != "Constant"}
+    guards = find_guards(graph.node, [value.name for value in graph.output])
+    guarded = dict(zip((node.name for node in graph.node), guards, strict=True))
+    return Network(model, name, description, list(gone.items()), guarded, grids, weights)
+
+
+def is_quantized(model: onnx.ModelProto) -> bool:
+    nodes = (node for graph in graphs(model) for node in graph.node)
+    return any(operators.QUANTIZED.search(node.op_type) for node in nodes)
+
+
+def _plain_options() -> Any:
+    return session_options(1, optimize=False)
 
 
 def _upgrade(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
@@ -169,7 +192,7 @@ def _infer_types(model: onnx.ModelProto, name: str) -> None:
             probe.graph.input.append(stand_in)
     del model.graph.value_info[:]
     if probe.graph.output:
-        session = _open(probe, name, session_options(1, optimize=False))
+        session = _open(probe, name, _plain_options())
         for output, (text, shape) in zip(session.output_names, session.output_types(), strict=True):
             model.graph.value_info.append(helper.make_value_info(output, _type(text, shape)))
 

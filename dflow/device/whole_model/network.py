@@ -1,13 +1,14 @@
 """A model as the compiler sees it: operators in order, and the type of every tensor."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from dflow.device.whole_model.precision import Grid
 from dflow.models import Description
 
 
@@ -16,10 +17,31 @@ class TensorType(NamedTuple):
     shape: tuple[int | None, ...] | None
 
 
+class GivenWeight(NamedTuple):
+    """How a quantized model stores a constant."""
+
+    bits: int
+    scales: int  # 0 if one serves all
+
+
+class Branch(NamedTuple):
+    """One side of the If named `choice`."""
+
+    choice: str
+    condition: str
+    value: bool
+
+
+#: The branches that a node lies in, the outermost first.
+Guard: TypeAlias = tuple[Branch, ...]
+
+
 class Network:
     """A float32 model whose nodes are sorted and have unique names.
 
     `name` is how errors call it, and `simplified` lists the user's operators that it no longer has.
+    The graph is flat, with `guards` by node name (see `branches`). `grids` and `given_weights` are
+    the model's own quantization, if that was lifted (see `qdq`).
     """
 
     def __init__(
@@ -28,6 +50,9 @@ class Network:
         name: str,
         description: Description,
         simplified: Sequence[tuple[str, str]],
+        guards: Mapping[str, Guard],
+        grids: Mapping[str, Grid],
+        given_weights: Mapping[str, GivenWeight],
     ) -> None:
         graph = model.graph
         self.model = model
@@ -36,6 +61,9 @@ class Network:
         self.outputs = description.outputs
         self.dynamically_quantized = description.dynamically_quantized
         self.simplified = tuple(simplified)
+        self.guards = guards
+        self.grids = grids
+        self.given_weights = given_weights
         self.nodes = list(graph.node)
         self.constants = {tensor.name: tensor for tensor in graph.initializer}
         self.values = {v.name: v for v in (*graph.output, *graph.value_info, *graph.input)}
@@ -48,6 +76,14 @@ class Network:
             for key in reads([node]):
                 self.consumers[key].append(node)
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether every run makes the same tensors, with shapes that are known."""
+        shapes = (shape for element, shape in self.types.values() if element)
+        return all(s is not None and None not in s for s in shapes) and not any(
+            self.guards.values()
+        )
+
     def is_float(self, name: str) -> bool:
         return bool(name) and self.types[name].element == TensorProto.FLOAT
 
@@ -55,25 +91,31 @@ class Network:
         """The values of a constant."""
         return numpy_helper.to_array(self.constants[name])
 
+    def scalar(self, name: str) -> float | None:
+        """The value of a float constant that has just one."""
+        if name in self.constants and self.is_float(name) and set(self.constants[name].dims) <= {1}:
+            return float(self.array(name).item())
+        return None
+
     def assemble(
         self,
         nodes: Sequence[NodeProto],
-        outputs: Iterable[str | onnx.ValueInfoProto],
-        constants: Iterable[TensorProto] = (),
-        inputs: Iterable[onnx.ValueInfoProto] | None = None,
+        constants: dict[str, NDArray[Any]],
     ) -> onnx.ModelProto:
-        """A model of `nodes`, with `constants` and those of this network's that it needs.
+        """A model of `nodes`, with this network's ports and the constants that they read.
 
-        It has this network's inputs unless others are given.
+        Those that the network lacks are taken out of `constants`, to spare memory.
         """
         model = empty_like(self.model)
         graph = model.graph
         graph.node.extend(nodes)
-        graph.input.extend(self.model.graph.input if inputs is None else inputs)
-        graph.output.extend(untyped(o) if isinstance(o, str) else o for o in outputs)
-        needed = dict.fromkeys([*reads(nodes), *(value.name for value in graph.output)])
-        graph.initializer.extend(self.constants[name] for name in needed if name in self.constants)
-        graph.initializer.extend(constants)
+        graph.input.extend(self.model.graph.input)
+        graph.output.extend(self.model.graph.output)
+        for name in dict.fromkeys([*reads(nodes), *self.output_names]):
+            if name in self.constants:
+                graph.initializer.append(self.constants[name])
+            elif name in constants:
+                graph.initializer.append(numpy_helper.from_array(constants.pop(name), name))
         return model
 
 
@@ -89,6 +131,22 @@ def empty_like(model: onnx.ModelProto) -> onnx.ModelProto:
 def untyped(name: str) -> onnx.ValueInfoProto:
     """An output whose type ONNX Runtime works out."""
     return helper.make_empty_tensor_value_info(name)
+
+
+def copied(node: NodeProto) -> NodeProto:
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    return copy
+
+
+def rename(main: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    """Rename tensors throughout a graph and its bodies."""
+    for graph in all_graphs(main):
+        for each in (*graph.initializer, *graph.output):
+            each.name = names.get(each.name, each.name)
+        for node in graph.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
+            node.output[:] = [names.get(name, name) for name in node.output]
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
@@ -129,6 +187,10 @@ def reads(nodes: Iterable[NodeProto]) -> list[str]:
 
 def writes(nodes: Iterable[NodeProto]) -> list[str]:
     return [name for node in nodes for name in node.output if name]
+
+
+def defined(graph: onnx.GraphProto) -> list[str]:
+    return [*writes(graph.node), *(each.name for each in (*graph.initializer, *graph.input))]
 
 
 def last_uses(layers: Sequence[Iterable[str]]) -> dict[int, list[str]]:

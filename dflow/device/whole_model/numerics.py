@@ -4,24 +4,22 @@ A layer on the NPU computes from weights and inputs that lie on the device's gri
 are rounded to that grid. So it has the wide accumulator that NPUs have.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, Final
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper
 
-from dflow._core.data import kernels
-from dflow.device.quantization import dequantize, quantize
-from dflow.device.whole_model.assignment import Assignment, Weight
-from dflow.device.whole_model.calibration import encode_range
-from dflow.device.whole_model.masks import MASK_VALUE
+from dflow.device.whole_model import operators
+from dflow.device.whole_model.assignment import Assignment
+from dflow.device.whole_model.branches import nest
+from dflow.device.whole_model.network import copied
 from dflow.device.whole_model.partition import Layer
-from dflow.dtypes import BwAxisScaleOffset, Encoding, ScaleOffset
+from dflow.device.whole_model.precision import FLOAT16, Grid
+from dflow.device.whole_model.weights import Stored, Weights, real
 
-FLOAT16_MAX: Final = 65504.0
-_MICROSOFT = "com.microsoft"  # its QuantizeLinear takes 16 bits whatever the model's opset
+MICROSOFT: Final = "com.microsoft"  # its QuantizeLinear takes 16 bits whatever the model's opset
 
 
 def on_npu(name: str) -> str:
@@ -34,117 +32,120 @@ def unrounded(name: str) -> str:
     return f"{name}@unrounded"
 
 
-def stored_as(weight: Weight) -> str:
-    """The name of a constant once it is rounded."""
-    return f"{weight.name}@{weight.bits}bits,{weight.axis}"
-
-
 class Rewriter:
-    """Gives nodes that behave like the device, and collects the new constants that they read."""
+    """Gives nodes that behave like the device, and collects the new constants that they read.
 
-    def __init__(self, assignment: Assignment, encodings: Mapping[str, ScaleOffset]) -> None:
+    Rewriters of one calibration may share their `constants`. `entering` and `results` are the
+    tensors that it rounds. `grids` also has those of the tensors that are only moved.
+    """
+
+    def __init__(
+        self,
+        assignment: Assignment,
+        grids: Mapping[str, Grid],
+        constants: dict[str, NDArray[Any]] | None = None,
+    ) -> None:
         self.assignment = assignment
-        self.encodings = encodings
-        self.constants: dict[str, NDArray[Any]] = {}
+        self.grids = dict(grids)
+        self.weights = Weights(assignment, self.grids)
+        self.constants = {} if constants is None else constants
+        halves = {name for name, each in assignment.formats.items() if each == FLOAT16}
+        given = assignment.network.grids.keys()
+        self.entering = assignment.entering & (halves | grids.keys() - given)
+        self.results = (assignment.produced & (halves | grids.keys())) | given
+        for layer in assignment.on("npu"):
+            node = layer.nodes[0]
+            if node.op_type in operators.MOVES:
+                table = assignment.weights(layer).get((node.name, 0))
+                is_table = table and table.form == "integer"
+                grid = self.weights.grid_of(table) if table and is_table else None
+                if grid := grid or self.grids.get(node.input[0]):
+                    self.grids.update({name: self.grids.get(name, grid) for name in layer.outputs})
+
+    def model_nodes(self) -> list[NodeProto]:
+        """The whole model's."""
+        nodes: list[NodeProto] = []
+        waiting = set(self.entering)
+        for layer in self.assignment.layers:
+            for name in layer.inputs:
+                if name in waiting:
+                    waiting.remove(name)
+                    nodes += self.entry(name)
+            nodes += self.layer(layer)
+        return nest(nodes, self.assignment.network.output_names)
 
     def entry(self, name: str) -> list[NodeProto]:
-        return self._round(name, name, on_npu(name))
+        return self.round(name, name, on_npu(name))
 
     def layer(self, layer: Layer) -> list[NodeProto]:
-        assignment = self.assignment
-        if layer.place != "npu" or not assignment.rounds:
-            return list(layer.nodes)
-        inputs = {
-            (node.name, index): on_npu(name)
-            for node, index, name in assignment.operands(layer)
-            if name in assignment.entering
-        }
-        for place, weight in assignment.weights(layer).items():
-            if weight.bits < 32:
-                inputs[place] = name = stored_as(weight)
-                if name not in self.constants:
-                    self._add_constant(name, rounded_weight(assignment, self.encodings, weight))
-        nodes = []
-        for node in layer.nodes:
-            copy = NodeProto()
-            copy.CopyFrom(node)
-            copy.input[:] = [inputs.get((node.name, i), name) for i, name in enumerate(node.input)]
-            copy.output[:] = [unrounded(n) if n in assignment.produced else n for n in node.output]
-            nodes.append(copy)
-        for name in layer.outputs:
-            if name in assignment.produced:
-                nodes += self._round(name, unrounded(name), name)
-        return nodes
+        inputs: dict[tuple[str, int], str] = {}
+        nodes: list[NodeProto] = []
+        if layer.place == "npu":
+            for node, index, name in self.assignment.operands(layer):
+                if name in self.entering:
+                    inputs[node.name, index] = on_npu(name)
+            for place, stored in self.weights.of(layer).items():
+                inputs[place] = stored.name
+                nodes += self.provide(stored)
+        return nodes + _rewired(layer, inputs, self.results, self.round)
 
-    def _add_constant(self, name: str, values: NDArray[Any]) -> str:
+    def reference(self, layer: Layer) -> list[NodeProto]:
+        """The layer without rounding. A model's own grids still clip: quantizers drop a Relu that
+        the grid implies."""
+
+        def clip(tensor: str, source: str, target: str) -> list[NodeProto]:
+            low, high = (
+                self.constant(f"{tensor}@{name}", np.array(end, np.float32))
+                for name, end in zip(("low", "high"), self.grids[tensor].span, strict=True)
+            )
+            return [
+                helper.make_node("Max", [source, low], [f"{tensor}@raised"]),
+                helper.make_node("Min", [f"{tensor}@raised", high], [target]),
+            ]
+
+        return _rewired(layer, {}, self.assignment.network.grids, clip)
+
+    def provide(self, stored: Stored) -> list[NodeProto]:
+        """Make a rounded constant readable under its name, with nodes if it takes any."""
+        if stored.name not in self.constants:
+            self.constants[stored.name] = real(stored.make())
+        return []
+
+    def constant(self, name: str, values: NDArray[Any]) -> str:
         self.constants[name] = values
         return name
 
-    def _round(self, tensor: str, source: str, target: str) -> list[NodeProto]:
-        stored, precision = f"{tensor}@stored", self.assignment.precision
-        if precision.is_integer:
-            encoding = self.encodings[tensor]
-            zero = np.array(-encoding.offset, f"uint{precision.activation_bits}")
-            grid = [
-                self._add_constant(f"{tensor}@scale", np.array(encoding.scale, np.float32)),
-                self._add_constant(f"{tensor}@zero", zero),
-            ]
+    def round(self, tensor: str, source: str, target: str) -> list[NodeProto]:
+        stored, grid = f"{tensor}@stored", self.grids.get(tensor)
+        if grid is None:
             return [
-                helper.make_node("QuantizeLinear", [source, *grid], [stored], domain=_MICROSOFT),
-                helper.make_node("DequantizeLinear", [stored, *grid], [target], domain=_MICROSOFT),
+                helper.make_node("Cast", [source], [stored], to=TensorProto.FLOAT16),
+                helper.make_node("Cast", [stored], [target], to=TensorProto.FLOAT),
             ]
+        pair = [
+            self.constant(f"{tensor}@scale{grid.bits}", np.array(grid.scale, np.float32)),
+            self.constant(f"{tensor}@zero{grid.bits}", np.array(grid.zero_point, grid.dtype)),
+        ]
         return [
-            helper.make_node("Cast", [source], [stored], to=TensorProto.FLOAT16),
-            helper.make_node("Cast", [stored], [target], to=TensorProto.FLOAT),
+            helper.make_node("QuantizeLinear", [source, *pair], [stored], domain=MICROSOFT),
+            helper.make_node("DequantizeLinear", [stored, *pair], [target], domain=MICROSOFT),
         ]
 
 
-def device_model(assignment: Assignment, encodings: Mapping[str, ScaleOffset]) -> onnx.ModelProto:
-    """The whole model, with the original ports. It must be run without optimization."""
-    rewriter = Rewriter(assignment, encodings)
-    nodes: list[NodeProto] = []
-    waiting = set(assignment.entering) if assignment.rounds else set()
-    for layer in assignment.layers:
-        for name in layer.inputs:
-            if name in waiting:
-                waiting.remove(name)
-                nodes += rewriter.entry(name)
-        nodes += rewriter.layer(layer)
-    network = assignment.network
-    constants = (
-        numpy_helper.from_array(rewriter.constants.pop(name), name)
-        for name in list(rewriter.constants)
-    )
-    return network.assemble(nodes, network.model.graph.output, constants)
-
-
-def rounded_weight(
-    assignment: Assignment, encodings: Mapping[str, ScaleOffset], weight: Weight
-) -> NDArray[np.float32]:
-    """The values that the device has for a constant."""
-    values = assignment.network.array(weight.name)
-    if weight.bits == 32 or not values.size:
-        return values
-    is_mask = weight.name in assignment.masks
-    if not assignment.precision.is_integer:
-        # Converters clip a constant that is too large; they do not make it infinite.
-        lowest = MASK_VALUE if is_mask else -FLOAT16_MAX
-        clipped = np.clip(values, lowest, FLOAT16_MAX, out=np.empty(values.shape, values.dtype))
-        if not is_mask:
-            np.copyto(clipped, values, where=np.isinf(values))
-        halves = np.empty(values.shape, np.float16)
-        kernels.cast(clipped, halves)
-        kernels.cast(halves, clipped)
-        return clipped
-    encoding: Encoding
-    dtype = f"uint{weight.bits}"
-    if is_mask:
-        encoding = encodings[weight.name]
-    elif weight.axis is None:
-        encoding = encode_range((values.min(), values.max()), weight.bits)
-    else:
-        others = tuple(axis for axis in range(values.ndim) if axis != weight.axis)
-        scales = np.abs(values).max(others) / (2 ** (weight.bits - 1) - 1)
-        scales = np.maximum(scales, np.finfo(np.float32).tiny)
-        encoding, dtype = BwAxisScaleOffset(weight.bits, weight.axis, scales.tolist()), "int8"
-    return dequantize(quantize(values, encoding, dtype))
+def _rewired(
+    layer: Layer,
+    inputs: Mapping[tuple[str, int], str],
+    results: Container[str],
+    finish: Callable[[str, str, str], list[NodeProto]],
+) -> list[NodeProto]:
+    """The layer's nodes with other `inputs`, and with what `finish` gives after its `results`."""
+    nodes = []
+    for node in layer.nodes:
+        copy = copied(node)
+        copy.input[:] = [inputs.get((node.name, i), name) for i, name in enumerate(node.input)]
+        copy.output[:] = [unrounded(name) if name in results else name for name in node.output]
+        nodes.append(copy)
+        for name in node.output:
+            if name in results:
+                nodes += finish(name, unrounded(name), name)
+    return nodes

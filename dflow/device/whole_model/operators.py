@@ -1,11 +1,12 @@
 """What the compiler knows of ONNX's operators."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Final
 
 from onnx import NodeProto
 
+from dflow.device.hardware import Hardware, window_obstacle
 from dflow.device.limits import OPERATORS
 from dflow.device.whole_model.network import Network, attribute
 
@@ -48,6 +49,19 @@ _RENAMED: Final = {
     "Unsqueeze": "reshape",
     "Upsample": "resample2d",
     "Xor": "logical_xor",
+}
+# What compilers make of an operator that the device lacks.
+_REWRITTEN: Final = {
+    "BatchNormalization": "mul add",
+    "Clip": "max min",
+    "Gemm": "matmul add",
+    "GlobalAveragePool": "reduce_mean",
+    "GlobalMaxPool": "reduce_max",
+    "HardSigmoid": "mul add clamp",
+    "LeakyRelu": "mul max",
+    "Neg": "mul",
+    "Relu": "clamp",
+    "Sub": "mul add",
 }
 # The values of an attribute that the device's operator can follow, the default first.
 _SETTINGS: Final[dict[str, tuple[str, tuple[object, ...]]]] = {
@@ -102,6 +116,11 @@ SPELLED_OUT: Final = [
         ("gelu", "Div Erf Add Mul"),
         ("gelu", "Pow Mul Add Mul Tanh Add Mul"),
         ("hard_swish", "HardSigmoid Mul"),
+        *(
+            ("hard_swish", f"Add {clip} {rest}")
+            for clip in ("Clip", "")  # a quantizer leaves the clipping to the grid
+            for rest in ("Mul Div", "Div Mul", "Mul Mul")
+        ),
     )
 ]
 
@@ -117,13 +136,64 @@ def device_operators(node: NodeProto) -> list[str]:
     return [name for name in names.split() if name in OPERATORS]
 
 
-def unsupported_form(network: Network, node: NodeProto) -> str | None:
+def rewritten_as(network: Network, node: NodeProto) -> list[str]:
+    """Other device operators that give the same result as `node`, if there are any."""
+    if not device_operators(node) or not network.is_float(node.output[0]):
+        return []
+    second = node.input[1] if len(node.input) > 1 else ""
+    match node.op_type:
+        case "Div" if second in network.constants:
+            return ["mul"]
+        case "Pow" if second in network.constants and network.array(second).size == 1:
+            power = round(float(network.array(second).item()), 4)
+            return {2.0: ["mul"], 3.0: ["mul"], 0.5: ["sqrt"]}.get(power, [])
+        case "MatMul" if second in network.constants and len(network.constants[second].dims) == 2:
+            return ["gemm"]
+    return _REWRITTEN.get(node.op_type, "").split()
+
+
+def is_hard_swish(network: Network, nodes: Sequence[NodeProto]) -> bool:
+    """Whether a chain that begins with Add is `x * clip(x + 3, 0, 6) / 6`."""
+    add, *rest = nodes
+
+    def near(value: float | None, target: float) -> bool:
+        return value is not None and abs(value - target) <= 0.01 * (target or 1)
+
+    def number(node: NodeProto) -> float | None:
+        return network.scalar(node.input[0]) or network.scalar(node.input[1])
+
+    if rest[0].op_type == "Clip":
+        clip = rest.pop(0)
+        ends = [*map(network.scalar, clip.input[1:])] or [
+            attribute(clip, n) for n in ("min", "max")
+        ]
+        is_clipped = len(ends) == 2 and near(ends[0], 0) and near(ends[1], 6)
+    else:
+        grid = network.grids.get(add.output[0])
+        is_clipped = grid is not None and grid.span[0] == 0 and grid.span[1] < 6.06
+    x = {name for name in add.input if name not in network.constants}
+    products = [node for node in rest if node.op_type == "Mul" and x.intersection(node.input)]
+    sixths = [
+        near(network.scalar(node.input[1]), 6)
+        if node.op_type == "Div"
+        else near(number(node), 1 / 6)
+        for node in rest
+    ]
+    return is_clipped and near(number(add), 3) and len(products) == 1 and any(sixths)
+
+
+def unsupported_form(network: Network, node: NodeProto, device: Hardware) -> str | None:
     """Why the device's operator cannot stand for this use of the ONNX one, if it cannot."""
     rank = len(network.types[node.input[0]].shape or ())
     if node.op_type in ("Conv", "ConvTranspose"):
         rank = rank or len(network.types[node.input[1]].shape or ())
     if rank > 4 and _IMAGE_OPERATORS.intersection(device_operators(node)):
         return f"it works on {rank - 2} spatial axes, and the device on at most 2"
+    if node.op_type in ("Conv", "ConvTranspose"):
+        kernel = attribute(node, "kernel_shape") or (network.types[node.input[1]].shape or ())[2:]
+        gaps = attribute(node, "dilations") or [1] * len(kernel)
+        spans = [((size or 1) - 1) * gap + 1 for size, gap in zip(kernel, gaps, strict=False)]
+        return window_obstacle(device, spans, attribute(node, "strides", []))
     if node.op_type == "MaxPool" and len(node.output) > 1 and node.output[1]:
         return "the device's pooling gives no indices"
     if node.op_type in _SETTINGS:

@@ -1,16 +1,17 @@
 """Groups a model's operators into layers, and places each on the NPU or the CPU."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from onnx import NodeProto, TensorProto
 
-from dflow.device.limits import MAX_RANK
-from dflow.device.profile import DeviceProfile
+from dflow.device.hardware import Hardware
 from dflow.device.whole_model import operators
+from dflow.device.whole_model.branches import is_choice
 from dflow.device.whole_model.network import Network, bodies, reads, writes
-from dflow.device.whole_model.precision import Precision
 
 Place = Literal["npu", "cpu", "folded"]
 
@@ -23,11 +24,13 @@ _HELD_AS: dict[int, tuple[str, ...]] = {
     TensorProto.UINT16: ("uint8",),
 }
 _TAKES_ACTIVATION = {"Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul"}
+_DENSE = ("MatMul", "Add")
 _COUNTS = {*operators.VIEWS, *operators.LOOKUPS, "Cast", "Clip", "Concat", "ReduceMax", "ReduceSum"}
 _LARGEST_SHAPE_CONSTANT = 64  # values; a larger table of floats is a weight
 
 
-class Layer(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Layer:
     """Operators that run as one, so that only the results of the last are rounded."""
 
     nodes: tuple[NodeProto, ...]
@@ -35,28 +38,27 @@ class Layer(NamedTuple):
     reason: str
     fused_as: str = ""  # the device operator that `nodes` spell out
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         return self.nodes[-1 if self.fused_as else 0].name
 
-    @property
+    @functools.cached_property
     def kind(self) -> str:
         return self.fused_as or "+".join(node.op_type for node in self.nodes)
 
-    @property
+    @functools.cached_property
     def inputs(self) -> list[str]:
         return reads(self.nodes)
 
-    @property
+    @functools.cached_property
     def outputs(self) -> list[str]:
         return writes(self.nodes[-1:])
 
 
-def partition(
-    network: Network, profile: DeviceProfile, precision: Precision, unbounded: set[str]
-) -> list[Layer]:
-    """The layers, in an order in which they can run. The NPU cannot hold `unbounded` tensors."""
-    placer = _Placer(network, profile, precision, unbounded)
+def partition(network: Network, profile: Hardware, *, rounds: bool) -> list[Layer]:
+    """The layers, in an order in which they can run. Whether the NPU has the precision of a layer
+    is judged later."""
+    placer = _Placer(network, profile, rounds)
     alone = {node.name: placer.place(node) for node in network.nodes}
     layers: list[Layer] = []
     taken: set[str] = set()
@@ -72,14 +74,11 @@ def partition(
 
 
 class _Placer:
-    def __init__(
-        self, network: Network, profile: DeviceProfile, precision: Precision, unbounded: set[str]
-    ) -> None:
+    def __init__(self, network: Network, profile: Hardware, rounds: bool) -> None:
         self.network = network
         self.profile = profile
-        self.precision = precision
-        self.unbounded = unbounded
-        self.sizes = _sizes(network) if precision.activation_bits < 32 else set()
+        self.sizes = _sizes(network) if rounds else set()
+        self.conditions = {node.input[0] for node in network.nodes if is_choice(node)}
         self.unscaled: set[str] = set()  # sums of integer products, and the scales meant for them
         self.from_shapes: set[str] = set()  # tensors known once the inputs' shapes are
         self.sized_by_data: set[str] = set()
@@ -95,8 +94,14 @@ class _Placer:
             self.sized_by_data.update(n for n, s in shapes.items() if s is None or None in s)
         names = operators.device_operators(node)
         missing = [name for name in names if not self.profile.supports(name)]
-        if any(bodies(node)):
-            obstacle: str | None = "control flow runs on the CPU, with all that is in its body"
+        reason = f"the profile has {' and '.join(names)}"
+        others = operators.rewritten_as(self.network, node) if missing else []
+        if others and all(map(self.profile.supports, others)):
+            missing, reason = [], f"it is rewritten as {' and '.join(others)}"
+        if is_choice(node) or self.conditions.intersection(node.output):
+            obstacle: str | None = "the CPU chooses between the branches of an If"
+        elif any(bodies(node)):
+            obstacle = "a loop runs on the CPU, with all that is in its body"
         elif self._rescales(node):
             obstacle = "it rescales the result of an integer operator on the CPU"
         elif node.op_type in ("Shape", "Size", "ConstantOfShape"):
@@ -110,10 +115,11 @@ class _Placer:
         elif own_size:
             obstacle = "the shape of its result depends on the data"
         else:
-            obstacle = operators.unsupported_form(self.network, node) or self._bad_tensor([node])
+            obstacle = operators.unsupported_form(self.network, node, self.profile)
+            obstacle = obstacle or self._bad_tensor([node])
         if obstacle:
             return Layer((node,), "cpu", obstacle)
-        return Layer((node,), "npu", f"the profile has {' and '.join(names)}")
+        return Layer((node,), "npu", reason)
 
     def spelled_out(self, first: NodeProto, taken: set[str]) -> Layer | None:
         for operator, op_types in operators.SPELLED_OUT:
@@ -123,6 +129,7 @@ class _Placer:
                     nodes
                     and taken.isdisjoint(n.name for n in nodes)
                     and not self._bad_tensor(nodes)
+                    and (first.op_type != "Add" or operators.is_hard_swish(self.network, nodes))
                 ):
                     return Layer(nodes, "npu", f"it is part of one {operator}", operator)
         return None
@@ -168,13 +175,9 @@ class _Placer:
             element, shape = self.network.types[name]
             if not element:
                 return f"{name!r} is not a tensor"
-            if name in self.unbounded:
-                return f"{name!r} holds NaN or an infinity, which integers cannot"
-            if len(shape or ()) > MAX_RANK:
-                return f"{name!r} has more than the device's {MAX_RANK} axes"
-            if element == TensorProto.FLOAT:
-                missing = [t for t in self.precision.data_types if t not in self.profile.data_types]
-            elif element == TensorProto.FLOAT16:  # a port of a float16 model
+            if len(shape or ()) > self.profile.max_rank:
+                return f"{name!r} has more than the device's {self.profile.max_rank} axes"
+            if element in (TensorProto.FLOAT, TensorProto.FLOAT16):  # the second is only a port
                 missing = []
             else:
                 choices = _HELD_AS.get(element) or (TensorProto.DataType.Name(element).lower(),)
@@ -222,20 +225,37 @@ def _chain(network: Network, first: NodeProto, op_types: Sequence[str]) -> tuple
 
 
 def _with_epilogue(network: Network, layer: Layer, alone: dict[str, Layer]) -> Layer:
-    """Let an operator take in the bias and the Relu or Clip after it, as NPUs do."""
+    """Let an operator take in the bias, the scaling and the Relu or Clip after it, as NPUs do."""
     nodes = list(layer.nodes)
     if layer.place != "npu" or nodes[0].op_type not in _TAKES_ACTIVATION:
         return layer
-    for op_types in (("Add",) if nodes[0].op_type == "MatMul" else (), ("Relu", "Clip")):
+    while nodes[-1].op_type not in ("Relu", "Clip"):
         result, *others = writes(nodes[-1:])
         consumers = network.consumers[result]
         if others or len(consumers) != 1 or result in network.output_names:
             break
         (consumer,) = consumers
-        if (
-            consumer.op_type in op_types
-            and alone[consumer.name].place == "npu"
-            and all(name == result or name in network.constants for name in reads([consumer]))
-        ):
-            nodes.append(consumer)
-    return layer._replace(nodes=tuple(nodes))
+        if not all(name == result or name in network.constants for name in reads([consumer])):
+            break
+        is_placed = alone[consumer.name].place == "npu"
+        if consumer.op_type in ("Relu", "Clip") or (nodes[-1].op_type, consumer.op_type) == _DENSE:
+            fuses = is_placed
+        else:
+            fuses = nodes[0].op_type.startswith("Conv") and _scales_channels(network, consumer)
+        if not fuses:
+            break
+        nodes.append(consumer)
+    return dataclasses.replace(layer, nodes=tuple(nodes))
+
+
+def _scales_channels(network: Network, node: NodeProto) -> bool:
+    """Whether it can be folded into the filter and bias of a convolution before it."""
+    if node.op_type == "BatchNormalization":
+        return len(writes([node])) == 1
+    shapes = [network.constants[name].dims for name in node.input if name in network.constants]
+    spatial = len(network.types[node.output[0]].shape or range(4)) - 2
+    return (
+        node.op_type in ("Add", "Mul")
+        and len(shapes) == 1
+        and math.prod(shapes[0]) == math.prod(shapes[0][-spatial - 1 : -spatial])
+    )

@@ -1,10 +1,14 @@
 """How a model would fare on the device, as records and as text."""
 
 import dataclasses
+import json
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
+
+from dflow.profiler.text import size
 
 #: Signal-to-noise ratios stay within this: it means no error, and its negative no signal left.
 DB_LIMIT: Final = 200.0
@@ -14,7 +18,7 @@ _ROWS = 10
 
 @dataclass(frozen=True)
 class OperatorPlace:
-    """`place` is "npu", "cpu", or "folded" for an operator that is not run with the model."""
+    """`place` is "npu", "cpu", or "folded" for an operator that was not run with the model."""
 
     name: str
     op_type: str
@@ -22,6 +26,17 @@ class OperatorPlace:
     reason: str
     layer: str | None
     modelled_seconds: float  # a layer's time stands at the operator that it is named after
+    precision: str | None = None  # on the NPU
+
+
+@dataclass(frozen=True)
+class InputShape:
+    """The `shape` of an input in the sample where it is largest."""
+
+    name: str
+    shape: tuple[int, ...]
+    varies: bool
+    guessed: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,7 +62,11 @@ class MemoryUse:
 
 @dataclass(frozen=True)
 class Latency:
-    """The time of one run, as a mean over the samples, and the parts that add up to it."""
+    """The time of one run, as a mean over the samples, and the parts that add up to it.
+
+    On a profile that was fitted to a chip, `interval` holds that chip's time four times in five,
+    and `unlike` says how the model differs from all that were timed. Then the interval is wider.
+    """
 
     modelled_seconds: float
     modelled_npu_seconds: float
@@ -55,6 +74,8 @@ class Latency:
     modelled_transfer_seconds: float
     modelled_launch_seconds: float
     launches: int
+    interval: tuple[float, float] | None = None
+    unlike: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -77,19 +98,31 @@ class LayerAccuracy:
 
 @dataclass(frozen=True)
 class OutputAccuracy:
-    """An output against float32. `equal` is the share of equal values, the measure for labels."""
+    """An output against float32. `equal` is the share of equal values, the measure for labels.
+
+    For scores of classes, `top1_agreement` is the share of rows whose best class stays the same.
+    """
 
     name: str
     snr_db: float | None
     max_abs_error: float | None
     equal: float
+    top1_agreement: float | None = None
+
+
+def worth_db(output: OutputAccuracy) -> float:
+    """Its SNR. Labels have none, so for them it is 20 dB if one in a hundred differs, and so on."""
+    if output.snr_db is not None:
+        return output.snr_db
+    return -10 * math.log10(1 - output.equal) if output.equal < 1 else DB_LIMIT
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
     """The result of `CompiledModel.report`. Printing it shows the main rows; the fields hold all.
 
-    `layers` begins with the one that adds most error.
+    `layers` begins with the one that adds most error. `problems` are reasons why the model is of
+    no use on this device, and `npu_share` is the NPU's part of the multiply-adds.
     """
 
     model: str
@@ -103,22 +136,23 @@ class Report:
     layers: tuple[LayerAccuracy, ...]
     outputs: tuple[OutputAccuracy, ...]
     notes: tuple[str, ...]
+    problems: tuple[str, ...] = ()
+    npu_share: float | None = None
+    inputs: tuple[InputShape, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """All fields, as plain data that JSON can hold."""
-        fields = dataclasses.asdict(self).items()
-        return {"version": _VERSION} | {k: list(v) if type(v) is tuple else v for k, v in fields}
+        data: dict[str, Any] = json.loads(json.dumps(dataclasses.asdict(self)))
+        return {"version": _VERSION} | data
 
     def format(self, rows: int | None = _ROWS) -> str:
         """The report as text, with at most `rows` in each table. None lists every operator too."""
         sections = [
-            [
-                f"{self.model} at {self.precision} on the simulated profile {self.profile!r}, "
-                f"{self.samples} sample(s)"
-            ],
+            [f"FAILS: {problem}" for problem in self.problems],
+            heading(self),
             self._placement(rows),
             self._transfers(rows),
-            self._costs(),
+            costs(self),
             self._accuracy(rows),
             [f"Note: {note}" for note in self.notes],
         ]
@@ -128,11 +162,9 @@ class Report:
         return self.format()
 
     def _placement(self, rows: int | None) -> list[str]:
-        places = Counter(operator.place for operator in self.operators)
         shown = [o for o in self.operators if o.place == "cpu" or rows is None]
         return [
-            f"Operators: {places['npu']} on the NPU, {places['cpu']} on the CPU, "
-            f"{places['folded']} folded away",
+            placement(self),
             *_table(
                 ("operator", "type", "place", "reason"),
                 ((o.name, o.op_type, o.place, o.reason) for o in shown),
@@ -143,35 +175,22 @@ class Report:
     def _transfers(self, rows: int | None) -> list[str]:
         largest = sorted(self.transfers, key=lambda transfer: -transfer.nbytes)
         return [
-            f"Transfers in a run: {len(largest)}, {_size(sum(t.nbytes for t in largest))}",
+            f"Transfers in a run: {len(largest)}, {size(sum(t.nbytes for t in largest))}",
             *_table(
                 ("tensor", "to", "size", "time (modelled)"),
-                ((t.tensor, t.to, _size(t.nbytes), _time(t.modelled_seconds)) for t in largest),
+                ((t.tensor, t.to, size(t.nbytes), time_text(t.modelled_seconds)) for t in largest),
                 rows,
             ),
-        ]
-
-    def _costs(self) -> list[str]:
-        memory, latency = self.memory, self.latency
-        return [
-            f"Memory (modelled): {_size(memory.modelled_total_bytes)} of "
-            f"{_size(memory.capacity_bytes)}, {'fits' if memory.fits else 'DOES NOT FIT'} "
-            f"(weights {_size(memory.modelled_weight_bytes)}, "
-            f"activations {_size(memory.modelled_activation_bytes)})",
-            f"Latency (modelled): {_time(latency.modelled_seconds)} "
-            f"(NPU {_time(latency.modelled_npu_seconds)}, "
-            f"CPU {_time(latency.modelled_cpu_seconds)}, "
-            f"transfers {_time(latency.modelled_transfer_seconds)}, "
-            f"{latency.launches} launch(es) {_time(latency.modelled_launch_seconds)})",
         ]
 
     def _accuracy(self, rows: int | None) -> list[str]:
         outputs = (
             (
                 output.name,
-                _decibels(output.snr_db),
+                decibels(output.snr_db),
                 "" if output.max_abs_error is None else f"{output.max_abs_error:.3g}",
-                _share(output.equal),
+                share(output.equal),
+                share(output.top1_agreement),
             )
             for output in self.outputs
         )
@@ -179,21 +198,73 @@ class Report:
             (
                 layer.name,
                 layer.kind,
-                _decibels(layer.own_snr_db),
-                _decibels(layer.snr_db),
-                _decibels(layer.weights_snr_db),
-                _share(layer.saturation),
+                decibels(layer.own_snr_db),
+                decibels(layer.snr_db),
+                decibels(layer.weights_snr_db),
+                share(layer.saturation),
                 str(layer.float16_overflows),
             )
             for layer in self.layers
         )
+        top1 = "top-1 agreement" * any(o.top1_agreement is not None for o in self.outputs)
         columns = "own SNR", "SNR so far", "weights' SNR", "saturated", "float16 overflows"
         return [
             "Accuracy against float32 (simulated), the layer that adds most error first",
             *_table(("layer", "kind", *columns), layers, rows),
             "",
-            *_table(("output", "SNR", "largest error", "equal values"), outputs, rows),
+            *_table(("output", "SNR", "largest error", "equal values", top1), outputs, rows),
         ]
+
+
+def heading(report: Report) -> list[str]:
+    return [
+        f"{report.model} at {report.precision} on the simulated profile {report.profile!r}, "
+        f"{report.samples} sample(s)",
+        *([input_shapes(report)] if report.inputs else []),
+    ]
+
+
+def input_shapes(report: Report) -> str:
+    shapes = (
+        f"{each.name!r} {'up to ' * each.varies}{list(each.shape)}{' (a guess)' * each.guessed}"
+        for each in report.inputs
+    )
+    return f"Inputs: {', '.join(shapes)}"
+
+
+def placement(report: Report) -> str:
+    places = Counter(operator.place for operator in report.operators)
+    return (
+        f"Operators: {places['npu']} on the NPU, {places['cpu']} on the CPU, "
+        f"{places['folded']} folded away"
+    ) + f"; the NPU does {share(report.npu_share)} of the multiply-adds" * (
+        report.npu_share is not None
+    )
+
+
+def costs(report: Report) -> list[str]:
+    memory, latency = report.memory, report.latency
+    lines = [
+        f"Memory (modelled): {size(memory.modelled_total_bytes)} of "
+        f"{size(memory.capacity_bytes)}, {'fits' if memory.fits else 'DOES NOT FIT'} "
+        f"(weights {size(memory.modelled_weight_bytes)}, "
+        f"activations {size(memory.modelled_activation_bytes)})",
+        f"Latency (modelled): {time_text(latency.modelled_seconds)} "
+        f"(NPU {time_text(latency.modelled_npu_seconds)}, "
+        f"CPU {time_text(latency.modelled_cpu_seconds)}, "
+        f"transfers {time_text(latency.modelled_transfer_seconds)}, "
+        f"{latency.launches} launch(es) {time_text(latency.modelled_launch_seconds)})",
+    ]
+    if latency.unlike:
+        lines.append(f"  The chip may take {interval(latency)}, but that is a rough range.")
+        lines.append(f"  The model is UNLIKE those that were timed: {'; '.join(latency.unlike)}")
+    elif latency.interval:
+        lines.append(f"  Four times in five, the chip takes {interval(latency)}")
+    return lines
+
+
+def interval(latency: Latency) -> str:
+    return " to ".join(map(time_text, latency.interval or ()))
 
 
 def _table(head: Sequence[str], body: Iterable[Sequence[str]], limit: int | None) -> list[str]:
@@ -209,22 +280,19 @@ def _table(head: Sequence[str], body: Iterable[Sequence[str]], limit: int | None
     return lines
 
 
-def _decibels(value: float | None) -> str:
+def decibels(value: float | None) -> str:
     if value is None:
         return ""
     return {DB_LIMIT: "exact", -DB_LIMIT: "lost"}.get(value) or f"{value:.1f} dB"
 
 
-def _share(value: float) -> str:
+def share(value: float | None) -> str:
+    if value is None:
+        return ""
+    if 1 - 1e-4 < value < 1:
+        return ">99.99%"
     return "<0.01%" if 0 < value < 1e-4 else f"{value:.2%}"
 
 
-def _size(nbytes: int) -> str:
-    for unit, power in ("GiB", 30), ("MiB", 20), ("KiB", 10):
-        if nbytes >> power:
-            return f"{nbytes / 2**power:.1f} {unit}"
-    return f"{nbytes} B"
-
-
-def _time(seconds: float) -> str:
+def time_text(seconds: float) -> str:
     return f"{seconds * 1e3:,.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} µs"

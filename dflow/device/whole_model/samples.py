@@ -46,3 +46,11 @@ def feeds(network: Network, samples: Samples, what: str) -> Iterator[dict[str, A
         raise ValueError(
             f"there is nothing in {what}; give at least one sample (a generator can be read once)"
         )
+
+
+def copies(samples: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """To read them again. A generator may give the same buffer each time."""
+    return [
+        {name: each.copy() if isinstance(each, np.ndarray) else each for name, each in feed.items()}
+        for feed in samples
+    ]
