@@ -144,14 +144,20 @@ def compare(
     return declare
 
 
-def limit(work: str, *, at_most: float | None, unit: str) -> Callable[[Side], Side]:
+def limit(
+    work: str, *, at_most: float | None = None, at_least: float | None = None, unit: str
+) -> Callable[[Side], Side]:
     """Declare a figure that is measured once and held against an absolute limit."""
     target = "" if at_most is None else f"≤ {_cost(at_most, unit)}"
+    if at_least is not None:
+        target = f"≥ {_cost(at_least, unit)}"
 
     def declare(side: Side) -> Side:
         def measure(quick: bool) -> Row:
             value = side()
             met = None if at_most is None else value <= at_most
+            if at_least is not None:
+                met = value >= at_least
             return Row(work, "", _cost(value, unit), target=target, verdict=_VERDICTS[met])
 
         CASES.append(Case(_name(side), work, "", target, measure))
@@ -185,4 +191,4 @@ def _cost(value: float, unit: str) -> str:
         for scale, prefix in ((1e-9, "n"), (1e-6, "µ"), (1e-3, "m")):
             if value < scale * 999.5:
                 return f"{_number(value / scale)} {prefix}s"
-    return f"{_number(value)} {unit}"
+    return f"{_number(value)} {unit}".rstrip()

@@ -1,4 +1,4 @@
-"""A model's inputs, from a data file or at random."""
+"""A model's inputs, from a data file."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,20 +37,6 @@ def read_samples(path: str, ports: Sequence[Port], *, finite: bool = False) -> I
     except ValueError as error:
         raise Failed(f"{path}: {error}") from None
     return (_sample(ports, [column[row] for column in columns]) for row in range(count))
-
-
-def random_samples(ports: Sequence[Port]) -> list[Sample]:
-    """Integers are 0 or 1, which suits indices and masks alike."""
-    rng = np.random.default_rng(0)
-
-    def values(port: Port) -> Any:
-        if port.shape is None or port.dtype == object:
-            raise WrongUse(f"input {port.name!r} cannot be made up; give --samples FILE")
-        shape = [size if isinstance(size, int) else 1 for size in port.shape]
-        drawn = rng.normal(size=shape) if port.dtype.kind == "f" else rng.integers(2, size=shape)
-        return np.asarray(drawn, port.dtype)
-
-    return [{port.name: values(port) for port in ports} for _ in range(4)]
 
 
 def _archive(path: str) -> dict[str, Any]:
