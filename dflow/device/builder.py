@@ -31,7 +31,7 @@ from dflow.device.operators.reduction import Reduction
 from dflow.device.operators.resampling import Resampling
 from dflow.device.operators.unary import Unary
 from dflow.device.tensor import DeviceTensor
-from dflow.device.work import NO_WORK, Work, operator_load
+from dflow.device.work import MATRIX_OPERATORS, NO_WORK, Work
 
 if TYPE_CHECKING:
     from dflow.device.compiled import CompiledGraph
@@ -211,6 +211,13 @@ class GraphBuilder(
             read[0] = written  # only what is taken is read
         pairs = zip(read, call.operands, strict=True)
         weights = sum(size for size, operand in pairs if operand._value.node.op == "Constant")
-        traffic = weights, sum(read) - weights, written
-        load = operator_load(call.operands[0].dtype, call.unit, call.operations, *traffic)
-        return Work.of(self._profile, load)
+        return Work.of_operator(
+            self._profile,
+            call.operations,
+            sum(read),
+            written,
+            call.operands[0].dtype,
+            is_matrix=call.operator in MATRIX_OPERATORS,
+            is_depthwise=call.is_depthwise,
+            weights=weights,
+        )

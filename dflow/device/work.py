@@ -53,14 +53,6 @@ def channel_padding(device: Hardware, inputs: int, outputs: int) -> float:
     return math.ceil(inputs / step) * math.ceil(outputs / step) * step**2 / (inputs * outputs)
 
 
-def operator_load(
-    data_type: str, unit: Unit, operations: int, weights: int, read: int, written: int
-) -> Load:
-    """The load of a builder's or a QNN operator, which is never fused with another."""
-    width = 1 if "int4" in data_type else np.dtype(data_type).itemsize
-    return Load(data_type, unit, operations, operations * width or written, weights, read, written)
-
-
 class Work(NamedTuple):
     """In seconds. The units work at the same time, so theirs do not add up to `seconds`."""
 
@@ -81,6 +73,27 @@ class Work(NamedTuple):
             arithmetic if load.unit == "vector" else 0.0,
             traffic * (1 - stored),
             traffic * stored,
+        )
+
+    @classmethod
+    def of_operator(
+        cls,
+        device: Hardware,
+        operations: int,
+        read: int,
+        written: int,
+        data_type: str,
+        *,
+        is_matrix: bool,
+        is_depthwise: bool = False,
+        weights: int = 0,
+    ) -> "Work":
+        """Of a builder's or a QNN operator, which is never fused. `weights` are part of `read`."""
+        unit: Unit = "depthwise" if is_depthwise else "matrix" if is_matrix else "vector"
+        width = 1 if "int4" in data_type else np.dtype(data_type).itemsize
+        traffic = weights, read - weights, written
+        return cls.of(
+            device, Load(data_type, unit, operations, operations * width or written, *traffic)
         )
 
     @classmethod

@@ -179,3 +179,16 @@ def test_the_page_has_two_bars_for_each_layer_and_names_stay_text(dflow, folder,
     page = (folder / "page.html").read_text("utf-8")
     assert page.count('class="bar"') == reports * (1 + 3 * 2)  # the input takes no time
     assert "<script" not in page and "&lt;script&gt;&quot;" in page
+
+
+def test_a_poor_ratio_fails_on_real_samples_but_is_only_doubted_on_random_ones(dflow, folder):
+    model = from_text(
+        "m (float[n, 16] x) => (float[n, 16] y) { a = Mul(x, large)  y = Sin(a) }",
+        large=np.array(1000, np.float32),
+    )
+    (folder / "s.onnx").write_bytes(model)
+    status, output, _ = dflow("check s.onnx --device-profile all")
+    (row,) = (line for line in output.splitlines() if line.startswith("qcs6490"))
+    assert status == 0 and row.endswith("doubtful") and "'y' may be lost" in output
+    np.save("rows.npy", ROWS)
+    assert dflow("check s.onnx --device-profile qcs6490 --samples rows.npy").status == 1

@@ -37,7 +37,7 @@ def test_a_branch_that_calibration_never_took_runs_on_the_cpu():
 def test_a_dispatch_is_timed_by_the_branch_that_it_takes():
     model = from_text(
         """m (float[32, 16] x, bool flag) => (float[32, 16] y) {
-            y = If(flag) <then_branch = yes () => (float[32, 16] t) { a = Exp(x)  t = MatMul(a, w) },
+            y = If(flag) <then_branch = yes () => (float[32, 16] t) { t = MatMul(x, w) },
                           else_branch = no () => (float[32, 16] e) { e = Neg(x) }>
         }""",
         w=normal(16, 16),

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from support.whole_models import compile_on, normal, perceptron, stack
 
-from dflow.device import DeviceProfile
+from dflow.device import DeviceProfile, GraphBuilder, create_context
 
 CHIP = dataclasses.replace(
     DeviceProfile.load("mobile-npu"),
@@ -140,3 +140,14 @@ def test_each_real_chip_names_its_source_and_has_a_range():
         assert low < report.latency.modelled_seconds < high
         assert chip.source in report.notes[-1]
         assert "Qualcomm AI Hub" in chip.source or "MLPerf" in chip.source
+
+
+@pytest.mark.parametrize("groups", [1, 32])
+def test_a_builders_convolution_takes_as_long_as_a_whole_models_on_a_chip(groups):
+    with create_context(device_profile="snapdragon-8-gen3") as context:
+        builder, channels = GraphBuilder(context), 32 if groups > 1 else 40
+        x = builder.input("x", "float16", [1, channels, 64, 64])
+        filters = builder.constant(np.ones((channels, channels // groups, 3, 3), np.float16))
+        graph = builder.build({"y": builder.conv2d(x, filters, padding=[1] * 4, groups=groups)})
+        whole = latency(context.profile, (channels, 64, 1, groups), "float16")
+        assert graph._program._work.seconds == pytest.approx(whole.modelled_npu_seconds)

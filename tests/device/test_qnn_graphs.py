@@ -255,3 +255,11 @@ def test_borrowed_data_is_read_at_compile_and_copied_data_at_once(context):
 def test_a_wrong_graph_is_refused(context, ops, problem):
     with pytest.raises(TypeError, match=problem):
         qnn.compile(context, ops)
+
+
+def test_a_tensor_with_more_axes_than_the_profile_allows_is_refused():
+    x, y = (
+        per_tensor(n, role, [2] * 5, 1, 0) for n, role in (("x", "APP_WRITE"), ("y", "APP_READ"))
+    )
+    with pytest.raises(TypeError, match=r"'x': it has rank 5.*allows 4"):
+        qnn.compile(create_context(device_profile="micro-npu"), [op("Convert", [x], [y])])

@@ -18,7 +18,7 @@ from support.whole_models import (
     snr_db,
 )
 
-from dflow.device import InvalidStateError, OperationError, create_context
+from dflow.device import CompiledModel, InvalidStateError, OperationError, create_context
 from dflow.models import Model
 
 ROWS = batches(32, 16)
@@ -29,7 +29,7 @@ def precisions(report):
 
 
 @pytest.mark.parametrize("wider", ["w8a16", "float16", "float32"])
-@pytest.mark.parametrize("name", ["second", "second_relu"])
+@pytest.mark.parametrize("name", ["second", "second_relu", "e"])
 def test_widening_the_layer_that_spoils_the_output_mends_it(name, wider):
     before = compile_on(None, outlying(), "int8", ROWS).report(ROWS)
     compiled = compile_on(None, outlying(), "int8", ROWS, overrides={name: wider})
@@ -141,6 +141,20 @@ def test_a_metric_judges_by_running_the_model():
         context.tune(outlying(), ROWS, ROWS, metric=accuracy)
     with pytest.raises(ValueError, match="needs a goal"):
         context.tune(outlying(), ROWS, ROWS)
+
+
+def test_a_mix_that_only_just_fails_on_the_device_gives_way_to_the_next_quickest():
+    installed = []
+
+    def metric(model):
+        if isinstance(model, CompiledModel):
+            installed.append(dict(model.overrides))
+        return len(installed) != 1
+
+    context = create_context(device_profile="edge-npu")
+    tuned = context.tune(outlying(), ROWS, ROWS, min_snr=25, metric=metric)
+    assert installed[0] == {"second": "w8a16"} != tuned.overrides
+    assert tuned.precision == "int8" and context.memory_used == tuned.nbytes
 
 
 PADDED = [{"x": s["x"], "mask": (np.arange(32) < 20 + i).astype(int)} for i, s in enumerate(ROWS)]

@@ -139,7 +139,7 @@ def places(report):
 
 
 def stack(channels, size, depth, groups=1):
-    """`depth` convolutions of 3×3 on a square picture, which may have dynamic axes."""
+    """`depth` convolutions of 3 by 3 on a square picture, which may have dynamic axes."""
     shape = f"float[1, {channels}, {size}, {size}]"
     convolution = f"Conv<group={groups}, pads=[1, 1, 1, 1]>"
     body = " ".join(f"t{i + 1} = {convolution}(t{i}, w)" for i in range(depth))

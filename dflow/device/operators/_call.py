@@ -12,7 +12,6 @@ import numpy as np
 from dflow.device.descriptor import Descriptor
 from dflow.device.limits import OPERATORS
 from dflow.device.operators._values import Value
-from dflow.device.work import MATRIX_OPERATORS, Unit
 
 if TYPE_CHECKING:
     from dflow.device.profile import DeviceProfile
@@ -88,7 +87,7 @@ class OperatorCall:
         self.operands: list[Operand] = []
         self.results: list[Descriptor] = []
         self.operations = 0
-        self.unit: Unit = "matrix" if operator in MATRIX_OPERATORS else "vector"
+        self.is_depthwise = False
         self._builder = builder
         self._types: dict[str, str] = {}
         if not isinstance(label, str):

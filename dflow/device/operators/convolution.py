@@ -92,8 +92,7 @@ class Convolution(Family):
         axes = slides(call, image, window, padding, strides, dilations)
         check_fit(call, axes)
         _check_window(call, axes)
-        if depth == 1 < groups:
-            call.unit = "depthwise"
+        call.is_depthwise = depth == 1 < groups
         shape = [batch, features, *(slide.positions() for slide in axes)]
         weights = widen(filter._value).relayout(filter_layout, "oihw")
         growth = channel_padding(self._profile, depth, features // groups)

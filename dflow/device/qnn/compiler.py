@@ -16,7 +16,7 @@ from dflow.device.qnn._data import device_type, is_fixed_point, numpy_type
 from dflow.device.qnn._op import Op
 from dflow.device.qnn.op_wrappers import QNN_OP_PACKAGE_NAME_QTI_AISW, OpWrapper
 from dflow.device.qnn.tensor_wrappers import TensorWrapper
-from dflow.device.work import Work, operator_load
+from dflow.device.work import MATRIX_OPERATORS, Work
 from dflow.dtypes import DType
 
 TRANSLATIONS = {
@@ -212,16 +212,17 @@ class _Graph:
         calls, _ = trace(results, stop={operand for operand in operands if operand})
         present = [t for t in wrapper._inputs + outputs if t._role != enums.QNN_TENSOR_TYPE_NULL]
         written = sum(_nbytes(t) for t in outputs if t._role != enums.QNN_TENSOR_TYPE_NULL)
-        weights = sum(_nbytes(t) for t in present if t._role == enums.QNN_TENSOR_TYPE_STATIC)
-        load = operator_load(
-            device_type(present[0]._data_type),
-            next((call.unit for call in calls if call.unit != "vector"), "vector"),
+        work = Work.of_operator(
+            self._device,
             sum(call.operations for call in calls),
-            weights,
-            sum(map(_nbytes, present)) - weights - written,
+            sum(map(_nbytes, present)) - written,
             written,
+            device_type(present[0]._data_type),
+            is_matrix=any(call.operator in MATRIX_OPERATORS for call in calls),
+            is_depthwise=any(call.is_depthwise for call in calls),
+            weights=sum(_nbytes(t) for t in present if t._role == enums.QNN_TENSOR_TYPE_STATIC),
         )
-        self._work.append(Work.of(self._device, load))
+        self._work.append(work)
 
     def build(self, outputs: list[str]) -> CompiledGraph:
         named = {name: self._stored[name] for name in outputs}

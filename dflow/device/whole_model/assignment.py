@@ -62,7 +62,7 @@ class Layout:
 
 
 class Assignment:
-    """A layout at a precision, with `overrides` by the name of an operator or an entering tensor.
+    """A layout at a precision, with `overrides` by the name of an operator or a tensor.
 
     A layer's precision is that of its weights and its results. It reads its inputs as they are.
     `formats` has the precision of each float activation on the NPU. Of those, `entering` are
@@ -194,7 +194,10 @@ class Assignment:
     def _precision_of(self, layer: Layer) -> Precision:
         if self.precision == AS_IS:
             return self._given_precision(layer)
-        named = [self.overrides[node.name] for node in layer.nodes if node.name in self.overrides]
+        # An operator also goes by its result, unless another has that name.
+        results = (name for name in writes(layer.nodes) if name not in self.network.guards)
+        names = (*(node.name for node in layer.nodes), *results)
+        named = [self.overrides[name] for name in names if name in self.overrides]
         return widest(PRECISIONS[name] for name in named or [self.precision])
 
     def _given_precision(self, layer: Layer) -> Precision:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dflow.device.whole_model.assignment import Assignment
-from dflow.device.whole_model.masks import MASK_VALUE, Range, mask_ranges
+from dflow.device.whole_model.masks import Range, mask_ranges
 from dflow.device.whole_model.network import Network, empty_like
 from dflow.device.whole_model.precision import Grid
 from dflow.device.whole_model.samples import Samples, copies, feeds
@@ -127,7 +127,7 @@ def _trimmed(
     edges = {
         name: np.linspace(-max(-low, high), max(-low, high), bins + 1)
         for name, (low, high) in seen.items()
-        if MASK_VALUE < low < high < math.inf
+        if -math.inf < low < high < math.inf
     }
     counts = {name: np.zeros(bins, np.int64) for name in edges}
     for name, values in tensors:

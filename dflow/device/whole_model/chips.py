@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from dflow.device.whole_model.report import (
+    LEAST_DB,
     Report,
     decibels,
     input_shapes,
@@ -37,7 +38,7 @@ def rows(reports: Sequence[Report]) -> list[Sequence[str]]:
             size(report.memory.modelled_total_bytes),
             decibels(min(map(worth_db, report.outputs), default=None)),
             share(min(_agreements(report), default=None)),
-            "FAILS" if report.problems else "ok",
+            _verdict(report),
         )
         for report in ranked(reports)
     ]
@@ -72,6 +73,12 @@ def comparison(reports: Sequence[Report]) -> str:
         *remarks(reports),
     ]
     return "\n".join(lines).rstrip()
+
+
+def _verdict(report: Report) -> str:
+    if report.problems:
+        return "FAILS"
+    return "doubtful" if any(worth_db(each) < LEAST_DB for each in report.outputs) else "ok"
 
 
 def _on(names: Sequence[str], reports: Sequence[Report]) -> str:

@@ -20,6 +20,7 @@ def traits(cost: Cost) -> dict[str, float]:
         "layers": len(steps),
         "bytes of weights": sum(step.load.weights for step in steps),
         "bytes in one result": max((step.load.written for step in steps), default=0),
+        "bytes of input": sum(n for crossing, n in cost.crossings.items() if crossing.to == "npu"),
         "bytes to transfer": sum(cost.crossings.values()),
     }
 

@@ -12,6 +12,8 @@ from dflow.profiler.text import size
 
 #: Signal-to-noise ratios stay within this: it means no error, and its negative no signal left.
 DB_LIMIT: Final = 200.0
+#: An output with less has next to nothing of its values left.
+LEAST_DB: Final = 1.0
 _VERSION = 1
 _ROWS = 10
 
@@ -114,7 +116,7 @@ def worth_db(output: OutputAccuracy) -> float:
     """Its SNR. Labels have none, so for them it is 20 dB if one in a hundred differs, and so on."""
     if output.snr_db is not None:
         return output.snr_db
-    return -10 * math.log10(1 - output.equal) if output.equal < 1 else DB_LIMIT
+    return 10 * math.log10(1 / (1 - output.equal)) if output.equal < 1 else DB_LIMIT
 
 
 @dataclass(frozen=True, repr=False)

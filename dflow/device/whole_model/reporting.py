@@ -20,6 +20,7 @@ from dflow.device.whole_model.planning import Plan
 from dflow.device.whole_model.precision import AS_IS, FLOAT16
 from dflow.device.whole_model.report import (
     DB_LIMIT,
+    LEAST_DB,
     InputShape,
     Latency,
     LayerAccuracy,
@@ -28,13 +29,13 @@ from dflow.device.whole_model.report import (
     OutputAccuracy,
     Report,
     Transfer,
+    worth_db,
 )
 from dflow.device.whole_model.samples import Samples, feeds
 from dflow.errors import GraphError
 from dflow.profiler.text import size
 
 _LISTED = 4  # overrides in a note
-_LEAST_DB = 1  # of an output that is not lost
 _APPROXIMATED = {"Erf", "Gelu", "HardSwish", "Sigmoid", "Softmax", "gelu", "hard_swish"}
 
 
@@ -107,7 +108,7 @@ def report_on(plan: Plan, trial: Trial, *, made_up: bool = False) -> Report:
         latency=latency,
         layers=trial.layers,
         outputs=trial.outputs,
-        notes=tuple(_notes(plan, list(ran))),
+        notes=(*_doubts(trial, made_up), *_notes(plan, list(ran))),
         problems=(*nothing_placed(assignment, ran), *_too_large(memory), *_lost(trial, made_up)),
         npu_share=_npu_share(costs),
         inputs=tuple(_inputs(assignment, [shapes for shapes, _ in trial.shapes])),
@@ -145,10 +146,16 @@ def _lost(trial: Trial, made_up: bool) -> Iterator[str]:
             yield f"the output {name!r} is lost: it is NaN even in float32"
         elif snr_db == -DB_LIMIT and error == sys.float_info.max:
             yield f"the output {name!r} is lost: it became infinite or NaN{cause}"
-        elif snr_db in (0, -DB_LIMIT) or (
-            not made_up and snr_db is not None and snr_db < _LEAST_DB
-        ):
+        elif snr_db in (0, -DB_LIMIT) or (not made_up and snr_db is not None and snr_db < LEAST_DB):
             yield f"the output {name!r} is lost: its error is as large as its values{cause}"
+
+
+def _doubts(trial: Trial, made_up: bool) -> Iterator[str]:
+    for output in trial.outputs:
+        if output.snr_db is None and not output.equal:
+            yield f"the output {output.name!r} never had float32's shape and values"
+        elif made_up and output.snr_db not in (0, -DB_LIMIT) and worth_db(output) < LEAST_DB:
+            yield f"the output {output.name!r} may be lost; only real samples can tell"
 
 
 def _npu_share(costs: Sequence[tuple[Cost, float]]) -> float:

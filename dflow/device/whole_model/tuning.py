@@ -80,7 +80,8 @@ def tune(
     for plan in sorted(search.plans(), key=search.price):
         check_memory(plan.costs)
         compiled = install(plan, put_on_device)
-        if goal.satisfies_metric(compiled):  # a sum in another order can tip a narrow pass
+        # A sum in another order can tip a narrow pass. Then the next quickest is taken.
+        if goal.satisfies_metric(compiled):
             return compiled
         compiled.destroy()
     widest = search.ladder[-1]
@@ -172,8 +173,9 @@ class _Search:
             if self._passes(whole):
                 yield whole.plan
                 for lower in () if has_mixed else reversed(range(rung)):
-                    mix = self._narrowed(mix, self.ladder[lower + 1], self.ladder[lower])
-                    yield self.candidate(mix).plan
+                    steps = list(self._narrowings(mix, self.ladder[lower + 1], self.ladder[lower]))
+                    yield from map(self._plan, steps)
+                    mix = steps[-1] if steps else mix
                 has_mixed = True
             elif precision == INT8.name:  # it may be a few outliers that spoil the ranges
                 trimmed = Calibration(self._network, self._data, "percentile")
@@ -241,8 +243,8 @@ class _Search:
         is_close = least is None or self.snr(candidate) >= least
         return is_close and self._goal.satisfies_metric(candidate)
 
-    def _narrowed(self, mix: Mix, wide: str, narrow: str) -> Mix:
-        """`mix` with as many as possible of its `wide` layers at `narrow`."""
+    def _narrowings(self, mix: Mix, wide: str, narrow: str) -> Iterator[Mix]:
+        """Mixes that meet the goal, with ever more of the `wide` layers at `narrow`."""
 
         def noise(trial: Mix) -> float:
             return float(10 ** (-self.snr(self.candidate(trial), _RANKING_SAMPLES) / 10))
@@ -261,9 +263,9 @@ class _Search:
             trial = {**mix, **dict.fromkeys(names, narrow)}
             if self._passes(self.candidate(trial)):
                 mix = trial
+                yield mix
             elif half := len(names) // 2:
                 groups += names[half:], names[:half]
-        return mix
 
     def _seconds(self, precision: str) -> dict[str, float]:
         """With all at one precision, the time of each unit and of what takes its result."""
