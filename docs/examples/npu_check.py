@@ -3,6 +3,7 @@
     python docs/examples/npu_check.py                      both models
     python docs/examples/npu_check.py digits --profile edge-npu
     python docs/examples/npu_check.py minilm --folder DIR  with onnx/model.onnx and tokenizer.json
+    python docs/examples/npu_check.py minilm --tune OUT    mends int8, and exports it as OUT
 
 The digits classifier needs scikit-learn. MiniLM needs tokenizers, and huggingface_hub to download
 it (90 MB). Latency and memory are modelled from the profile, not measured on a chip.
@@ -19,6 +20,7 @@ from dflow.device import DeviceError, create_context
 PRECISIONS = ["float32", "float16", "w8a16", "int8", "w4a16"]
 MINILM = "Xenova/all-MiniLM-L6-v2"
 TOKENS = 32
+GOAL = 0.995  # for tuning: a margin above the cosine of 0.99 that other sentences must keep
 
 CALIBRATION_TEXT = [
     "The ferry leaves at seven, unless the fog is too thick.",
@@ -115,10 +117,11 @@ def minilm(folder):
         vector = hidden[inputs["attention_mask"] == 1].mean(axis=0)
         return vector / np.linalg.norm(vector)
 
-    def cosine(compiled):
-        return np.mean([embed(compiled, inputs) @ embed(exact, inputs) for inputs in samples])
-
     samples = [sample(text) for text in HELD_OUT_TEXT]
+
+    def cosine(compiled, on=samples):
+        return np.mean([embed(compiled, inputs) @ embed(exact, inputs) for inputs in on])
+
     return path, [sample(text) for text in CALIBRATION_TEXT], samples, cosine
 
 
@@ -145,6 +148,21 @@ def check(title, measure, profile, model, calibration, samples, score):
         print(f"\n{reports['int8']}\n")
 
 
+def repair(profile, output, model, calibration, samples, score):
+    """Tune on the calibration data, and score the result and its export on other data."""
+    from dflow.models import Model
+
+    first, second = calibration[::2], calibration[1::2]
+    with create_context(device_profile=profile) as context:
+        tuned = context.tune(model, first, second, metric=lambda mix: score(mix, second) >= GOAL)
+        tuned.export(output)
+        report = tuned.report(samples)
+        print(report)
+        print(f"\n{len(tuned.overrides)} of {len(report.layers)} layers are not {tuned.precision}")
+        print(f"tuned     {score(tuned):.4f}")
+        print(f"exported  {score(Model(output)):.4f}")
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -152,7 +170,11 @@ def main():
     parser.add_argument("model", nargs="?", choices=["digits", "minilm"], help="default: both")
     parser.add_argument("--profile", default="default", help="a shipped profile, or a JSON file")
     parser.add_argument("--folder", help=f"a local copy of {MINILM}")
+    parser.add_argument("--tune", metavar="OUT", help="tune MiniLM, and write it to this file")
     options = parser.parse_args()
+    if options.tune:
+        repair(options.profile, options.tune, *minilm(options.folder))
+        return
     if options.model != "minilm":
         check("Digits", "held-out accuracy", options.profile, *digits())
     if options.model != "digits":

@@ -35,3 +35,13 @@ def test_minilm_needs_16_bit_activations():
     assert 0.7 < cosine["int8"] < cosine["w8a16"] - 0.01
     assert memory["int8"] == pytest.approx(memory["float32"] / 4, rel=0.05)
     assert "attention masks were narrowed" in text
+
+
+@pytest.mark.extras
+@pytest.mark.timeout(600)
+def test_tuning_mends_minilm_with_most_layers_left_at_int8(tmp_path):
+    command = [sys.executable, ROOT / "docs/examples/npu_check.py", "minilm", "--tune", "out.onnx"]
+    text = subprocess.check_output([*command, "--profile", "qcs6490"], text=True, cwd=tmp_path)
+    changed, tuned, exported = map(str.split, text.splitlines()[-3:])
+    assert int(changed[0]) < int(changed[2]) / 2 and changed[-1] == "int8"
+    assert min(float(tuned[1]), float(exported[1])) >= 0.99
