@@ -8,13 +8,20 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from dflow import __version__
-from dflow.cli import check, decode, mapping, run, show
+from dflow.cli import check, decode, fit, mapping, run, show
 from dflow.cli.failures import Failed, WrongUse, describe, report
 from dflow.errors import DfException
 
 __all__ = ["main"]
 
-_COMMANDS = {"run": run, "map": mapping, "show": show, "check": check, "decode": decode}
+_COMMANDS = {
+    "run": run,
+    "map": mapping,
+    "show": show,
+    "check": check,
+    "fit": fit,
+    "decode": decode,
+}
 _INTERRUPTED = 130  # as a shell reports SIGINT
 
 
