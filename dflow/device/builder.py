@@ -209,7 +209,15 @@ class GraphBuilder(
         written = sum(result.nbytes for result in call.results)
         if call.operator.startswith(("gather", "slice")):
             read[0] = written  # only what is taken is read
-        dtype, is_matrix = call.operands[0].dtype, call.operator in MATRIX_OPERATORS
+        pairs = zip(read, call.operands, strict=True)
+        weights = sum(size for size, operand in pairs if operand._value.node.op == "Constant")
         return Work.of_operator(
-            self._profile, call.operations, sum(read), written, dtype, is_matrix=is_matrix
+            self._profile,
+            call.operations,
+            sum(read),
+            written,
+            call.operands[0].dtype,
+            is_matrix=call.operator in MATRIX_OPERATORS,
+            is_depthwise=call.is_depthwise,
+            weights=weights,
         )

@@ -87,6 +87,7 @@ class OperatorCall:
         self.operands: list[Operand] = []
         self.results: list[Descriptor] = []
         self.operations = 0
+        self.is_depthwise = False
         self._builder = builder
         self._types: dict[str, str] = {}
         if not isinstance(label, str):
@@ -134,6 +135,11 @@ class OperatorCall:
         if not low <= len(shape) <= high:
             ranks = str(low) if low == high else f"{low} to {high}"
             self.fail(f"{name} has rank {len(shape)} (shape {list(shape)}), expected {ranks}")
+        if len(shape) > profile.max_rank:
+            self.fail(
+                f"{name} has rank {len(shape)}, and the device profile {profile.name!r} allows "
+                f"{profile.max_rank}"
+            )
 
     def describe(self, dtype: Any, shape: Iterable[int]) -> Descriptor:
         try:

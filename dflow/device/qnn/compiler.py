@@ -11,7 +11,7 @@ from dflow.device.context import Context
 from dflow.device.descriptor import DATA_TYPES
 from dflow.device.errors import NotSupportedError
 from dflow.device.profile import DeviceProfile
-from dflow.device.qnn import _coding, _elementwise, _layers, _movement, enums
+from dflow.device.qnn import _beyond_webnn, _coding, _elementwise, _layers, _movement, enums
 from dflow.device.qnn._data import device_type, is_fixed_point, numpy_type
 from dflow.device.qnn._op import Op
 from dflow.device.qnn.op_wrappers import QNN_OP_PACKAGE_NAME_QTI_AISW, OpWrapper
@@ -19,7 +19,12 @@ from dflow.device.qnn.tensor_wrappers import TensorWrapper
 from dflow.device.work import MATRIX_OPERATORS, Work
 from dflow.dtypes import DType
 
-TRANSLATIONS = {**_elementwise.TRANSLATIONS, **_layers.TRANSLATIONS, **_movement.TRANSLATIONS}
+TRANSLATIONS = {
+    **_beyond_webnn.TRANSLATIONS,
+    **_elementwise.TRANSLATIONS,
+    **_layers.TRANSLATIONS,
+    **_movement.TRANSLATIONS,
+}
 
 _INPUTS = (enums.QNN_TENSOR_TYPE_APP_WRITE, enums.QNN_TENSOR_TYPE_APP_READWRITE)
 _OUTPUTS = (enums.QNN_TENSOR_TYPE_APP_READ, enums.QNN_TENSOR_TYPE_APP_READWRITE)
@@ -147,6 +152,11 @@ class _Graph:
         dtype = device_type(tensor._data_type)
         if dtype not in self._device.data_types:
             raise TypeError(f"the device profile {self._device.name!r} lacks {dtype}")
+        if len(tensor._dims) > self._device.max_rank:
+            raise TypeError(
+                f"it has rank {len(tensor._dims)}, and the device profile {self._device.name!r} "
+                f"allows {self._device.max_rank}"
+            )
         if tensor._encoding is not None:
             tensor._encoding.check(tensor._dims, DType.from_numpy(numpy_type(tensor._data_type)))
             if dtype.endswith("64"):
@@ -209,6 +219,8 @@ class _Graph:
             written,
             device_type(present[0]._data_type),
             is_matrix=any(call.operator in MATRIX_OPERATORS for call in calls),
+            is_depthwise=any(call.is_depthwise for call in calls),
+            weights=sum(_nbytes(t) for t in present if t._role == enums.QNN_TENSOR_TYPE_STATIC),
         )
         self._work.append(work)
 
