@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import linecache
 import os
 import sys
 import time
@@ -73,6 +74,7 @@ class Memory(NamedTuple):
         while gc.collect():
             pass
         trim_pool()
+        linecache.clearcache()  # the source files of the stacks that were logged
         getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
         if was_frozen:
             gc.freeze()
