@@ -7,6 +7,7 @@ begins. Here each type of value is converted apart, and the types are then widen
 import datetime
 import decimal
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from itertools import chain
 from typing import Any
 
@@ -20,23 +21,48 @@ from dflow.records.writers.values import simpler
 MAX_FIELDS = 1000
 MAX_NESTING = 30  # Parquet's readers refuse a schema that is much deeper
 
+_ANY_INTEGER = pa.decimal128(20, 0)
 _SCALARS = (int, float, bytes, datetime.date, datetime.time, datetime.timedelta, np.generic)
+
+
+def is_list(kind: Any) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
 def widest(types: Iterable[Any]) -> Any:
     """The type that holds the values of all. Raises Unfit."""
     types = list(dict.fromkeys(types))
-    if len(types) == 1:
-        return types[0]
     try:
-        schemas = [pa.schema({"": each}) for each in types]
-        wide = pa.unify_schemas(schemas, promote_options="permissive")[0].type
+        return reduce(_wider, types)
     except pa.ArrowException:
         named = " and ".join(str(each) for each in types if each != pa.null())
         raise Unfit(f"it would have values of the types {named}; give all one type") from None
-    if pa.types.is_struct(wide):
-        _check_fields(wide.num_fields)
-    return wide
+
+
+def _wider(one: Any, other: Any) -> Any:
+    """pyarrow's choice, but for the pairs where that cannot hold the values of both."""
+    if one == other or pa.null() in (one, other):
+        return other if one == pa.null() else one
+    pair = one, other
+    if all(map(pa.types.is_struct, pair)):
+        fields: dict[str, Any] = {}
+        for field in chain(one, other):
+            fields[field.name] = _wider(fields.get(field.name, pa.null()), field.type)
+        _check_fields(len(fields))
+        return pa.struct(fields)
+    if all(map(is_list, pair)):
+        sizes = {getattr(each, "list_size", -1) for each in pair}
+        size = sizes.pop() if len(sizes) == 1 else -1
+        return pa.list_(_wider(one.value_type, other.value_type), size)
+    if set(pair) == {pa.string(), pa.binary()}:
+        raise pa.ArrowTypeError("the text would become bytes")
+    has_decimals = any(map(pa.types.is_decimal, pair))
+    if has_decimals and any(map(pa.types.is_floating, pair)):
+        return pa.float64()
+    if has_decimals or (pa.uint64() in pair and any(map(pa.types.is_signed_integer, pair))):
+        one, other = (_ANY_INTEGER if pa.types.is_integer(each) else each for each in pair)
+    schemas = [pa.schema({"": one}), pa.schema({"": other})]
+    return pa.unify_schemas(schemas, promote_options="permissive")[0].type
 
 
 def _check_fields(count: int) -> None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dflow.records.readers import from_parquet
-from dflow.records.writers.arrow_values import as_array, widest
+from dflow.records.writers.arrow_values import as_array, is_list, widest
 from dflow.records.writers.base import Rows, Unfit, Writer, as_columns
 
 _GROUP_BYTES = 2**24
@@ -25,6 +25,7 @@ class ParquetWriter(Writer):
         self._given = {name: _plain(kind) for name, kind in types.items() if kind is not None}
         self._types: dict[str, Any] = {}
         self._has_nulls: set[str] = set()
+        self._far_times: dict[str, Any] = {}  # rows that a finer unit could not hold
 
     def encode(self, rows: Rows) -> bytes:
         arrays = {}
@@ -45,13 +46,19 @@ class ParquetWriter(Writer):
         return data.getvalue()
 
     def _widened(self, name: str, kind: Any) -> Any:
-        return widest([self._types.get(name, kind), kind])
+        before = self._types.get(name, kind)
+        wide = widest([before, kind])
+        if wide != before and name in self._far_times:
+            self._far_times[name].cast(wide)  # raises now, while only the new row need fail
+        return wide
 
     def admit(self, piece: Any) -> None:
         if self._types:
             self._has_nulls |= self._types.keys() ^ set(piece.schema.names)
         for name, array in zip(piece.schema.names, piece.columns, strict=True):
             before, self._types[name] = self._types.get(name), self._widened(name, array.type)
+            if name not in self._far_times and _is_beyond_nanoseconds(array):
+                self._far_times[name] = array
             if not _READS_NULL_VECTORS and (_has_nulls(array) or _gains_fields(before, array.type)):
                 self._has_nulls.add(name)
 
@@ -96,14 +103,27 @@ def _as_given(values: list[Any], kind: Any) -> Any:
     return pa.array(values, kind)
 
 
-def _is_list(kind: Any) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind))
+def _is_beyond_nanoseconds(array: Any) -> bool:
+    """Whether it has a time that would overflow in those, as one after the year 2262 does."""
+    kind = array.type
+    if pa.types.is_struct(kind):
+        return any(map(_is_beyond_nanoseconds, array.flatten()))
+    if is_list(kind):
+        return _is_beyond_nanoseconds(array.flatten())
+    try:
+        if pa.types.is_timestamp(kind):
+            array.cast(pa.timestamp("ns", kind.tz))
+        elif pa.types.is_duration(kind):
+            array.cast(pa.duration("ns"))
+    except pa.ArrowInvalid:
+        return True
+    return False
 
 
 def _has_nulls(array: Any) -> bool:
     if pa.types.is_struct(array.type) and any(map(_has_nulls, array.flatten())):
         return True
-    return array.null_count > 0 or (_is_list(array.type) and _has_nulls(array.flatten()))
+    return array.null_count > 0 or (is_list(array.type) and _has_nulls(array.flatten()))
 
 
 def _gains_fields(before: Any, kind: Any) -> bool:
@@ -116,7 +136,7 @@ def _storable(kind: Any, is_fixed: bool) -> Any:
     if pa.types.is_struct(kind):
         fields = {field.name: _storable(field.type, is_fixed) for field in kind}
         return pa.struct(fields or {"_": pa.null()})
-    if _is_list(kind):
+    if is_list(kind):
         size = kind.list_size if is_fixed and pa.types.is_fixed_size_list(kind) else -1
         return pa.list_(_storable(kind.value_type, is_fixed), size)
     return kind
