@@ -53,6 +53,7 @@ class _Table:
         allow_long_fields()
         self.blanks = text.Blanks()
         self.spanning = 0  # the first line on which a row begins that ends on another
+        self.doubtful = 0  # the same, where each of the lines could be a row of its own
         self._file = text.Text(path, request.encoding)
         self._texts = self._file.whole_lines()
         self._lines: list[str] = []  # read, and not yet parsed
@@ -150,6 +151,8 @@ class _Table:
                 continue
             if at > start + 1:
                 self.spanning = self.spanning or self._first + start
+                if all(line.count("\t") == len(row) - 1 > 0 for line in lines[start:at]):
+                    self.doubtful = self.doubtful or self._first + start
             if self._is_flawed:
                 problem = next(filter(None, map(self._file.flaw, lines[start:at])), problem)
             if problem:
@@ -175,11 +178,11 @@ class _Table:
         )
 
 
-def first_spanning_row(path: str, request: Request, separator: str) -> int:
+def first_spanning_row(path: str, request: Request) -> int:
     """The line on which a quoted field that spans lines begins, or 0."""
     if not any('"' in piece for piece in text.Text(path, request.encoding).pieces()):
         return 0
-    table = _Table(path, request, separator)
+    table = _Table(path, request, ",")
     return next((table.spanning for _ in table if table.spanning), 0)
 
 
@@ -202,6 +205,11 @@ def read_table(path: str, request: Request, separator: str) -> Iterator[Block]:
                 "line", numbers[part], {}, partial(_load, rows[part], wanted, whole), problem
             )
     table.blanks.tell(path, request)
+    if table.doubtful:
+        request.notify(
+            f"{path}, line {table.doubtful}: quotes make one row of several lines that each look "
+            'like a row; if a quote is plain text, quote its field and write it as ""'
+        )
 
 
 def _load(

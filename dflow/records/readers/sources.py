@@ -106,18 +106,17 @@ class Source:
                 )
                 form = "json" if is_array else "jsonl"
             elif form in ("csv", "tsv") and not (self._tables or self._form):
-                self._check_lines(path, "," if form == "csv" else "\t")
+                self._check_lines(path, form)
                 form = "text"
         except Damaged:  # reading it will say so
             form = "jsonl" if form == "json" else "text"
         return _Input(path, READERS[form])
 
-    def _check_lines(self, path: str, separator: str) -> None:
+    def _check_lines(self, path: str, form: str) -> None:
         mend = "to read it as a table, give --column NAME, --keep NAMES or --input-format"
-        mend += " csv" if separator == "," else " tsv"
-        if not is_pipe(path) and (
-            line := from_csv.first_spanning_row(path, self._request, separator)
-        ):
+        mend += f" {form}"
+        is_quoted = form == "csv" and not is_pipe(path)  # among tabs, a quote is often plain text
+        if is_quoted and (line := from_csv.first_spanning_row(path, self._request)):
             raise RecordError(
                 f"{path}, line {line}: a quoted field spans lines, so its lines are not its "
                 f"records; {mend}, or for the lines all the same, --input-format text"
