@@ -18,6 +18,7 @@ from dflow.records.checkpoints import Progress
 from dflow.records.readers.blocks import WHOLE
 from dflow.records.readers.sources import Part
 from dflow.records.writers.base import next_batch_size
+from dflow.records.writers.snapshots import UNCHANGING, snapshot
 
 SAVE_SECONDS = 1.0
 
@@ -126,6 +127,8 @@ class Job:
     def _collect(self, results: Any) -> None:
         waiting, watches = self._waiting, self._max_failures is not None
         for result in results:
+            if type(result) not in UNCHANGING:
+                result = snapshot(result)
             waiting.append(self._numbered(result, results) if self._has_several else result)
             if len(waiting) >= self._batch_size or (watches and isinstance(result, NodeError)):
                 self._record()

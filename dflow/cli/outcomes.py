@@ -7,6 +7,7 @@ from typing import Any
 
 from dflow.errors import NodeError, NoResult
 from dflow.records.readers.sources import Part
+from dflow.records.writers.snapshots import snapshot
 
 
 class BadRecord(Exception):
@@ -52,8 +53,9 @@ class Pairing:
         self._passed = 0  # of the items that went to the graph
 
     def expect(self, part: Part) -> None:
+        """The kept values are copied, since a node may change the item that holds them."""
         columns = part.block.columns
-        kept = {name: values for name, values in columns.items() if name in self._keep}
+        kept = {name: snapshot(values) for name, values in columns.items() if name in self._keep}
         self._parts.append(part._replace(block=part.block._replace(columns=kept)))
 
     def one_each(self, results: list[Any]) -> Outcomes:

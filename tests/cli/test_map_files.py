@@ -174,3 +174,26 @@ def test_a_table_of_no_items_still_has_its_columns(dflow, folder, ending):
         assert (folder / "out.csv").read_text() == "id,result,error\n"
     else:
         assert pq.read_table("out.parquet").column_names == ["id", "result", "error"]
+
+
+def test_a_tsv_without_flags_is_still_lines_whatever_its_quotes(dflow, folder):
+    (folder / "in.tsv").write_text('n\ttext\n1\t"open\n2\t5"\n')
+    outcome = dflow("map work:same in.tsv -o -")
+    assert outcome.values() == ["n\ttext", '1\t"open', '2\t5"'] and "--column" in outcome.errors
+    assert "line 2: quotes make one row" in dflow("map work:same in.tsv --column n -o -").errors
+
+
+def test_a_node_may_fill_the_same_array_anew(dflow, folder, monkeypatch):
+    def in_step(graph, items, on_error):
+        """Whether a result is taken before the next call is otherwise a matter of timing."""
+        return (graph(item) for item in items)
+
+    monkeypatch.setattr(df.FlowGraph, "map", in_step)
+    df.write(range(20), "in.jsonl")
+    assert dflow("map work:refill in.jsonl -o -").values() == [{"rows": [[n]]} for n in range(20)]
+
+
+def test_a_kept_column_is_as_it_was_read_though_the_node_changes_it(dflow):
+    df.write([{"tags": ["a", "b"]}], "in.jsonl")
+    outcome = dflow("map work:take_last in.jsonl --column tags --keep tags -o -")
+    assert outcome.values() == [{"tags": ["a", "b"], "result": "b", "error": None}]

@@ -193,6 +193,8 @@ def cyclic():
         ("parquet", [1, 2, "three"], "row 2: .*int64 and string"),
         ("parquet", [1, 2, True], "row 2: .*int64 and bool"),
         ("parquet", [2**64], "row 0"),
+        ("parquet", ["a", b"b"], "row 1: .*string and binary"),
+        ("parquet", [[dt.datetime.max], [np.datetime64(1, "ns")]], "row 1: .*out of bounds"),
         *[
             (ending, [1, object()], "row 1: .*type object")
             for ending in ("jsonl", "csv", "parquet")
@@ -218,3 +220,32 @@ def test_a_generator_may_fill_the_same_row_anew(tmp_path):
 
     df.write(rows(), tmp_path / "out.parquet")
     assert list(df.read(tmp_path / "out.parquet")) == [{"v": [n], "n": n} for n in range(9)]
+
+
+@pytest.mark.parametrize(
+    "holder", [lambda v: (1, [v]), lambda v: Point({"deep": v}), df.Tensor.wrap]
+)
+def test_a_row_is_written_as_it_was_given_wherever_its_array_is(tmp_path, holder):
+    def rows(is_refilled):
+        array = np.zeros(1, int)
+        for array[0] in range(9):
+            yield holder(array if is_refilled else array.copy())
+
+    df.write(rows(True), tmp_path / "refilled.jsonl")
+    df.write(rows(False), tmp_path / "fresh.jsonl")
+    assert (tmp_path / "refilled.jsonl").read_text() == (tmp_path / "fresh.jsonl").read_text()
+
+
+@pytest.mark.parametrize("holder", [lambda v: v, lambda v: [v], lambda v: {"a": v}])
+@pytest.mark.parametrize(
+    "one, other, expected",
+    [
+        (2**62, Decimal("1.10"), [2**62, Decimal("1.10")]),
+        (np.uint64(2**63 + 5), -1, [2**63 + 5, -1]),
+        (np.float32(0.5), Decimal("1.1"), [0.5, 1.1]),
+    ],
+)
+def test_a_parquet_column_widens_to_a_type_that_holds_both(tmp_path, holder, one, other, expected):
+    for step in 1, -1:
+        df.write([{"v": holder(each)} for each in [one, other][::step]], tmp_path / "out.parquet")
+        assert list(df.read(tmp_path / "out.parquet", "v")) == list(map(holder, expected[::step]))

@@ -64,6 +64,46 @@ class Counter:
         self.seen.append(n)
         return len(self.seen)
 
+@df.pyflow(replicas=4)
+class Client:
+    session = None
+    async def __call__(self, n):
+        if self.session is None:
+            self.session = object()
+        return noted(n)
+    @df.teardown
+    async def close(self): self.session = None
+
+class Recorder:
+    def __call__(self, text): return text
+    @df.teardown
+    def close(self): raise OSError("cannot flush")
+
+def recorder(**options): return df.FlowGraph([df.pyflow(Recorder, **options).fnode()(df.FlowData())])
+def recorder_per_stream(): return recorder(per_stream=True)
+def recorder_within(): return of(recorder_per_stream())
+def recorder_apart(): return recorder(run_on="process")
+
+@df.pyflow(run_on="process", max_restarts=None)
+class Device:
+    def __init__(self):
+        if os.path.exists("outage"):
+            raise OSError("no device")
+    def __call__(self, n):
+        if n == os.environ.get("OUTAGE_AT"):
+            open("outage", "w").close()
+            os._exit(1)
+        return np.int16([int(n), 1])
+
+def hasty(): return of(same, max_age=1e-9)
+def hasty_within(): return of(hasty())
+
+ROW = np.zeros(1, int)
+def refill(n):
+    ROW[0] = int(n)
+    return {"rows": [ROW]}
+def take_last(items): return items.pop()
+
 def windows(): return df.FlowGraph([df.window(df.pyflow(noted)(df.FlowData()), 3)])
 def gathered(): return df.FlowGraph([df.gather(df.chunk(df.FlowData(), 2))])
 def chosen(): return of(same, choice_output=lambda text: text != "b")

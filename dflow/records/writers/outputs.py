@@ -8,19 +8,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import IO, Any
 
-import numpy as np
-
 from dflow.profiler.files import replacing
 from dflow.records.files import RecordError, arrow, endings, packing
 from dflow.records.writers.base import Piece, Unfit, Writer, encoded, next_batch_size
+from dflow.records.writers.snapshots import snapshot
 from dflow.records.writers.to_csv import CsvWriter
 from dflow.records.writers.to_json import JsonLinesWriter
 from dflow.records.writers.to_npy import NpyWriter
 
 ENDINGS = ".jsonl, .csv, .tsv, .parquet or .npy"
 TABLES = (".csv", ".tsv", ".parquet")
-
-_REFILLED = (np.ndarray, list, dict)
 
 
 def _parquet(types: Mapping[str, Any]) -> Writer:
@@ -83,7 +80,7 @@ def write_all(rows: Iterable[Any], path: str) -> int:
             f"write takes the rows and then the path, not a {type(rows).__name__} first"
         )
     writer = writer_for(path, {})
-    remaining, count, size = map(_as_it_is_now, rows), 0, 1
+    remaining, count, size = map(snapshot, rows), 0, 1
     with replacing(path) as file, contextlib.ExitStack() as stack:
         spool = file
         if not writer.spools_the_output or endings(path)[1]:
@@ -103,10 +100,3 @@ def write_all(rows: Iterable[Any], path: str) -> int:
 def _beside(file: IO[bytes]) -> str | None:
     """On the output's disk, since the folder for temporary files is often memory."""
     return os.path.dirname(file.name) if os.path.isfile(file.name) else None
-
-
-def _as_it_is_now(row: Any) -> Any:
-    """A row waits for its batch, and a generator may meanwhile fill the same object anew."""
-    if type(row) is dict:
-        return {k: v.copy() if isinstance(v, _REFILLED) else v for k, v in row.items()}
-    return row.copy() if isinstance(row, _REFILLED) else row

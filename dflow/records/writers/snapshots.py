@@ -1,0 +1,47 @@
+"""Copies of values that wait to be written, since their maker may fill the same object anew."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from dflow._core.data import Tensor
+
+UNCHANGING = frozenset({type(None), bool, int, float, str, bytes})
+
+_are_unchanging = UNCHANGING.issuperset
+
+
+def snapshot(value: Any) -> Any:
+    """Arrays, containers and dataclasses are copied all through, and other objects are not."""
+    try:
+        return _copied(value)
+    except RecursionError:  # if it cannot be written either, the writer says so
+        return value
+
+
+def _copied(value: Any) -> Any:
+    if type(value) in UNCHANGING:
+        return value
+    if isinstance(value, dict):
+        if _are_unchanging(map(type, value.values())):
+            return value.copy()
+        return dict(zip(value, map(_copied, value.values()), strict=True))
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, list | tuple):
+        items = value if _are_unchanging(map(type, value)) else map(_copied, value)
+        if isinstance(value, list):
+            return list(items)
+        return getattr(type(value), "_make", tuple)(items)
+    if type(value) is Tensor:
+        return value.numpy(copy=True)
+    if hasattr(value, "__array__") and hasattr(value, "clone"):  # as PyTorch's tensors have
+        return value.clone()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        twin = copy.copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(twin, field.name, _copied(getattr(value, field.name)))
+        return twin
+    return value
