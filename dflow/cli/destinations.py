@@ -143,8 +143,10 @@ class Kept(Destination):
     @contextlib.contextmanager
     def _stored(self) -> Iterator[Iterator[Any]]:
         """The rows of the output as it is."""
+        assert self._base is not None
+        before = resuming.totals(self._base)
         with seekable(self._work.output, None) as path:
-            yield self._writer.stored(path)
+            yield self._writer.stored(path) if before.succeeded else self._writer.stored_gaps(path)
 
     def wanted(self) -> Iterable[range]:
         if self._base is None:

@@ -1,117 +1,19 @@
-"""What resuming must know of a graph: whether it keeps state, and whether it has changed."""
+"""What resuming must know of a graph to tell whether it has changed."""
 
-import ast
 import hashlib
-import inspect
 import os
-import textwrap
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dflow.cli.targets import is_the_users
-from dflow.plan.analysis import all_nodes, why_order_matters
-from dflow.plan.lowering import lower
-from dflow.plan.nodes import (
-    ClassBody,
-    FunctionBody,
-    GraphBody,
-    ModelBody,
-    NativeBody,
-    Node,
-    Plan,
-)
-from dflow.plan.steps import Layout
+from dflow.plan.analysis import all_nodes
+from dflow.plan.nodes import ModelBody, NativeBody, Node, Plan
 from dflow.records.files import stamps
 
 # Of the nodes' bodies. Checkpoints hold a digest of these, so a change here refuses old ones.
 _TELLING = ("function", "cls", "args", "kwargs", "arguments", "symbol", "params", "plan")
-_CHANGERS = frozenset(
-    {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popleft"}
-    | {"remove", "setdefault", "update"}
-)
-
-
-def why_unrestorable(plan: Plan, layout: Layout) -> str | None:
-    """Why the graph's results depend on earlier items, if it declares that they do."""
-    if reason := why_order_matters(plan, layout):
-        return reason
-    for node in plan.nodes:
-        if node.options.per_stream:
-            return f"node {node.name!r} keeps an object for each stream"
-        if any(wire.latest for wire in node.inputs):
-            return f"node {node.name!r} takes the latest value of an earlier item"
-        inner = node.body.plan if isinstance(node.body, GraphBody) else None
-        if inner is not None and (reason := why_unrestorable(inner, lower(inner))):
-            return reason
-    return None
-
-
-def likely_state(plan: Plan) -> str | None:
-    """A node whose object seems to change as it works. Most only hold a model, and do not."""
-    for node in all_nodes(plan):
-        cls, entries = _object_of(node)
-        if cls is not None and (change := _first_change(cls, entries)):
-            return f"node {node.name!r} keeps state, since it changes {change}"
-    return None
-
-
-def _object_of(node: Node) -> tuple[type | None, list[str]]:
-    """Its class, and the methods that the graph calls."""
-    body, names = node.body, [function.name for function in node.functions]
-    if isinstance(body, ClassBody):
-        return body.cls, names
-    if not isinstance(body, FunctionBody):
-        return None, []
-    target: Any = body.function
-    while isinstance(target, partial):
-        target = target.func
-    if inspect.ismethod(target):
-        return type(target.__self__), [target.__name__]
-    return type(target), ["__call__"]
-
-
-def _first_change(cls: type, entries: list[str]) -> str | None:
-    """In those methods, and in the others that they name. Libraries keep counts and caches."""
-    pending, seen = list(entries), set(entries)
-    while pending:
-        method: Any = inspect.getattr_static(cls, pending.pop(), None)
-        for use in _uses_of_self(method):
-            if isinstance(use, ast.Attribute) and use.attr not in seen:
-                seen.add(use.attr)
-                pending.append(use.attr)
-            if (changed := _changed(use)) and is_the_users(inspect.getfile(inspect.unwrap(method))):
-                return ast.unparse(changed)
-    return None
-
-
-def _uses_of_self(method: Any) -> list[ast.Attribute | ast.Subscript]:
-    if not inspect.isfunction(method):
-        return []
-    try:
-        definition: Any = ast.parse(textwrap.dedent(inspect.getsource(method))).body[0]
-        own = definition.args.args[0].arg
-    except (AttributeError, IndexError, OSError, SyntaxError):  # its source is not to be had
-        return []
-    parts = (
-        part for part in ast.walk(definition) if isinstance(part, ast.Attribute | ast.Subscript)
-    )
-    return [part for part in parts if _root(part) == own]
-
-
-def _changed(use: ast.Attribute | ast.Subscript) -> ast.expr | None:
-    if not isinstance(use.ctx, ast.Load):
-        return use
-    is_of_a_member = isinstance(use, ast.Attribute) and not isinstance(use.value, ast.Name)
-    return use.value if is_of_a_member and getattr(use, "attr", "") in _CHANGERS else None
-
-
-def _root(part: ast.expr) -> str | None:
-    while isinstance(part, ast.Attribute | ast.Subscript):
-        part = part.value
-    return part.id if isinstance(part, ast.Name) else None
 
 
 def identity(plan: Plan, modules: Mapping[str, str]) -> dict[str, str]:

@@ -1,10 +1,13 @@
-"""What a job changes in its graph's plan: to outlast crashes, and to number results."""
+"""How a job runs its graph: so that it outlasts crashes, drops no item and numbers results."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from dflow._core.engine import current_info
+from dflow.errors import NodeError
 from dflow.graph.flow_graph import FlowGraph
+from dflow.plan.analysis import all_nodes
 from dflow.plan.arguments import Arguments, Placeholder
 from dflow.plan.batches import DynamicBatch
 from dflow.plan.nodes import Function, FunctionBody, GraphBody, Node, Plan, Port, Wire, state_of
@@ -31,27 +34,50 @@ class _Numbered(NamedTuple):
     value: Any
 
 
-def prepare(graph: FlowGraph) -> Shape:
+def prepare(graph: FlowGraph, *, is_live: bool, say: Callable[[str], None]) -> Shape:
     """A graph that its module has already started stays as it is."""
     plan, layout = graph._build()
     shape = Shape(plan, layout, _why_untraceable(layout, graph._runtime is not None))
     deployed: Callable[..., Plan] = graph._deployed
+    aged = next((node for node in all_nodes(plan) if node.options.max_age), None)
+    if aged is not None and not is_live and graph._runtime is None:
+        say(f"max_age of node {aged.name!r} is left out, since the items of a file do not age")
 
     def for_the_job(*args: Any, **options: Any) -> Plan:
-        patient = _patient(deployed(*args, **options))
+        patient = _patient(deployed(*args, **options), is_live)
         return _numbering(patient) if shape.is_numbered else patient
 
     vars(graph)["_deployed"] = for_the_job
     return shape
 
 
-def _patient(plan: Plan) -> Plan:
-    """An input that crashes a worker then costs only itself, unless the node has its own limit."""
+@contextlib.contextmanager
+def running(graph: FlowGraph) -> Iterator[list[NodeError]]:
+    """As `with graph`, but failed teardowns are listed and not raised, since the results stand."""
+    failures: list[NodeError] = []
+    with graph:
+        graph.start()
+        graph._prepared()._collect_teardown_errors(failures)  # a stream's come before the close
+        yield failures
+        try:
+            graph.close()
+        except NodeError as error:
+            failures.append(error)
+
+
+def _patient(plan: Plan, is_live: bool) -> Plan:
+    """An input that crashes a worker then costs only itself, unless the node has its own limit.
+
+    Files are read far ahead of the graph, so `max_age` would drop most of their items.
+    """
 
     def patient(node: Node) -> Node:
+        if not is_live:
+            node = node._replace(options=node.options._replace(max_age=None))
         options, batch = node.options, node.options.batch
         if isinstance(node.body, GraphBody):
-            return node._replace(body=node.body._replace(plan=_patient(node.body.plan)))
+            inner = _patient(node.body.plan, is_live)
+            return node._replace(body=node.body._replace(plan=inner))
         if options.run_on not in ("process", "ray"):
             return node
         if options.max_restarts == NodeOptions().max_restarts:

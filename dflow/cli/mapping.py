@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from dflow.cli import job_graphs, job_plans, profiling, resuming, targets
+from dflow.cli import job_graphs, job_plans, job_state, profiling, resuming, targets
 from dflow.cli.destinations import STANDARD_OUTPUT, Destination, Kept, Piped, standard_output
 from dflow.cli.failures import Failed, WrongUse
 from dflow.cli.jobs import Job
@@ -111,7 +111,7 @@ def _run(
     options: argparse.Namespace, target: Any, tally: Tally, stack: contextlib.ExitStack
 ) -> int:
     graph, modules = targets.load_with_modules(options.graph)
-    shape = job_plans.prepare(graph)
+    shape = job_plans.prepare(graph, is_live=any(map(is_pipe, options.inputs)), say=tally.say)
     _check_graph(options, shape)
     columns, keep = options.column or [WHOLE], options.keep or []
     source, total = _checked_source(options, shape.plan, tally)
@@ -156,7 +156,7 @@ def _run(
         max_failures=options.max_failures,
     )
     bar = tally.running(options.progress, start.items, destination.count(total))
-    with profiling.as_asked(options), graph, bar:
+    with profiling.as_asked(options), job_plans.running(graph) as failed_teardowns, bar:
         job.run(source.parts(destination.wanted()))
     totals = destination.finish(recorder.progress)
     if totals is None:
@@ -164,8 +164,10 @@ def _run(
         tally.say(f"nothing succeeded and {failed:,} failed, so {path} is left as it was")
         return 1
     has_gaps = totals.failed or totals.skipped or totals.dropped
-    if has_gaps or options.retry_failed or sys.stderr.isatty():
+    if has_gaps or failed_teardowns or options.retry_failed or sys.stderr.isatty():
         tally.say(_summary(totals, options.output, writer.filler))
+    if failed_teardowns:
+        raise failed_teardowns[0]
     return 1 if totals.failed else 0
 
 
@@ -279,13 +281,13 @@ def _checked_source(
 def _facts(source: Source, shape: job_plans.Shape, modules: dict[str, str]) -> resuming.Facts:
     plan, layout, untraceable = shape
     unrestorable = "the input is a pipe" if source.has_pipe else None
-    if state := job_graphs.why_unrestorable(plan, layout):
+    if state := job_state.why_unrestorable(plan, layout):
         unrestorable = f"{state}, and that state cannot be restored"
     return resuming.Facts(
         source,
         job_graphs.identity(plan, modules),
         unrestorable or untraceable,
-        job_graphs.likely_state(plan),
+        job_state.likely_state(plan),
         layout.several,
     )
 

@@ -168,3 +168,21 @@ def test_a_job_that_waits_for_its_pipe_can_be_ended(folder):
     process.send_signal(signal.SIGTERM)
     assert process.wait(30) == 130
     assert finish(process) == (130, "", "dflow map: interrupted\n")
+
+
+@pytest.mark.parametrize("where", ["", "_per_stream", "_within", "_apart"])
+def test_a_teardown_that_fails_fails_the_job_but_costs_no_result(dflow, folder, where):
+    (folder / "in.txt").write_text("a\nb\n")
+    outcome = dflow(f"map work:recorder{where} in.txt -o out.jsonl")
+    assert outcome.status == 1 and "dflow map: the teardown of node" in outcome.errors
+    assert lines(folder / "out.jsonl") == ["a", "b"] and not (folder / "out.jsonl.dflow").exists()
+
+
+@pytest.mark.parametrize("graph", ["hasty", "hasty_within"])
+def test_max_age_drops_the_items_of_a_pipe_but_none_of_a_file(dflow, folder, graph):
+    (folder / "in.txt").write_text("a\nb\n")
+    outcome = dflow(f"map work:{graph} in.txt -o -")
+    assert outcome.values() == ["a", "b"] and "max_age of node 'same'" in outcome.errors
+    with open("in.txt") as file:
+        _, output, errors = finish(start(f"map work:{graph} - -o -", stdin=file))
+    assert output == "null\nnull\n" and "2 dropped" in errors

@@ -255,3 +255,25 @@ def test_a_checkpoint_of_version_1_is_resumed(dflow, folder, ending):
     dflow(f"map halves:half numbers.txt {keep} -o whole.{ending}")
     assert content(f"out.{ending}") == content(f"whole.{ending}")
     assert [entry["place"] for entry in lines(folder / "errors.jsonl")] == ["line 3"]
+
+
+def test_an_async_class_that_only_holds_a_session_is_resumed(dflow):
+    stopped(dflow, job(graph="Client"))
+    assert "going on after 251 items" in dflow(job(graph="Client") + " --resume").errors
+    dflow(job("whole.jsonl"))
+    assert [row["result"] for row in content("out.jsonl")] == [
+        row["result"] for row in content("whole.jsonl")
+    ]
+
+
+@pytest.mark.parametrize("at, ending", [("0", "npy"), ("0", "parquet"), ("5", "npy")])
+def test_a_retry_fills_the_gaps_of_an_outage(dflow, folder, monkeypatch, at, ending):
+    monkeypatch.setenv("OUTAGE_AT", at)
+    line = job(f"out.{ending}", "Device")
+    assert f"{COUNT - int(at)} failed" in dflow(line).errors
+    monkeypatch.delenv("OUTAGE_AT")
+    (folder / "outage").unlink()
+    assert dflow(f"{line} --retry-failed").status == 0
+    rows = list(df.read(f"out.{ending}", "result" if ending == "parquet" else None))
+    assert np.array_equal(rows, [[n, 1] for n in range(COUNT)])
+    assert ending != "npy" or rows[0].dtype == np.int16

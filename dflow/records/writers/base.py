@@ -50,6 +50,10 @@ class Writer:
         with open(path, "rb") as file:
             yield from self.spooled(file)
 
+    def stored_gaps(self, path: str) -> Iterator[Piece]:
+        """As `stored`, for an output with no result, which must not decide the type of any."""
+        return self.stored(path)
+
     def write(self, pieces: Iterable[Piece], file: IO[bytes], count: int) -> None:
         """A whole output, of `count` rows that it has encoded or admitted."""
         raise NotImplementedError

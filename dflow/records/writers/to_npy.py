@@ -85,6 +85,12 @@ class NpyWriter(Writer):
             piece["row"] = from_npy.rows_of(array, rows)
             yield piece
 
+    def stored_gaps(self, path: str) -> Iterator[Array]:
+        for rows in from_npy.slices(from_npy.mapped_array(path)):
+            piece = _piece(len(rows), (), None)
+            piece["gap"] = True
+            yield piece
+
     def write(self, pieces: Iterable[Array], file: IO[bytes], count: int) -> None:
         dtype = np.dtype(float) if self._dtype is None else self._dtype
         header = {"descr": dtype.str, "fortran_order": False, "shape": (count, *self._shape)}
