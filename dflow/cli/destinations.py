@@ -173,14 +173,11 @@ class Kept(Destination):
             return None
         totals = progress if self._base is None else _merged(self._base, progress)
         made = self._make(totals.rows)
-        can_retry = totals.failed > 0 and self._is_retryable
-        if can_retry:
+        if totals.failed and self._is_retryable:
             attempt.record_finish(made, self._source.stamps(attempt.failed_items()), totals)
+        attempt.record_output(made, totals)
         self._work.publish(made)
-        attempt.drop_results()
-        for other in self._work.attempts():
-            if other.number != attempt.number or not can_retry:
-                other.remove()
+        self._work.clear_up(attempt)
         return totals
 
     def _make(self, rows: int) -> str:

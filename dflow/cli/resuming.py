@@ -47,14 +47,15 @@ def choose(
     work: WorkFolder, facts: Facts, options: argparse.Namespace, say: Callable[[str], None]
 ) -> Choice:
     """Raises Failed if what is asked for would give a wrong output, or NothingToDo."""
-    base = _base(work, facts, options) if options.retry_failed else None
-    job = {
+    job: dict[str, Any] = {
         "inputs": [] if facts.source.has_pipe else facts.source.stamps(),
         "options": {name: getattr(options, name) for name in OPTIONS},
         "graph": facts.graph,
         "unrestorable": facts.unrestorable,
-        "retries": base and base.number,
     }
+    _end_what_was_published(work, job, options)
+    base = _base(work, facts, options) if options.retry_failed else None
+    job["retries"] = base and base.number
     is_retryable = not (facts.several or facts.unrestorable)
     unfinished = [attempt for attempt in work.attempts() if attempt.is_unfinished]
     if options.resume and (attempt := _resumable(unfinished, job, facts, options)):
@@ -80,6 +81,23 @@ def choose(
                 "which is kept until this run is complete"
             )
     return Choice(work.new_attempt(job), base, is_retryable)
+
+
+def _end_what_was_published(
+    work: WorkFolder, job: dict[str, Any], options: argparse.Namespace
+) -> None:
+    """A run may have been killed after its output appeared, while it removed its files."""
+    for attempt in work.attempts():
+        if (failed := attempt.failures_if_published(work.output)) is None:
+            continue
+        is_ours = False
+        with contextlib.suppress(RecordError):  # half of it may be gone
+            is_ours = not _difference(attempt.job(), job, False)
+        is_retryable = attempt.finish() is not None
+        work.clear_up(attempt)
+        if options.resume and is_ours and not is_retryable:
+            raise NothingToDo(f"{options.output} is complete", 1 if failed else 0)
+        return
 
 
 def _items_done(attempt: Attempt) -> int:

@@ -16,7 +16,7 @@ import stat
 from collections.abc import Iterator
 from typing import Any
 
-from dflow.records.files import RecordError, stamps
+from dflow.records.files import RecordError, size_and_time, stamps
 
 VERSION = 1
 ENDING = ".dflow"
@@ -108,6 +108,9 @@ class Attempt:
 
     def cut_back(self, progress: Progress) -> None:
         """Drop what was written after the checkpoint, and set room aside for the last one."""
+        for name in "finished.json", "output.json":
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(os.path.join(self.folder, name))
         for path, size in self._sizes(progress).items():
             with open(path, "ab") as file:
                 file.truncate(size)
@@ -142,6 +145,18 @@ class Attempt:
 
     def finish(self) -> dict[str, Any] | None:
         return self._read("finished.json")
+
+    def record_output(self, made: str, totals: Progress) -> None:
+        """Note which file is about to become the output, so that a later run knows if it did."""
+        self._write("output.json", {"output": size_and_time(made), "failed": totals.failed})
+
+    def failures_if_published(self, output: str) -> int | None:
+        """How many failed items the output has, if it is this attempt's."""
+        with contextlib.suppress(OSError, RecordError):
+            record = self._read("output.json") or {}
+            if record.get("output") == size_and_time(output):
+                return record.get("failed")
+        return None
 
     def drop_results(self) -> None:
         for path in self.results, self._reserve:
@@ -209,6 +224,17 @@ class WorkFolder:
         with contextlib.suppress(FileNotFoundError):
             os.chmod(made, stat.S_IMODE(os.stat(self.output).st_mode))
         os.replace(made, self.output)
+
+    def clear_up(self, published: Attempt) -> None:
+        """Leave only what a retry needs. Its note of the output goes last, in case of a kill."""
+        published.drop_results()
+        for other in self.attempts():
+            if other.number != published.number:
+                other.remove()
+        if published.finish() is None:
+            published.remove()
+        else:
+            os.unlink(os.path.join(published.folder, "output.json"))
 
 
 def _sync(path: str) -> None:

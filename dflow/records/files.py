@@ -109,10 +109,13 @@ def write_whole(file: io.RawIOBase, data: bytes) -> None:
 
 def stamps(paths: Sequence[str]) -> list[str]:
     """For each file a text that changes when the file does."""
-    statuses = [os.stat(path) for path in paths]
-    if sum(status.st_size for status in statuses) > MOST_HASHED:
-        return [f"{status.st_size} bytes at {status.st_mtime_ns}" for status in statuses]
-    return [_digest(path) for path in paths]
+    is_large = sum(map(os.path.getsize, paths)) > MOST_HASHED
+    return list(map(size_and_time if is_large else _digest, paths))
+
+
+def size_and_time(path: str) -> str:
+    status = os.stat(path)
+    return f"{status.st_size} bytes at {status.st_mtime_ns}"
 
 
 def _digest(path: str) -> str:

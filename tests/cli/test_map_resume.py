@@ -16,6 +16,7 @@ from support.onnx_models import affine
 
 import dflow as df
 from dflow.cli import destinations
+from dflow.records.checkpoints import WorkFolder
 
 COUNT = 300  # of which 13, 113 and 213 always fail
 OUTPUTS = ["jsonl", "csv", "parquet", "npy", "csv.gz"]
@@ -277,3 +278,28 @@ def test_a_retry_fills_the_gaps_of_an_outage(dflow, folder, monkeypatch, at, end
     rows = list(df.read(f"out.{ending}", "result" if ending == "parquet" else None))
     assert np.array_equal(rows, [[n, 1] for n in range(COUNT)])
     assert ending != "npy" or rows[0].dtype == np.int16
+
+
+@pytest.mark.parametrize("step", ["publish", "clear_up"])
+@pytest.mark.parametrize("flag", ["", "--retry-failed"])
+@pytest.mark.parametrize("ending", ["jsonl", "npy"])
+def test_a_job_that_is_stopped_as_its_output_appears_reruns_nothing(
+    dflow, folder, monkeypatch, ending, flag, step
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    df.write(({"id": n, "n": n} for n in range(9)), "in.csv")
+    line = job(f"out.{ending}")
+    dflow(job(f"whole.{ending}"))
+    if flag:
+        set_faults(fail=[4])
+        dflow(line)
+    set_faults()
+    with monkeypatch.context() as patch:
+        patch.setattr(WorkFolder, step, interrupt)
+        assert dflow(f"{line} {flag}").status == 130
+    set_faults()
+    assert dflow(f"{line} {flag} --resume").status == 0 and calls() == []
+    assert content(f"out.{ending}") == content(f"whole.{ending}")
+    assert not (folder / f"out.{ending}.dflow").exists()
