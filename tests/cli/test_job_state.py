@@ -43,7 +43,7 @@ def loading_once(item):
 
 
 def reading(item):
-    SEEN = []  # noqa: N806, it hides the global
+    SEEN = []  # which hides the global
     SEEN.append(SETTINGS["scale"])
     os.remove(item)
 

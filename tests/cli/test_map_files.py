@@ -197,3 +197,12 @@ def test_a_kept_column_is_as_it_was_read_though_the_node_changes_it(dflow):
     df.write([{"tags": ["a", "b"]}], "in.jsonl")
     outcome = dflow("map work:take_last in.jsonl --column tags --keep tags -o -")
     assert outcome.values() == [{"tags": ["a", "b"], "result": "b", "error": None}]
+
+
+def test_a_file_that_is_no_table_is_named_when_a_column_is_asked_for(dflow, folder):
+    (folder / "shards").mkdir()
+    df.write(ROWS, "shards/part-0.parquet")
+    (folder / "shards" / "_SUCCESS").touch()
+    dflow("map work:same shards --column id -o -").refused(1, "_SUCCESS", "--glob")
+    assert dflow("map work:same shards --glob *.parquet --column id -o -").values() == ["1", "2"]
+    dflow("map work:same shards/_SUCCESS --column id -o -").refused(1, "--input-format")

@@ -257,3 +257,9 @@ def test_memory_does_not_grow_with_the_file(saved, form):
         return peak_of(lambda: deque(df.read(path), 0))
 
     assert peak(3000) + 2**19 > peak(9000)
+
+
+def test_a_name_that_holds_other_separators_does_not_choose_one(tmp_path):
+    rows = [{"id": "1", "red|green|blue": "2"}]
+    df.write(rows, tmp_path / "in.csv")
+    assert list(df.read(tmp_path / "in.csv")) == rows

@@ -79,7 +79,8 @@ class Recorder:
     @df.teardown
     def close(self): raise OSError("cannot flush")
 
-def recorder(**options): return df.FlowGraph([df.pyflow(Recorder, **options).fnode()(df.FlowData())])
+def recorder(**options):
+    return df.FlowGraph([df.pyflow(Recorder, **options).fnode()(df.FlowData())])
 def recorder_per_stream(): return recorder(per_stream=True)
 def recorder_within(): return of(recorder_per_stream())
 def recorder_apart(): return recorder(run_on="process")

@@ -1,11 +1,12 @@
 """CSV and TSV with a header. `csv` parses the rows, and every value is text."""
 
+import contextlib
 import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -71,27 +72,31 @@ class _Table:
         return more is not None
 
     def _find_separator(self, wanted: list[str]) -> None:
-        """The one that gives the header the wanted names, or else the most. Ours wins a tie.
+        """The one that gives the header the wanted names, or else the next line as many fields.
 
+        Then the one that gives the most, and ours wins a tie.
         A first line that has none may be a title, and then the lines below it decide.
         """
         while not any(map(str.strip, self._lines)):
             if not self._read_more():
                 return
-        header = next(filter(str.strip, self._lines))
+        header, *following = islice(filter(str.strip, self._lines), 2)
         if hint := _EXCEL_HINT.fullmatch(self._lines[0]):
             self._separator, self._first, self._lines = hint[1], 2, self._lines[1:]
             return
 
-        def merit(separator: str) -> tuple[int, int]:
+        def merit(separator: str) -> tuple[int, bool, int]:
             try:
                 names = next(csv.reader([header], delimiter=separator))
             except csv.Error:
-                return 0, 0
-            return sum(bool(matches(name, names)) for name in wanted), len(names)
+                return 0, False, 0
+            agrees = False
+            with contextlib.suppress(csv.Error):
+                agrees = len(next(csv.reader(following, delimiter=separator), ())) == len(names) > 1
+            return sum(bool(matches(name, names)) for name in wanted), agrees, len(names)
 
         self._separator = max(self._separator + _SEPARATORS, key=merit)
-        if not wanted and merit(self._separator)[1] == 1:
+        if not wanted and merit(self._separator)[2] == 1:
             below = [line for line in self._lines[:_NEAR_THE_TOP] if line.strip()][1:]
             everywhere = (s for s in _SEPARATORS if below[1:] and all(s in line for line in below))
             self._separator = next(everywhere, self._separator)

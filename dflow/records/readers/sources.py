@@ -86,8 +86,13 @@ class Source:
                 self._inputs.append(self._file(path))
                 continue
             names = folders.file_names(path, pattern, sort, ours, request.notify)
-            are_tables = names and all(form or endings(name)[0] in _FORMATS for name in names)
-            if are_tables and not all(matches(name, ["path"]) for name in request.names):
+            others = [name for name in names if not form and endings(name)[0] not in _FORMATS]
+            if len(others) < len(names) and not all(matches(n, ["path"]) for n in request.names):
+                if others:
+                    raise RecordError(
+                        f"{os.path.join(path, others[0])} is no table, so it has no columns; "
+                        "choose the folder's tables with --glob, such as '*.parquet'"
+                    )
                 self._inputs += [self._file(os.path.join(path, name)) for name in names]
             else:
                 read = partial(folders.read_files, names=names, give=files)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dflow.profiler.text import counted
 from dflow.records.files import RecordError, contents
-from dflow.records.readers.blocks import Block, Request, find_column, split
+from dflow.records.readers.blocks import Block, Request, matches, no_column, split
 
 MAX_LINE = 2**28  # characters
 
@@ -179,7 +179,11 @@ def filled_lines(path: str, request: Request) -> Iterator[Lines]:
 
 def read_lines(path: str, request: Request) -> Iterator[Block]:
     for name in request.names:
-        find_column(f"{path}, as lines of text,", name, ["line"])
+        if not matches(name, ["line"]):
+            raise RecordError(
+                f"{path}, as lines of text, has {no_column(name, ['line'])}; "
+                "for a table, give --input-format or the ending of its format"
+            )
     for numbers, lines, problems in filled_lines(path, request):
         values = [None if i in problems else x for i, x in enumerate(lines)] if problems else lines
         yield from split(Block("line", numbers, dict.fromkeys(request.columns, values)), problems)
