@@ -136,9 +136,10 @@ class Job:
     def _numbered(self, result: Any, results: Any) -> tuple[int, Any]:
         """With its item's number among those fed, or an earlier one if the graph cannot say."""
         number = None
-        if self._is_exact:
-            is_error = isinstance(result, NodeError)
-            number, result = (result.index, result) if is_error else unnumbered(result)
+        if isinstance(result, NodeError):
+            number = result.index
+        elif self._is_exact:
+            number, result = unnumbered(result)
         if number is not None:
             return number, result
         if self._streams:

@@ -9,6 +9,8 @@ from dflow.errors import NodeError, NoResult
 from dflow.records.readers.sources import Part
 from dflow.records.writers.snapshots import snapshot
 
+_MOST_BEHIND = 256  # parts
+
 
 class BadRecord(Exception):
     """The outcome of an item that could not be read, and so never went to the graph."""
@@ -51,6 +53,8 @@ class Pairing:
         self._parts: deque[Part] = deque()
         self._used = 0  # items of the first part
         self._passed = 0  # of the items that went to the graph
+        # Items that a window has absorbed count as done at once, so a failure may come after them.
+        self._behind: deque[Part] = deque(maxlen=0 if keep else _MOST_BEHIND)
 
     def expect(self, part: Part) -> None:
         """The kept values are copied, since a node may change the item that holds them."""
@@ -107,15 +111,21 @@ class Pairing:
             outcomes.items += size
             self._used += size
             if self._used == len(part.block.places):
-                self._parts.popleft()
+                self._behind.append(self._parts.popleft())
                 self._used = 0
         self._passed += done
 
     def _find(self, index: int | None) -> tuple[Part | None, int]:
-        """The item with this number among the graph's, if it has not been passed."""
-        if index is None or index < self._passed:
+        """The item with this number among the graph's, if its part is still held."""
+        if index is None:
             return None, 0
         offset = index - self._passed + self._used
+        if offset < 0:
+            for part in reversed(self._behind):
+                offset += len(part.block.places) if part.block.problem is None else 0
+                if offset >= 0:
+                    return part, offset
+            return None, 0
         for position in range(len(self._parts)):  # an iterator would mind `expect`
             part = self._parts[position]
             if part.block.problem is None:

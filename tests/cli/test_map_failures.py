@@ -186,3 +186,10 @@ def test_max_age_drops_the_items_of_a_pipe_but_none_of_a_file(dflow, folder, gra
     with open("in.txt") as file:
         _, output, errors = finish(start(f"map work:{graph} - -o -", stdin=file))
     assert output == "null\nnull\n" and "2 dropped" in errors
+
+
+def test_a_failure_before_a_window_is_reported_by_its_line(dflow, folder):
+    (folder / "in.txt").write_text("".join(f"{n}\n" for n in range(300)))
+    dflow("map work:windows in.txt -o out.jsonl --errors errors.jsonl")
+    places = [(entry["item"], entry["place"]) for entry in lines(folder / "errors.jsonl")]
+    assert places == [(n, f"line {n + 1}") for n in (13, 113, 213)]
