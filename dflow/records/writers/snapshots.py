@@ -22,26 +22,27 @@ def snapshot(value: Any) -> Any:
 
 
 def _copied(value: Any) -> Any:
+    if isinstance(value, dict):
+        twin = dict(value)
+        for key, each in value.items():
+            if type(each) not in UNCHANGING:
+                twin[key] = _copied(each)
+        return twin
+    if isinstance(value, list):
+        return value[:] if _are_unchanging(map(type, value)) else list(map(_copied, value))
     if type(value) in UNCHANGING:
         return value
-    if isinstance(value, dict):
-        if _are_unchanging(map(type, value.values())):
-            return value.copy()
-        return dict(zip(value, map(_copied, value.values()), strict=True))
     if isinstance(value, np.ndarray):
         return value.copy()
-    if isinstance(value, list | tuple):
-        items = value if _are_unchanging(map(type, value)) else map(_copied, value)
-        if isinstance(value, list):
-            return list(items)
-        return getattr(type(value), "_make", tuple)(items)
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", tuple)(_copied(list(value)))
     if type(value) is Tensor:
         return value.numpy(copy=True)
     if hasattr(value, "__array__") and hasattr(value, "clone"):  # as PyTorch's tensors have
         return value.clone()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        twin = copy.copy(value)
+        record = copy.copy(value)
         for field in dataclasses.fields(value):
-            object.__setattr__(twin, field.name, _copied(getattr(value, field.name)))
-        return twin
+            object.__setattr__(record, field.name, _copied(getattr(value, field.name)))
+        return record
     return value
