@@ -143,8 +143,10 @@ class Kept(Destination):
     @contextlib.contextmanager
     def _stored(self) -> Iterator[Iterator[Any]]:
         """The rows of the output as it is."""
+        assert self._base is not None
+        before = resuming.totals(self._base)
         with seekable(self._work.output, None) as path:
-            yield self._writer.stored(path)
+            yield self._writer.stored(path) if before.succeeded else self._writer.stored_gaps(path)
 
     def wanted(self) -> Iterable[range]:
         if self._base is None:
@@ -171,14 +173,11 @@ class Kept(Destination):
             return None
         totals = progress if self._base is None else _merged(self._base, progress)
         made = self._make(totals.rows)
-        can_retry = totals.failed > 0 and self._is_retryable
-        if can_retry:
+        if totals.failed and self._is_retryable:
             attempt.record_finish(made, self._source.stamps(attempt.failed_items()), totals)
+        attempt.record_output(made, totals)
         self._work.publish(made)
-        attempt.drop_results()
-        for other in self._work.attempts():
-            if other.number != attempt.number or not can_retry:
-                other.remove()
+        self._work.clear_up(attempt)
         return totals
 
     def _make(self, rows: int) -> str:
