@@ -57,7 +57,7 @@ def running(graph: FlowGraph) -> Iterator[list[NodeError]]:
     failures: list[NodeError] = []
     with graph:
         graph.start()
-        graph._prepared()._collect_teardown_errors(failures)  # a stream's come before the close
+        graph._prepared().collect_teardown_errors(failures)  # a stream's come before the close
         yield failures
         try:
             graph.close()

@@ -21,6 +21,7 @@ from dflow.graph.signatures import (
 )
 from dflow.graph.teardowns import refuse_teardowns, teardowns_of
 from dflow.plan.arguments import Arguments, Placeholder
+from dflow.plan.chunks import ChunkBody
 from dflow.plan.nodes import Body, ClassBody, Function, FunctionBody, GraphBody, state_of
 from dflow.plan.options import NodeOptions
 
@@ -164,6 +165,12 @@ class NestedGraph(FlowFunction):
             )
         from dflow.plan.analysis import all_nodes
 
+        for node in all_nodes(self._plan):
+            if isinstance(node.body, ChunkBody) and node.body.tail != "drop":
+                raise GraphError(
+                    f"node {graph.name!r} is not told when a stream ends, so its chunk would lose "
+                    "the last list; put df.chunk in the outer graph, or give it drop_last=True"
+                )
         has_state = any(node.options.per_stream or state_of(node) for node in all_nodes(self._plan))
         if (layout.keeps_data or has_state) and self._yields:
             raise GraphError(

@@ -350,7 +350,7 @@ class Runtime:
         try:
             deadline = Deadline(timeout if drain else None)
             if drain and not self.closed:
-                self._collect_teardown_errors(failed)
+                self.collect_teardown_errors(failed)
             in_time = not drain or self._let_streams_open(deadline)
             with self._lock:
                 self.closed = True
@@ -376,10 +376,10 @@ class Runtime:
         """Whether its async nodes run on it."""
         return self._loop.needs_this_thread() and any(map(is_async, all_nodes(self.plan)))
 
-    def _collect_teardown_errors(self, errors: list[NodeError]) -> None:
+    def collect_teardown_errors(self, errors: list[NodeError]) -> None:
         self._teardowns.errors = errors
         for inner in self._nested:
-            inner._collect_teardown_errors(errors)
+            inner.collect_teardown_errors(errors)
 
     def _explain_as_open(self) -> str:
         return self._reporter.read_all()._replace(phase="open").explain()

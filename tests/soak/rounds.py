@@ -12,6 +12,7 @@ from support.program_subjects import Program
 from support.stream_programs import MEMORIES, RETRY, all_in, draw_program
 
 import dflow as df
+from dflow.transport import Worker
 
 PATIENCE = 60  # seconds after which a wait counts as a hang
 PROCESS_STRIDE = 50  # one seed in so many starts processes, which takes as long as the rest
@@ -85,9 +86,9 @@ class Setting(Program):
 
 def _kill_a_worker(graph, rng):
     time.sleep(rng.random() * 0.01)
-    peer = rng.choice(graph._runtime.adopted)[1].peer
-    if peer is not None:
-        peer._process.popen.kill()
+    peers = [instance.peer for _, instance in graph._runtime.adopted]
+    if workers := [peer for peer in peers if isinstance(peer, Worker)]:
+        rng.choice(workers)._process.popen.kill()
 
 
 async def _nothing():

@@ -93,3 +93,13 @@ def test_a_call_that_needs_one_result_and_wrong_settings_are_refused():
         df.chunk(df.FlowData(), 0)
     with pytest.raises(TypeError, match="drop_last must be a bool"):
         df.chunk(df.FlowData(), 2, drop_last="yes")
+
+
+def test_a_nested_graph_refuses_a_chunk_whose_last_list_it_would_lose():
+    def nested(**options):
+        return df.pyflow(df.FlowGraph([df.gather(df.chunk(df.FlowData(), 2, **options))]))
+
+    with pytest.raises(df.GraphError, match="would lose the last list"):
+        nested()
+    with df.FlowGraph([nested(drop_last=True)(df.FlowData())]) as graph:
+        assert list(graph.map(range(3))) == [[], [[0, 1]], []]
