@@ -12,7 +12,7 @@ from support.program_subjects import Program
 from support.stream_programs import MEMORIES, RETRY, all_in, draw_program
 
 import dflow as df
-from dflow.transport import Worker
+from dflow.transport.worker import Worker
 
 PATIENCE = 60  # seconds after which a wait counts as a hang
 PROCESS_STRIDE = 50  # one seed in so many starts processes, which takes as long as the rest
