@@ -32,6 +32,7 @@ class Hardware:
     max_rank: int = MAX_RANK
     max_kernel: int | None = None
     max_stride: int | None = None
+    advisory_limits: bool = False
     depthwise_ops: float | None = None
     vector_ops: float | None = None
     layer_seconds: float = 0.0
@@ -44,6 +45,10 @@ class Hardware:
         for key in ("name", "source"):
             if not isinstance(getattr(self, key), str):
                 raise ProfileError(f"{key!r} must be text, not {getattr(self, key)!r}")
+        if not isinstance(self.advisory_limits, bool):
+            raise ProfileError(
+                f"'advisory_limits' must be true or false, not {self.advisory_limits!r}"
+            )
         if not isinstance(self.peak_ops, Mapping) or not self.peak_ops:
             raise ProfileError("'peak_ops' must map data types to rates, as in {\"int8\": 4e12}")
         known_names("peak_ops", self.peak_ops, DATA_TYPES)

@@ -27,8 +27,9 @@ class DeviceProfile(Hardware):
     data type, a multiply-add counting as two. Bandwidths are in bytes a second: `memory_bandwidth`
     within the device, `transfer_bandwidth` to and from the host.
 
-    `max_rank` limits tensors, and `max_kernel` and `max_stride` convolutions. The rest describe a
-    real chip more closely, and `fit` sets them; docs/chips.md explains each.
+    `max_rank` limits tensors, and `max_kernel` and `max_stride` convolutions. A builder refuses to
+    pass them, or with `advisory_limits` only warns. The rest describe a real chip more closely, and
+    `fit` sets them; docs/chips.md explains each.
     """
 
     def to_json(self) -> str:

@@ -1,6 +1,7 @@
 import json
 import pickle
 
+import numpy as np
 import pytest
 
 from dflow.device import DeviceProfile, GraphBuilder, ProfileError, create_context
@@ -64,6 +65,7 @@ def test_absent_keys_have_the_defaults(tmp_path):
         ({"peak_ops": {"int8": -1}}, "'peak_ops.int8'"),
         ({"max_rank": 9}, "'max_rank' must be a whole number from 1 to 8"),
         ({"max_kernel": 2.5}, "'max_kernel' must be a whole number"),
+        ({"advisory_limits": "no"}, "'advisory_limits' must be true or false"),
         ({"vector_ops": 0}, "'vector_ops' must be a positive"),
         ({"fitted": {"spread": 2}}, "'fitted' must have the keys"),
         ({"preferred_input_layout": "chw"}, "'preferred_input_layout'"),
@@ -135,3 +137,14 @@ def test_the_builder_keeps_to_a_profiles_rank_kernel_and_stride():
             b.conv2d(x, w, dilations=[3, 1])
         with pytest.raises(TypeError, match="stride is 1×3, and the profile allows 2"):
             b.conv_transpose2d(x, w, strides=[1, 3])
+
+
+@pytest.mark.parametrize("name", ["default", "mobile-npu", "edge-npu", "micro-npu"])
+def test_a_builder_may_use_any_rank_on_the_first_four_profiles(caplog, name):
+    with create_context(device_profile=name) as context:
+        b = GraphBuilder(context)
+        x = b.input("x", "int8", [2] * 7)
+        (y,) = b.build({"y": b.mul(b.add(x, x), x)}).run(np.full([2] * 7, 3, np.int8))
+    assert (y == 18).all()
+    warned = ["add: a has rank 7" in record.getMessage() for record in caplog.records]
+    assert warned == ([True] if name == "micro-npu" else [])

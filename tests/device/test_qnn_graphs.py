@@ -8,6 +8,7 @@ from support.qnn_graphs import op, pairs, tensor
 
 from dflow.device import (
     BlockwiseExpansion,
+    DeviceProfile,
     NotSupportedError,
     create_context,
     dequantize,
@@ -262,4 +263,30 @@ def test_a_tensor_with_more_axes_than_the_profile_allows_is_refused():
         per_tensor(n, role, [2] * 5, 1, 0) for n, role in (("x", "APP_WRITE"), ("y", "APP_READ"))
     )
     with pytest.raises(TypeError, match=r"'x': it has rank 5.*allows 4"):
-        qnn.compile(create_context(device_profile="micro-npu"), [op("Convert", [x], [y])])
+        qnn.compile(create_context(device_profile="ethos-u55-256"), [op("Convert", [x], [y])])
+
+
+def test_a_graph_past_the_limits_of_micro_npu_runs_with_one_warning(caplog):
+    x = per_tensor("x", "APP_WRITE", [1, 1, 5, 5, 1], 1, 0)
+    image = per_tensor("image", "NATIVE", [1, 5, 5, 1], 1, 0)
+    w = per_tensor("w", "STATIC", [1, 1, 1, 1], 1, 0, data=np.uint8([[[[2]]]]))
+    y = per_tensor("y", "APP_READ", [1, 2, 2, 1], 1, 0)
+    ops = [
+        op("Reshape", [x], [image], "flatten"),
+        op("Conv2d", [image, w], [y], stride=[4, 4], pad_amount=[[0, 0], [0, 0]]),
+    ]
+    with create_context(device_profile="micro-npu") as context:
+        (result,) = qnn.compile(context, ops).run(
+            np.arange(25, dtype="uint8").reshape(1, 1, 5, 5, 1)
+        )
+    assert result.ravel().tolist() == [0, 8, 40, 48]
+    (record,) = caplog.records
+    assert "'x': it has rank 5" in record.getMessage()
+
+
+def test_the_limit_on_rank_does_not_count_the_values_within_an_op():
+    x, y = tensor("x", "APP_WRITE", [1, 1, 4]), tensor("y", "APP_READ", [1, 1, 4])
+    with create_context(device_profile=DeviceProfile(max_rank=3)) as context:
+        graph = qnn.compile(context, [op("GroupNorm", [x], [y], group=2)])
+        (result,) = graph.run(np.float32([[[1, 3, 8, 4]]]))
+    assert result.ravel() == pytest.approx([-1, 1, 1, -1], abs=1e-4)

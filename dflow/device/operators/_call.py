@@ -12,6 +12,7 @@ import numpy as np
 from dflow.device.descriptor import Descriptor
 from dflow.device.limits import OPERATORS
 from dflow.device.operators._values import Value
+from dflow.errors import logger
 
 if TYPE_CHECKING:
     from dflow.device.profile import DeviceProfile
@@ -62,6 +63,15 @@ class Family:
     """What each family of operators needs of the builder that it is a part of."""
 
     _profile: DeviceProfile
+    _has_warned = False
+
+    def _exceed(self, problem: str, profile: DeviceProfile) -> None:
+        """Refuse to pass a limit on rank, kernel or stride; or warn once, if it is advisory."""
+        if not profile.advisory_limits:
+            raise TypeError(problem)
+        if not self._has_warned:
+            self._has_warned = True
+            logger().warning("%s; the graph is simulated, but the device could not run it", problem)
 
     def _check_can_build(self) -> None:
         raise NotImplementedError
@@ -102,8 +112,14 @@ class OperatorCall:
                 self.take(name, given)
 
     def fail(self, problem: str) -> NoReturn:
+        raise TypeError(self._named(problem)) from None
+
+    def exceed(self, problem: str) -> None:
+        self._builder._exceed(self._named(problem), self._builder._profile)
+
+    def _named(self, problem: str) -> str:
         where = f"{self.operator} {self.label!r}" if self.label else self.operator
-        raise TypeError(f"{where}: {problem}") from None
+        return f"{where}: {problem}"
 
     def take(self, name: str, operand: Operand) -> None:
         """Check an operand against the limits of the parameter `name`."""
@@ -136,7 +152,7 @@ class OperatorCall:
             ranks = str(low) if low == high else f"{low} to {high}"
             self.fail(f"{name} has rank {len(shape)} (shape {list(shape)}), expected {ranks}")
         if len(shape) > profile.max_rank:
-            self.fail(
+            self.exceed(
                 f"{name} has rank {len(shape)}, and the device profile {profile.name!r} allows "
                 f"{profile.max_rank}"
             )

@@ -30,7 +30,7 @@ def _convolve(call: OperatorCall, op: str, layout: str, filter: Value, **options
 def _check_window(call: OperatorCall, axes: list[Slide]) -> None:
     spans, strides = [slide.span for slide in axes], [slide.stride for slide in axes]
     if obstacle := window_obstacle(call._builder._profile, spans, strides):
-        call.fail(obstacle)
+        call.exceed(obstacle)
 
 
 def _transposed_size(slide: Slide) -> int:

@@ -10,6 +10,7 @@ from dflow.device.compiled import CompiledGraph
 from dflow.device.context import Context
 from dflow.device.descriptor import DATA_TYPES
 from dflow.device.errors import NotSupportedError
+from dflow.device.limits import MAX_RANK
 from dflow.device.profile import DeviceProfile
 from dflow.device.qnn import _beyond_webnn, _coding, _elementwise, _layers, _movement, enums
 from dflow.device.qnn._data import device_type, is_fixed_point, numpy_type
@@ -126,14 +127,14 @@ class _Graph:
     """A graph being translated.
 
     The float32 arithmetic between quantized tensors stands for the device's integer arithmetic.
-    So the profile limits the operators that an op needs and the types of its tensors, and the
-    roofline counts those tensors, but neither sees the conversions.
+    So the profile limits the operators that an op needs and the types and ranks of its tensors,
+    and the roofline counts those tensors, but neither sees the values within an op.
     """
 
     def __init__(self, context: Context) -> None:
         self._builder = GraphBuilder(context)
         self._device = context.profile
-        self._for_ops = dataclasses.replace(self._device, data_types=DATA_TYPES)
+        self._for_ops = dataclasses.replace(self._device, data_types=DATA_TYPES, max_rank=MAX_RANK)
         self._builder._profile = _UNLIMITED
         self._stored: dict[str, Operand] = {}
         self._decoded: dict[str, Operand] = {}
@@ -147,16 +148,17 @@ class _Graph:
                 self._stored[tensor._name] = self._source(tensor, dtype)
         except (TypeError, ValueError) as error:
             raise TypeError(f"tensor {tensor._name!r}: {error}") from None
+        if (rank := len(tensor._dims)) > self._device.max_rank:
+            problem = (
+                f"tensor {tensor._name!r}: it has rank {rank}, and the device profile "
+                f"{self._device.name!r} allows {self._device.max_rank}"
+            )
+            self._builder._exceed(problem, self._device)
 
     def _checked_type(self, tensor: TensorWrapper) -> str:
         dtype = device_type(tensor._data_type)
         if dtype not in self._device.data_types:
             raise TypeError(f"the device profile {self._device.name!r} lacks {dtype}")
-        if len(tensor._dims) > self._device.max_rank:
-            raise TypeError(
-                f"it has rank {len(tensor._dims)}, and the device profile {self._device.name!r} "
-                f"allows {self._device.max_rank}"
-            )
         if tensor._encoding is not None:
             tensor._encoding.check(tensor._dims, DType.from_numpy(numpy_type(tensor._data_type)))
             if dtype.endswith("64"):
