@@ -89,6 +89,12 @@ def test_a_calibrator_that_ignores_an_outlier_serves_the_other_values_better(cal
     assert capfd.readouterr() == ("", "")
 
 
+def test_entropy_does_not_clip_tensors_of_which_it_saw_few_values():
+    samples = batches(2, 3, 8, 8, count=8)
+    compiled = compile_on(None, convolutional(), "int8", samples, calibrator="entropy")
+    assert snr_db(convolutional(), compiled, samples) > 30
+
+
 def test_the_percentile_is_onnx_runtimes():
     from onnxruntime.quantization.calibrate import HistogramCollector
 

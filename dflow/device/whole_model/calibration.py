@@ -21,6 +21,8 @@ CALIBRATORS: Final = ("minmax", "percentile", "entropy")
 _PERCENTILE = 99.999
 _BINS = {"percentile": 2048, "entropy": 512}  # the search for least entropy takes their square
 _ENTROPY_LEVELS = 128
+# A sparse histogram diverges least when most of it is cut off, so it is not searched.
+_ENTROPY_VALUES = 16 * _BINS["entropy"]
 
 
 def quantization_tools(module: str = "") -> Any:
@@ -141,6 +143,8 @@ def _trimmed(
             tail = (100 - _PERCENTILE) / 200
             first, last = np.searchsorted(np.cumsum(count) / count.sum(), [tail, 1 - tail])
             low, high = edges[name][[first, last + 1]]
+        elif count.sum() < _ENTROPY_VALUES:
+            continue
         else:
             histogram = count, edges[name], *map(np.float64, seen[name])
             low, high = collector.get_entropy_threshold(None, histogram, _ENTROPY_LEVELS)
