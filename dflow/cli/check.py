@@ -164,6 +164,11 @@ class _Inputs:
         yield "the inputs were random; give --samples to judge accuracy"
         for name in self.guessed:
             yield f"the shape of {name!r} is a guess; give --shape {name}=SIZES"
+        if self._made_up.is_least:
+            yield (
+                "the model refused every likely shape, so its dynamic axes are 1, and the latency "
+                "and memory may be far too low"
+            )
         for name, value in self._made_up.choices.items():
             yield f"{name!r} chooses a branch, and its value {value} is a guess; give --samples"
 

@@ -121,6 +121,28 @@ def test_a_shape_is_printed_and_timed_and_a_guess_is_called_one(dflow, folder):
     dflow("check d.onnx --shape t0=1,3,32,32 --samples small.npy").refused(1, "(1, 3, 8, 8)")
 
 
+@pytest.mark.parametrize("height", [48, 32, 1])
+def test_a_picture_of_one_pixel_is_the_last_guess_and_is_called_too_small(dflow, folder, height):
+    signature = "m (float[n, 3, h, w] x) => (float[n, 3, ?, 4] y)"
+    model = from_text(f"{signature} {{ y = MatMul(x, v) }}", v=normal(height, 4))
+    (folder / "r.onnx").write_bytes(model)
+    output = dflow("check r.onnx").output
+    assert f"[1, 3, {height}, {height}] (a guess)" in output
+    assert ("far too low" in output) == (height == 1)
+
+
+def test_a_chip_that_leaves_most_of_the_work_to_the_cpu_is_not_called_ok(dflow, folder):
+    model = from_text(
+        """m (float[1, 16] x) => (float[1, 16] y) {
+            a = Einsum<equation="ij,jk->ik">(x, w)  y = Tanh(a)
+        }""",
+        w=normal(16, 16) / 8,
+    )
+    (folder / "e.onnx").write_bytes(model)
+    status, output, _ = dflow("check e.onnx --device-profile all")
+    assert status == 0 and output.count("mostly CPU") == 8
+
+
 def test_one_shape_settles_the_axes_of_that_name_in_other_inputs(dflow, folder):
     (folder / "a.onnx").write_bytes(attention(-1e4))
     _, mask = checked(dflow, "a.onnx --shape x=20,16")[1]["inputs"]

@@ -92,11 +92,9 @@ def _shapes(network: Network, row: Measurement) -> Shapes:
     if network.is_fixed:
         return {}
     made_up = make_up(network, given, 1)
-    for port in network.inputs:
-        axes = zip(port.shape or (), made_up.samples[0][port.name].shape, strict=False)
-        if port.name in made_up.guessed and not given and any(a != n > 1 for a, n in axes):
-            raise ValueError(
-                f"the input {port.name!r} has dynamic axes; give the shape that was timed, as "
-                f"{port.name}=1,3,320,320 under 'shape'"
-            )
+    for name in made_up.sized:
+        raise ValueError(
+            f"the input {name!r} has dynamic axes; give the shape that was timed, as "
+            f"{name}=1,3,320,320 under 'shape'"
+        )
     return Tracer(network).shapes(made_up.samples[0])

@@ -78,7 +78,9 @@ def comparison(reports: Sequence[Report]) -> str:
 def _verdict(report: Report) -> str:
     if report.problems:
         return "FAILS"
-    return "doubtful" if any(worth_db(each) < LEAST_DB for each in report.outputs) else "ok"
+    if any(worth_db(each) < LEAST_DB for each in report.outputs):
+        return "doubtful"
+    return "mostly CPU" if (report.npu_share or 0) < 0.5 else "ok"
 
 
 def _on(names: Sequence[str], reports: Sequence[Report]) -> str:

@@ -15,13 +15,16 @@ from dflow.errors import GraphError
 from dflow.models.ports import Port, check_shape
 
 #: For the side of a picture and the length of a sequence, in the order in which they are tried.
-_GUESSES = ((224, 128), (256, 512), (1, 1))
+#: Readers of text take a height of 48 or 32.
+_GUESSES = ((224, 128), (256, 512), (48, 64), (32, 32), (1, 1))
 _MOST_VALUES = 2**28
 
 
 class MadeUp(NamedTuple):
     samples: list[dict[str, Any]]
     guessed: list[str]  # the inputs whose shapes are guesses
+    sized: list[str]  # those of them in which more than the batch is a guess
+    is_least: bool  # the model refused every likely size, so those axes are 1
     choices: dict[str, Any]  # the values of the single numbers that choose a branch
 
 
@@ -75,7 +78,7 @@ def make_up(network: Network, shapes: Shapes, count: int) -> MadeUp:
 
     tracer, failures = None, []
     for guess in _GUESSES:
-        full, guessed = _completed(network.inputs, shapes, *guess)
+        full, guessed, sized = _completed(network.inputs, shapes, *guess)
         samples = [{p.name: values(p, full[p.name]) for p in network.inputs} for _ in range(count)]
         try:
             if guessed:
@@ -84,14 +87,14 @@ def make_up(network: Network, shapes: Shapes, count: int) -> MadeUp:
         except GraphError as error:
             failures.append(f"the guessed shapes {full} do not suit the model: {error}")
         else:
-            return MadeUp(samples, guessed, choices)
+            return MadeUp(samples, guessed, sized, guess == _GUESSES[-1], choices)
     raise ValueError(failures[0])
 
 
 def _completed(
     ports: Sequence[Port], given: Shapes, side: int, length: int
-) -> tuple[dict[str, tuple[int, ...]], list[str]]:
-    """Every input's shape, and the inputs with a guessed axis. Axes of one name have one size."""
+) -> tuple[dict[str, tuple[int, ...]], list[str], list[str]]:
+    """Every input's shape, and `MadeUp`'s two lists. Axes of one name have one size."""
     named = {
         axis: size
         for port in ports
@@ -99,7 +102,7 @@ def _completed(
         if isinstance(axis, str) and axis != "?"
     }
     batches = {port.shape[0] for port in ports if port.shape and isinstance(port.shape[0], str)}
-    shapes, guessed = dict(given), []
+    shapes, guessed, sized = dict(given), [], []
     for port in ports:
         axes = port.shape or ()
         if port.name in given:
@@ -111,10 +114,12 @@ def _completed(
             # A recurrent state has its layers first, and then the batch.
             is_batch = index == 0 or axis in batches - {"?"}
             is_batch |= index == 1 and len(axes) == 3 and isinstance(axes[0], int) and axes[0] > 1
+            if not (is_batch or isinstance(axis, int) or axis in named or port.name in sized):
+                sized.append(port.name)
             guess = 1 if is_batch else side if len(axes) == 4 else length
             sizes.append(axis if isinstance(axis, int) else named.get(axis or "", guess))
         shapes[port.name] = tuple(sizes)
-    return shapes, guessed
+    return shapes, guessed, sized
 
 
 def _choices(network: Network) -> dict[str, Any]:
