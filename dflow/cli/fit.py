@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
 
     base = DeviceProfile.load(options.base)
     try:
-        by_chip = read_by_chip(options.timings)
+        by_chip = read_by_chip(options.timings, options.chip)
         chip = next(iter(by_chip)) if options.chip is None else options.chip
         if chip not in by_chip:
             mend = best_guess(chip, filter(None, by_chip))

@@ -1,6 +1,7 @@
 """`dflow fit`."""
 
 import pytest
+from support.onnx_models import from_text
 from support.whole_models import stack
 
 from dflow.device import DeviceProfile
@@ -42,6 +43,26 @@ def test_one_chip_of_several_must_be_chosen(dflow, folder):
     dflow("fit data/t.csv -o mine.json --chip rihgt").refused(2, "did you mean 'right'")
     assert dflow("fit data/t.csv -o mine.json --chip right").status == 0
     assert DeviceProfile.load("mine.json").name == "right"
+    (folder / "data" / "t.csv").write_text("\n".join([*lines, "left,absent,int8,n/a"]))
+    assert dflow("fit data/t.csv -o mine.json --chip right").status == 0
+
+
+def test_a_family_is_left_out_whole_however_its_rows_name_it(dflow, folder):
+    rows = "a,int8,1,ResNet", "a,float16,2,", "b,int8,3,resnet", "c,int8,4,"
+    text = "\n".join(["model,precision,milliseconds,family", *rows])
+    (folder / "data" / "t.csv").write_text(text)
+    dflow("fit data/t.csv -o mine.json").refused(1, "at least 3", "there are 2")
+
+
+def test_the_shape_of_one_input_does_not_excuse_a_guess_at_another(dflow, folder):
+    signature = "m (float[1, a, 4] x, float[1, b, 4] z) => (float[1, a, 4] y, float[1, b, 4] v)"
+    model = from_text(f"{signature} {{ y = Mul(x, x)  v = Mul(z, z) }}")
+    (folder / "data" / "two.onnx").write_bytes(model)
+    text = TABLE.replace("milliseconds", "milliseconds,shape") + 'two,int8,1,"x=1,9,4{}"'
+    (folder / "data" / "t.csv").write_text(text.format(""))
+    dflow("fit data/t.csv -o mine.json").refused(1, "line 5", "'z' has dynamic axes")
+    (folder / "data" / "t.csv").write_text(text.format(" z=1,5,4"))
+    assert dflow("fit data/t.csv -o mine.json").status == 0
 
 
 @pytest.mark.parametrize(
@@ -52,6 +73,13 @@ def test_one_chip_of_several_must_be_chosen(dflow, folder):
         (TABLE + "d,int8,1", ["line 5", "no model 'd'"]),
         (TABLE + "a,int8,fast", ["line 5", "'fast'"]),
         (TABLE + "a,int8,1,5", ["line 5", "more cells"]),
+        (TABLE.replace(",", "\t") + "a\tint8\t1,204", ["line 5", "'1,204'", "thousands"]),
+        (TABLE.replace(",", ";").replace("1.", "1,"), ["line 4", "commas and points"]),
+        ("chip,model,precision,milliseconds\nx,a,int8,1\n,b,int8,2", ["line 3", "name it in each"]),
+        (
+            "model,precision,milliseconds,family\na,int8,1,x\na,w8a16,2,y",
+            ["line 3", "family 'y' here"],
+        ),
         (TABLE + "a,int8", ["line 5", "needs a model"]),
         (TABLE + "t.csv,int8,1", ["line 5", "not an ONNX model"]),
     ],

@@ -33,7 +33,10 @@ def read_measurements(given: str | os.PathLike[str] | Iterable[Any]) -> list[Mea
     return next(iter(by_chip.values()))
 
 
-def read_by_chip(given: str | os.PathLike[str] | Iterable[Any]) -> dict[str, list[Measurement]]:
+def read_by_chip(
+    given: str | os.PathLike[str] | Iterable[Any], only: str | None = None
+) -> dict[str, list[Measurement]]:
+    """With `only`, the other chips are listed, but their rows are not read."""
     rows: Iterable[tuple[str, Any]]
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
@@ -46,12 +49,30 @@ def read_by_chip(given: str | os.PathLike[str] | Iterable[Any]) -> dict[str, lis
     for where, row in rows:
         if isinstance(row, tuple | list) and len(row) == len(_NEEDED):
             row = dict(zip(_NEEDED, row, strict=True))
+        chip = str(row.get("chip") or "") if isinstance(row, Mapping) else ""
+        if by_chip and bool(chip) == ("" in by_chip):
+            raise ValueError(f"{where}: some rows name a chip and some do not; name it in each")
+        found = by_chip.setdefault(chip, [])
+        if only not in (None, chip):
+            continue
         if not isinstance(row, Mapping) or any(row.get(key) in (None, "") for key in _NEEDED):
             raise ValueError(f"{where} needs a model, a precision and milliseconds")
-        by_chip.setdefault(str(row.get("chip") or ""), []).append(_measurement(where, row, folder))
+        found.append(_measurement(where, row, folder))
     if not by_chip:
         raise ValueError("there are no measurements; give a model, a precision and milliseconds")
-    return by_chip
+    return {chip: _with_families(found) for chip, found in by_chip.items()}
+
+
+def _with_families(rows: Sequence[Measurement]) -> list[Measurement]:
+    """All rows of a model are left out together, though only one may name its family."""
+    families: dict[object, object] = {}
+    for row in rows:
+        if row.family and families.setdefault(row.model, row.family) != row.family:
+            raise ValueError(
+                f"{row.where}: the model is in the family {row.family!r} here, and in "
+                f"{families[row.model]!r} above; give it one"
+            )
+    return [row._replace(family=families.get(row.model, row.model)) for row in rows]
 
 
 def _csv_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
@@ -64,6 +85,7 @@ def _csv_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
     delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
     reader = csv.reader(io.StringIO(text.rstrip("\x1a"), newline=None), delimiter=delimiter)
     header: list[str] = []
+    marks: set[str] = set()
     try:
         for cells in reader:
             where, cells = f"{path}, line {reader.line_num}", [cell.strip() for cell in cells]
@@ -82,7 +104,14 @@ def _csv_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
             else:
                 row = dict(zip(header, cells, strict=False))
                 if delimiter != ",":
-                    row["milliseconds"] = row.get("milliseconds", "").replace(",", ".")
+                    time = row.get("milliseconds", "")
+                    marks |= {",", "."}.intersection(time)
+                    if len(marks) > 1:
+                        raise ValueError(
+                            f"{where}: with {time!r}, milliseconds has both commas and points; "
+                            "use one as the decimal mark, and none between thousands"
+                        )
+                    row["milliseconds"] = time.replace(",", ".")
                 yield where, row
     except csv.Error as error:
         raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
@@ -105,7 +134,8 @@ def _measurement(where: str, row: Mapping[str, Any], folder: Path) -> Measuremen
     else:
         shapes = str(shapes).replace(", ", ",").split()
     model = _find(where, row["model"], folder)
-    return Measurement(where, model, precision, seconds, shapes, row.get("family") or model)
+    family = str(row.get("family") or "").casefold()
+    return Measurement(where, model, precision, seconds, shapes, family)
 
 
 def _find(where: str, model: Source, folder: Path) -> str | bytes:
