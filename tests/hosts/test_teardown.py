@@ -1,13 +1,14 @@
 import asyncio
 import gc
 import os
+import signal
 import threading
 import time
 
 import pytest
 from support.ailments import failure_of, graph_of_class, node_stats, note, notes, wait_for_file
 from support.graphs import PATIENCE, chain, finish, in_thread, python, same
-from support.placed import eventually
+from support.placed import eventually, is_gone
 
 import dflow as df
 from dflow.runtime import lifecycle
@@ -168,6 +169,14 @@ def test_it_waits_for_a_call_that_was_abandoned(run_on, tmp_path, monkeypatch):
     in_thread(graph.close, False).result(PATIENCE)
     go.touch()
     assert eventually(lambda: notes(tmp_path / "log"))[0][0] == "1"
+
+
+def test_a_stopped_worker_cannot_keep_a_node_with_a_time_limit_from_closing(tmp_path):
+    graph = Place("process", tmp_path / "log").graph(call_timeout=1)
+    graph.start()
+    (pid,) = node_stats(graph).pids
+    os.kill(pid, signal.SIGSTOP)
+    assert isinstance(failure_of(graph.close), TimeoutError) and is_gone(pid)
 
 
 def test_with_no_threads(tmp_path):

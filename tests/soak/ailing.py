@@ -159,6 +159,10 @@ def play(seed, with_process, patience):
             _audit(graph, seen)
             until(lambda: _serves_again(graph))
             replaced = sum(node.restarts for node in graph.stats().nodes.values())
+            try:
+                graph.close()
+            except df.NodeError as error:  # a worker that is still stopped cannot be torn down
+                assert with_process and isinstance(error.__cause__, TimeoutError), error
         for thread in set(threading.enumerate()) - threads:
             thread.join(patience)
         ours = Counter(what for what, pid in notes(folder / "objects") if int(pid) == os.getpid())

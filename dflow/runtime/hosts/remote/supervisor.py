@@ -11,8 +11,8 @@ from dflow._core.runners import retire_instance
 from dflow.plan.batches import DynamicBatch
 from dflow.profiler import hooks
 from dflow.runtime.hosts.context import HostContext
-from dflow.runtime.hosts.remote.protocol import DROP, MAKE, TEAR_DOWN
-from dflow.runtime.hosts.remote.restarts import Crash, Outage, Peer, Restarter
+from dflow.runtime.hosts.remote.protocol import CLOSE, DROP, MAKE, TEAR_DOWN
+from dflow.runtime.hosts.remote.restarts import PATIENCE_SECONDS, Crash, Outage, Peer, Restarter
 from dflow.runtime.hosts.remote.situations import situated
 from dflow.runtime.hosts.remote.traced import watched
 from dflow.runtime.instances.base import Instance, Seat
@@ -107,11 +107,19 @@ class Supervisor(Restarter):
                 raise
 
     def tear_down(self) -> None:
+        """It has no time limit, but a peer that has one must first show that it answers."""
         with self._turn:
             if self._ready and (peer := self.peer) is not None:
-                peer._limit(None)
                 try:
+                    if self._limit is not None:
+                        self._allowed = max(self._limit, PATIENCE_SECONDS)
+                        peer._limit(self._allowed)
+                        peer.call(CLOSE, None, (None,))  # of no run
+                    peer._limit(None)
                     peer.call(TEAR_DOWN, None, ())
+                except Overrun as death:
+                    self._ready = False
+                    raise overrun(self._allowed) from death
                 except WorkerDied as death:
                     if death.started and not self._closed:  # or else it had died, or was late
                         raise
