@@ -249,7 +249,7 @@ def test_a_file_that_failed_may_be_mended_before_the_retry_but_no_other(dflow, f
 @pytest.mark.parametrize("ending", ["jsonl", "csv", "parquet", "npy"])
 def test_a_checkpoint_of_version_1_is_resumed(dflow, folder, ending):
     """These were written by the first release that had them, and must never be made anew."""
-    shutil.copytree(ROOT / "tests/data/golden/checkpoints-v1", folder, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "tests/cli/checkpoints-v1", folder, dirs_exist_ok=True)
     keep = "" if ending == "npy" else "--keep line"
     line = f"map halves:half numbers.txt {keep} -o out.{ending} --resume --errors errors.jsonl"
     assert "going on after 3 items" in dflow(line).errors
