@@ -116,6 +116,17 @@ def test_only_the_rows_that_fail_alone_are_repeated():
     assert flaky.seen.count(2) == 1
 
 
+def test_a_row_that_is_retried_is_not_counted_as_failed_for_its_stream():
+    flaky = Flaky(lambda value: 2 * (value == 1))
+    batch = df.DynamicBatch(2, max_wait_ms=10_000, isolate_errors=True)
+    options = {"batch": batch, "retry": df.Retry(3, ConnectionError, delay=0)}
+    with chain(lambda rows: [1 / flaky(row) for row in rows], **options) as graph:
+        stream = graph.stream([1, 0], on_error="return")
+        assert next(iter(stream)) == 1
+        assert stream.stats().nodes["<lambda>"].failed == node_stats(graph).failed == 1
+        stream.close()
+
+
 def test_few_messages_wait_however_many_fail():
     with chain(Flaky(lambda _: 1), retry=MUCH_LATER, depth=4) as graph:
         stream, sent = graph.stream(), 0

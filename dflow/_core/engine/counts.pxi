@@ -34,6 +34,6 @@ cdef void count_work(Stage stage, Job* job, int64_t elapsed) noexcept nogil:
             i += 1
         if job.rows == 1:
             counts.failed += job.failed
-        elif i < job.count and job.emitted[i].kind == ERROR:
-            counts.failed += 1
+        elif i < job.count and job.emitted[i].row == index:  # one that is retried has nothing
+            counts.failed += job.emitted[i].kind == ERROR
         row = row.next_row
