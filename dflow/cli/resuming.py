@@ -54,7 +54,7 @@ def choose(
         "unrestorable": facts.unrestorable,
     }
     _end_what_was_published(work, job, options)
-    base = _base(work, facts, options) if options.retry_failed else None
+    base = _base(work, job, facts, options) if options.retry_failed else None
     job["retries"] = base and base.number
     is_retryable = not (facts.several or facts.unrestorable)
     unfinished = [attempt for attempt in work.attempts() if attempt.is_unfinished]
@@ -168,7 +168,9 @@ def _finished(work: WorkFolder) -> Attempt | None:
     return next((each for each, record in records if record["output"] == stamp), None)
 
 
-def _base(work: WorkFolder, facts: Facts, options: argparse.Namespace) -> Attempt:
+def _base(
+    work: WorkFolder, job: dict[str, Any], facts: Facts, options: argparse.Namespace
+) -> Attempt:
     """The graph may have changed, since mending it is the usual reason for a retry."""
     if facts.unrestorable:
         raise Failed(f"cannot retry single items, since {facts.unrestorable}")
@@ -183,9 +185,8 @@ def _base(work: WorkFolder, facts: Facts, options: argparse.Namespace) -> Attemp
         if any(attempt.finish() for attempt in work.attempts()):
             raise Failed(f"cannot retry, since {options.output} has changed after the job wrote it")
         raise NothingToDo(f"no failed items of {options.output} are on record, so none is run", 0)
-    now = {"options": {name: getattr(options, name) for name in OPTIONS}}
     inputs = (base.finish() or {})["inputs"], facts.source.stamps(base.failed_items())
-    if changed := _changed_input(*inputs) or _changed_option(base.job(), now):
+    if changed := _changed_input(*inputs) or _changed_option(base.job(), job):
         raise Failed(f"cannot retry, since {changed}; run without --retry-failed to start again")
     _check_state(facts, "retry", options.force)
     return base

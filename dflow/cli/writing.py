@@ -85,10 +85,10 @@ class Recorder:
         """With those of its kept values that the output can hold."""
         if not isinstance(row, dict):
             return self._writer.encode([self._writer.gap])
-        gap: dict[str, list[Any]] = {name: [None] for name in row} | {"error": [problem]}
         try:
             return self._writer.encode(row | {"result": [None], "error": [problem]})
         except Unfit:
+            gap: dict[str, list[Any]] = {name: [None] for name in row}
             return self._writer.encode(gap | {"error": [problem.replace("\0", "")[:10_000]]})
 
     def _report(self, outcomes: Outcomes, problems: dict[int, str]) -> None:

@@ -259,7 +259,9 @@ class FlowClass:
 
     def _teardowns(self, functions: Sequence[Function]) -> tuple[str, ...]:
         names = teardowns_of(self._cls)
-        for name in () if any(function.awaits for function in functions) else names:
+        if any(function.awaits for function in functions):
+            return names
+        for name in names:
             if is_async(getattr(self._cls, name)):
                 raise GraphError(
                     f"the teardown {self._cls.__name__}.{name} is async, but no entry point of its "

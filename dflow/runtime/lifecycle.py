@@ -206,8 +206,9 @@ class Runtime:
                 thread.then(partial(self._callbacks.serve_for, serve))
         for name, crew in assembly.crews.items():
             seated = self._loader.loaded[name]
-            for index, (_, instance) in enumerate(seated if len(seated) > 1 else ()):
-                instance.set_away = partial(scheduler.set_away, crew, index)
+            if len(seated) > 1:
+                for index, (_, instance) in enumerate(seated):
+                    instance.set_away = partial(scheduler.set_away, crew, index)
         if coroutines is not None:
             coroutines.start(scheduler, assembly.limits_of_async_stages())
         if assembly.has_native:

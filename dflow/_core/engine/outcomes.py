@@ -2,7 +2,7 @@
 
 import enum
 import sys
-from typing import Final, TypeVar
+from typing import Final
 
 from dflow._core.engine.signals import is_interrupt
 from dflow._core.system import part_from_callers
@@ -14,8 +14,6 @@ from dflow.errors import (
     NodeError,
     logger,
 )
-
-E = TypeVar("E", bound=BaseException)
 
 
 class Marker(enum.Enum):
@@ -56,10 +54,9 @@ class InnerError(Exception):
         self.error = error
 
 
-def for_good(error: E) -> E:
+def mark_for_good(error: BaseException) -> None:
     """Mark an error that its caller must hear of, and that no retry may therefore hide."""
     error._dflow_is_for_good = True  # type: ignore[attr-defined]
-    return error
 
 
 def is_for_good(error: BaseException) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from dflow._core.data import FlowInfo
 from dflow._core.engine import cancelled, current_info
-from dflow._core.engine.outcomes import InstanceLost, for_good, summary
+from dflow._core.engine.outcomes import InstanceLost, mark_for_good, summary
 from dflow.errors import GraphClosed
 from dflow.plan.nodes import Node
 from dflow.runtime.hosts.remote.protocol import DROP, MAKE, WITHIN
@@ -79,7 +79,8 @@ class RemoteObject(Instance):
             cause = error.__cause__ if isinstance(error, InstanceLost) else error
             failure = self._home.failure(f"the worker died, {_LOST} ({summary(cause or error)})")
         if self._has_served:  # or else a new object is as good
-            for_good(failure.__cause__ or failure if isinstance(failure, InstanceLost) else failure)
+            is_wrapped = isinstance(failure, InstanceLost)
+            mark_for_good((failure.__cause__ or failure) if is_wrapped else failure)
         try:
             raise failure from failure.__cause__
         finally:
