@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS := metrics,onnx,pictures,progress,tables,testing
+EXTRAS := metrics,onnx,pictures,progress,record,tables,testing
 TESTS :=  # which to run, as pytest takes them; all by default
 INSTALL := $(BIN)/pip install --quiet --no-compile
 PYTEST := -m pytest -q -n auto --maxprocesses 8 $(TESTS)

@@ -61,7 +61,7 @@ from dflow.graph.model_nodes import model
 from dflow.graph.native_nodes import get_include, native
 from dflow.graph.nodes import FlowData, FlowNode, FlowOutput
 from dflow.graph.npu_models import npu_model
-from dflow.graph.rates import chunk, gather, latest, window
+from dflow.graph.rates import chunk, gather, time_window, window
 from dflow.graph.session import (
     finalize,
     get_running_device_id,
@@ -69,6 +69,7 @@ from dflow.graph.session import (
     get_running_instance_num,
     init,
 )
+from dflow.graph.side_ports import during, latest, nearest, previous
 from dflow.graph.stream import Stream
 from dflow.graph.teardowns import teardown
 from dflow.plan.batches import CountBatch, DynamicBatch, TimeBatch
@@ -148,6 +149,7 @@ __all__ = [
     "current_infos",
     "current_stream",
     "disable_profiler",
+    "during",
     "enable_profiler",
     "finalize",
     "gather",
@@ -162,8 +164,10 @@ __all__ = [
     "model",
     "msg_type_register",
     "native",
+    "nearest",
     "npu_model",
     "ops",
+    "previous",
     "profile",
     "pyflow",
     "read",
@@ -171,6 +175,7 @@ __all__ = [
     "start_range",
     "stop_range",
     "teardown",
+    "time_window",
     "window",
     "write",
 ]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from dflow import __version__
-from dflow.cli import check, decode, fit, mapping, run, show
+from dflow.cli import check, decode, fit, mapping, replay, run, show
 from dflow.cli.failures import Failed, WrongUse, describe, report
 from dflow.errors import DfException
 
@@ -20,6 +20,7 @@ _COMMANDS = {
     "show": show,
     "check": check,
     "fit": fit,
+    "replay": replay,
     "decode": decode,
 }
 _INTERRUPTED = 130  # as a shell reports SIGINT

@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from dflow._core.data import FlowMsg, Tensor
-from dflow.cli.failures import Failed
+from dflow.cli.failures import Failed, WrongUse
 from dflow.dtypes import DTYPES
 from dflow.errors import LayoutError
 from dflow.profiler.text import table
@@ -13,12 +13,14 @@ from dflow.profiler.text import table
 if TYPE_CHECKING:
     from dflow.testing import Field
 
-SUMMARY = "print a stored message, field by field"
+SUMMARY = "print a stored message field by field, or list a recording"
 DESCRIPTION = """\
-Print each field of a message that FlowMsg.to_bytes wrote, with its offset and size.
+Print each field of a message that FlowMsg.to_bytes wrote, with its offset and size,
+or list what a recording holds.
 A pickled or registered payload is shown as bytes, and never loaded."""
 
 _MAGIC = b"DFLW"
+_MCAP = b"\x89MCA"
 _KINDS = ("empty", "tensor", "text strings", "byte strings", "raw", "registered type", "pickled")
 _MOST_FIELDS = 80
 _MOST_ITEMS = 32
@@ -34,6 +36,8 @@ def run(options: argparse.Namespace) -> int:
 
     with open(sys.stdin.fileno() if options.file == "-" else options.file, "rb") as file:
         data = file.read(len(_MAGIC))
+        if data == _MCAP:
+            return _list(options)
         if data != _MAGIC:
             found = f"it begins with {data!r}, not {_MAGIC!r}" if data else "it is empty"
             raise Failed(f"{options.file} is not a stored message: magic: {found}")
@@ -51,6 +55,16 @@ def run(options: argparse.Namespace) -> int:
         print(f"and {len(fields) - len(shown)} more fields; --all shows them")
     if _KINDS[values["kind"]] == "tensor":
         print(f"\n{_elements(FlowMsg.from_bytes(data).value, options.all)}")
+    return 0
+
+
+def _list(options: argparse.Namespace) -> int:
+    from dflow.cli.listing import list_recording
+
+    if options.file == "-":
+        raise WrongUse("a recording is read more than once, so name its file")
+    for line in list_recording(options.file, options.all):
+        print(line)
     return 0
 
 

@@ -29,7 +29,7 @@ def why_unrestorable(plan: Plan, layout: Layout) -> str | None:
     for node in plan.nodes:
         if node.options.per_stream:
             return f"node {node.name!r} keeps an object for each stream"
-        if any(wire.latest for wire in node.inputs):
+        if any(wire.side is not None for wire in node.inputs):
             return f"node {node.name!r} takes the latest value of an earlier item"
         inner = node.body.plan if isinstance(node.body, GraphBody) else None
         if inner is not None and (reason := why_unrestorable(inner, lower(inner))):

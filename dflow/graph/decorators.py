@@ -21,9 +21,10 @@ from dflow.graph.signatures import (
 )
 from dflow.graph.teardowns import refuse_teardowns, teardowns_of
 from dflow.plan.arguments import Arguments, Placeholder
-from dflow.plan.chunks import ChunkBody
+from dflow.plan.chunks import ChunkBody, TimeWindowBody
 from dflow.plan.nodes import Body, ClassBody, Function, FunctionBody, GraphBody, state_of
 from dflow.plan.options import NodeOptions
+from dflow.plan.sides import Previous
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -171,7 +172,17 @@ class NestedGraph(FlowFunction):
                     f"node {graph.name!r} is not told when a stream ends, so its chunk would lose "
                     "the last list; put df.chunk in the outer graph, or give it drop_last=True"
                 )
-        has_state = any(node.options.per_stream or state_of(node) for node in all_nodes(self._plan))
+            if isinstance(node.body, TimeWindowBody) or layout.no_calls:
+                raise GraphError(
+                    f"node {graph.name!r} takes one message at a time and is not told when a stream "
+                    "ends; put df.time_window, df.nearest and df.during in the outer graph"
+                )
+        has_state = any(
+            node.options.per_stream
+            or state_of(node)
+            or any(isinstance(wire.side, Previous) for wire in node.inputs)
+            for node in all_nodes(self._plan)
+        )
         if (layout.keeps_data or has_state) and self._yields:
             raise GraphError(
                 f"node {graph.name!r} keeps data between transactions, so as a node it must give "

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from dflow.errors import GraphError
-from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, LatestPort
+from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, SidePort
 from dflow.graph.notices import warn
 from dflow.graph.session import checked_options, init_options, other_names
 from dflow.plan.batches import check_count
@@ -147,7 +147,7 @@ def _checked_outputs(outputs: object) -> list[FlowOutput]:
     for number, output in enumerate(outputs):
         if isinstance(output, FlowOutput):
             continue
-        if isinstance(output, FlowData | LatestPort):
+        if isinstance(output, FlowData | SidePort):
             mend = "pass it through a node"
         elif isinstance(output, FlowNode):
             mend = "call the node with its inputs, and list what that gives"

@@ -1,5 +1,6 @@
 """FlowGraph: every way to run a graph."""
 
+import os
 import threading
 import weakref
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequence
@@ -12,7 +13,7 @@ from dflow._core.system import Deadline
 from dflow.errors import FAILED, SUCCESS, DfException, GraphClosed, GraphError, logger
 from dflow.graph.definition import GraphDefinition
 from dflow.graph.nodes import FlowNode
-from dflow.graph.notices import note_start
+from dflow.graph.notices import note_start, warn
 from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION
 from dflow.graph.stream import Stream
 from dflow.plan.nodes import Plan
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
     from dflow._core.readers import Entrance, Feed
     from dflow.plan.stats import GraphStats
+    from dflow.records.recordings.reader import Recording
     from dflow.runtime.lifecycle import Runtime
     from dflow.runtime.readers.tasks import TaskCall
 
@@ -95,6 +97,11 @@ class FlowGraph(GraphDefinition, Doors):
             raise GraphError(
                 f"this call needs one result for each input, but {runtime.layout.several}; "
                 "use graph.map, or collect each transaction's results with df.gather"
+            )
+        if runtime.layout.no_calls is not None:
+            raise GraphError(
+                f"this call has one message, but {runtime.layout.no_calls}; use graph.stream or "
+                "graph.map"
             )
         return runtime
 
@@ -170,7 +177,7 @@ class FlowGraph(GraphDefinition, Doors):
         """As `map`, but gives `(index, result)` as each is ready, so a slow input delays no other.
 
         Raises GraphError for a graph that needs the order: one with a window, a count or time
-        batch, a model's state, a stream input, or a join by arrival or by id.
+        batch, a model's state, a stream input, a loop, or a join by arrival, id or time.
         """
         from dflow.runtime.readers.maps import start_map
 
@@ -185,20 +192,46 @@ class FlowGraph(GraphDefinition, Doors):
         on_result: Callable[[Any], object] | None = None,
         depth: int = DEFAULT_DEPTH,
         on_full: Literal["block", "drop_oldest"] = "block",
+        record: str | os.PathLike[str] | None = None,
     ) -> Stream:
         """Open a stream, which has its own order, state and room. It never blocks an event loop.
 
         With `sources`, one iterable or async iterable for each input, dflow pulls the inputs by
         itself; without, `send` them. Results are read in order, or else given to `on_result`.
         `depth` of them may be unread, and `on_full` says what then happens. `on_error` is as for
-        `map`. Nodes know the stream by `name`, which is made up if none is given.
+        `map`. Nodes know the stream by `name`, which is made up if none is given. Its inputs
+        and results are written to the file `record`, for `replay`.
         """
         from dflow.runtime.readers.streams.opening import open_stream
 
         runtime = self._prepared()
         return Stream._of(
-            open_stream(runtime, sources, name, on_error, on_result, depth, on_full), self
+            open_stream(runtime, sources, name, on_error, on_result, depth, on_full, record), self
         )
+
+    def replay(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        speed: float | None = None,
+        allow_pickle: bool = False,
+    ) -> Stream:
+        """A stream that is fed a recording, and repeats its drops and its `latest` choices.
+
+        It is fed at once, or at `speed` times the recorded pace. This call first reads the whole
+        file, and warns if that is incomplete. Unpickling can run any code, so a recording with
+        pickled inputs raises LayoutError unless `allow_pickle` is true.
+        """
+        from dflow.records.recordings.reader import Recording
+
+        return self._replay(Recording(path), speed, allow_pickle)
+
+    def _replay(self, recording: "Recording", speed: float | None, allow_pickle: bool) -> Stream:
+        from dflow.runtime.readers.streams.opening import open_replay
+
+        if notice := recording.notice():
+            warn(notice)
+        return Stream._of(open_replay(self._prepared(), recording, speed, allow_pickle), self)
 
     def _open_for_feeding(self) -> "tuple[Feed, tuple[int, ...] | None] | int":
         """Start the graph for CANN's calls, which give a code where the others would raise."""

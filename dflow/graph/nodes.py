@@ -12,6 +12,7 @@ from dflow.graph.session import node_names, other_names
 from dflow.plan.batches import CountBatch, TimeBatch, check_count
 from dflow.plan.nodes import Body, Function
 from dflow.plan.options import NodeOptions
+from dflow.plan.sides import Latest, Side, name_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -58,8 +59,19 @@ class FlowOutput:
         return f"<output {self.index} of {self.node.name!r}>"
 
 
-class LatestPort:
-    """What `latest` gives: a port that a node reads without waiting for it."""
+class SidePort:
+    """A port that a node looks up when it runs, and that does not start it."""
+
+    def __init__(self, port: FlowData | FlowOutput | None, side: Side) -> None:
+        self.port = port
+        self._side = side
+
+    def _how(self) -> Side:
+        return self._side
+
+
+class LatestPort(SidePort):
+    """What `latest` gives."""
 
     shared = False  # a stored pickle may lack it
 
@@ -68,8 +80,20 @@ class LatestPort:
         self.default = default
         self.shared = shared
 
+    def _how(self) -> Side:
+        return Latest(self.default, self.shared)
 
-Port = FlowData | FlowOutput | LatestPort
+
+Port = FlowData | FlowOutput | SidePort
+
+
+def checked_port(taker: str, port: object) -> FlowData | FlowOutput:
+    if isinstance(port, FlowData | FlowOutput):
+        return port
+    what = type(port).__name__
+    if isinstance(port, SidePort):
+        what = f"the result of {name_of(port._how())}"
+    raise GraphError(f"{taker} takes a FlowData or one output of a node, not {what}")
 
 
 class ProcessPoint:
@@ -141,7 +165,7 @@ class FlowNode:
             if isinstance(port, FlowOutput) and port.node is self:
                 raise GraphError(
                     f"node {self.name!r} cannot take its own output, since a graph has no cycles; "
-                    "keep what must be fed back in a class's state"
+                    "feed it back through df.previous, or keep it in a class's state"
                 )
         return self._wire(self.name, inputs, range(self.input_num), range(self.output_num))
 

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dflow.errors import GraphError
-from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, LatestPort, Mapping
+from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, Mapping, SidePort
 from dflow.graph.session import Names
 from dflow.plan.batches import CountBatch, TimeBatch
 from dflow.plan.nodes import (
     GRAPH_INPUT,
-    Latest,
     Node,
     Port,
     QueueAttributes,
@@ -35,7 +34,12 @@ def find_parts(outputs: Sequence[FlowOutput]) -> Parts:
         if not node._inputs:
             raise GraphError(f"node {node.name!r} has no input, so nothing would ever start it")
         for number, source in enumerate(node._inputs):
-            port = source.port if isinstance(source, LatestPort) else source
+            port = source.port if isinstance(source, SidePort) else source
+            if port is None and source is not None:
+                raise GraphError(
+                    f"node {node.name!r}: input {number} is a df.previous that nothing feeds; call "
+                    "its connect(port) before you build the graph"
+                )
             if port is None:
                 raise GraphError(
                     f"node {node.name!r}: input {number} is not wired; call the node, or each of "
@@ -70,8 +74,9 @@ def read_nodes(
     def wire(node: FlowNode, number: int) -> Wire:
         source = node._inputs[number]
         assert source is not None
-        if isinstance(source, LatestPort):
-            return Wire(port(source.port), Latest(source.default, source.shared))
+        if isinstance(source, SidePort):
+            assert source.port is not None
+            return Wire(port(source.port), source._how())
         return Wire(port(source), None, _batch(node, number))
 
     nodes = []

@@ -1,16 +1,20 @@
-"""`window`, `chunk`, `gather` and `latest`: ports that run at another rate than their source."""
+"""`window`, `time_window`, `chunk` and `gather`: ports that have another rate than their source."""
 
+import math
+import numbers
 from typing import Literal
 
 from dflow._suggestions import suggestion
-from dflow.errors import GraphError
-from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, LatestPort, ReadyPoint
+from dflow.errors import GraphError, OptionError
+from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, ReadyPoint, checked_port
+from dflow.graph.side_ports import latest as latest  # where stored pickles look for it
 from dflow.plan.batches import check_count
-from dflow.plan.chunks import ChunkBody
+from dflow.plan.chunks import ChunkBody, TimeWindowBody
 from dflow.plan.nodes import Body, Function, GatherBody, WindowBody
 from dflow.plan.options import NodeOptions, check_flag
 
 TAILS = ("drop", "pad", "keep")
+MOST_OVERLAP = 1024  # the time windows that one value may lie in
 
 
 def window(
@@ -19,17 +23,38 @@ def window(
     hop: int | None = None,
     *,
     tail: Literal["drop", "pad", "keep"] = "drop",
+    rate: float | None = None,
 ) -> FlowOutput:
     """Windows of `size` samples along axis 0, one every `hop` (default: `size`). Each is a copy.
 
     EOS, SEG and the end of a stream close the last window if it has a sample that no other
-    had: `tail` says whether to drop it, pad it with zeros, or keep it short.
+    had: `tail` says whether to drop it, pad it with zeros, or keep it short. Given the `rate`, the
+    units of time that one sample takes, each window's header spans its samples.
     """
     size = check_count("node 'window': size", size, 1)
     hop = size if hop is None else check_count("node 'window': hop", hop, 1)
     if tail not in TAILS:
         raise GraphError(f"node 'window': tail cannot be {tail!r}; {suggestion(tail, TAILS)}")
-    return _built_in("window", WindowBody(size, hop, tail), port)
+    if isinstance(rate, bool) or not isinstance(rate, numbers.Real | None):
+        raise OptionError(f"node 'window': rate must be a number or None, not {rate!r}")
+    if rate is not None and not 0 < float(rate) < math.inf:
+        raise GraphError(f"node 'window': rate, the time of a sample, must be above 0, not {rate}")
+    return _built_in("window", WindowBody(size, hop, tail, rate and float(rate)), port)
+
+
+def time_window(port: FlowData | FlowOutput, length: int, hop: int | None = None) -> FlowOutput:
+    """Lists of the values in spans of `length` units of time, one every `hop` (default: `length`).
+
+    Spans are counted from the first message, and one with no values gives no list. A list's header
+    spans it. EOS, SEG and the end of a stream send what is left.
+    """
+    length = check_count("node 'time_window': length", length, 1, 2**63)
+    hop = length if hop is None else check_count("node 'time_window': hop", hop, 1, 2**63)
+    if length > hop * MOST_OVERLAP:
+        raise GraphError(
+            f"node 'time_window': length is over the limit of {MOST_OVERLAP} hops; raise the hop"
+        )
+    return _built_in("time_window", TimeWindowBody(length, hop, "keep"), port)
 
 
 def chunk(port: FlowData | FlowOutput, size: int, *, drop_last: bool = False) -> FlowOutput:
@@ -52,26 +77,7 @@ def gather(port: FlowData | FlowOutput, *, keep_skips: bool = False) -> FlowOutp
     return _built_in("gather", GatherBody(check_flag("keep_skips", keep_skips)), port)
 
 
-def latest(
-    port: FlowData | FlowOutput, default: object = None, *, shared: bool = False
-) -> LatestPort:
-    """As an input of a node: the newest value seen on the port so far, or else `default`.
-
-    The work behind it never delays or fails a transaction, so unless told otherwise its first
-    queue drops its oldest message when full. A skip, drop or error there keeps the old value.
-    Calls, maps and the feed have one value. Each `graph.stream()` has its own, unless `shared`.
-    """
-    return LatestPort(_checked("latest", port), default, check_flag("shared", shared))
-
-
 def _built_in(name: str, body: Body, port: FlowData | FlowOutput) -> FlowOutput:
     point = ReadyPoint(name, body, [Function("", (0,), (0,))])
-    output: FlowOutput = FlowNode._holding(point, 1, 1, NodeOptions())(_checked(name, port))
+    output: FlowOutput = FlowNode._holding(point, 1, 1, NodeOptions())(checked_port(name, port))
     return output
-
-
-def _checked(name: str, port: object) -> FlowData | FlowOutput:
-    if not isinstance(port, FlowData | FlowOutput):
-        what = "the result of latest" if isinstance(port, LatestPort) else type(port).__name__
-        raise GraphError(f"{name} takes a FlowData or one output of a node, not {what}")
-    return port

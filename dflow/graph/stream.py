@@ -8,6 +8,7 @@ from dflow.errors import GraphError
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from dflow.graph.nodes import FlowData
     from dflow.plan.stats import GraphStats
     from dflow.runtime.readers.streams.session import Session
 
@@ -16,7 +17,7 @@ class Stream(StreamDoors):
     """What `graph.stream()` gives. Any thread or task may call any of its methods.
 
     Leaving `with` or `async with` ends it and waits for its work; an exception there closes it, and
-    so does dropping it. `send`, `receive` and iteration come from the compiled base class.
+    so does dropping it. `send`, `send_to`, `receive` and iteration come from the base class.
     """
 
     _session: "Session"  # all that the background refers to, so that this can be dropped
@@ -54,10 +55,25 @@ class Stream(StreamDoors):
         if self._session.pump is not None:
             raise GraphError(f"stream {self.name!r} pulls from its sources, so it takes no send")
 
-    async def asend(self, *inputs: object, timeout: float | None = None) -> None:
+    async def asend(
+        self, *inputs: object, time: int | None = None, timeout: float | None = None
+    ) -> None:
         """As `send`, for asyncio. If it is cancelled as it waits, nothing is sent."""
         self._check_sendable()
-        await self._session.tasks.send(inputs, timeout)
+        await self._session.tasks.send(inputs, None, time, timeout)
+
+    async def asend_to(
+        self,
+        input: "FlowData | str | int",
+        value: object,
+        *,
+        time: int | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """As `send_to`, for asyncio."""
+        self._check_sendable()
+        route = self._session.opening.graph.routes.to[input]
+        await self._session.tasks.send((value,), route, time, timeout)
 
     # Reading
 
@@ -74,6 +90,7 @@ class Stream(StreamDoors):
             self._open(None)
         else:
             self._session.delivery.wait()
+            self._session.finish_recording()
 
     def __aiter__(self) -> "Self":
         return self
@@ -84,6 +101,7 @@ class Stream(StreamDoors):
             await session.delivery.ended()
         elif (result := await session.tasks.next()) is not ENDED:
             return result
+        await session.afinish_recording()
         raise StopAsyncIteration
 
     def stats(self) -> "GraphStats":
@@ -116,6 +134,7 @@ class Stream(StreamDoors):
             self._session.drain()
         else:
             self._session.close()
+        self._session.finish_recording(raises=kind is None)
 
     async def __aenter__(self) -> "Self":
         try:
@@ -132,6 +151,7 @@ class Stream(StreamDoors):
             await self._session.adrain()
         else:
             self._session.close()
+        await self._session.afinish_recording(raises=kind is None)
 
     def __del__(self) -> None:
         self._session.abandon()

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from dflow.plan.batches import CountBatch, DynamicBatch
+from dflow.plan.inlets import find_inlets
 from dflow.plan.nodes import GraphBody, Node, Plan, state_of
+from dflow.plan.sides import MOST_WAITING_SETS, Latest, Previous, Timed, name_of
 from dflow.plan.steps import Layout, Step
 
 QUEUES = ("call", "batch", "stream_input", "absorb")
@@ -12,9 +14,11 @@ QUEUES = ("call", "batch", "stream_input", "absorb")
 def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
     for step in steps:
         step.consumers = [[] for _ in range(step.outputs)]
+    for step in steps:
         for port, outlet in enumerate(step.inputs):
             outlet.step.consumers[outlet.port].append((step, port))
     _trace_outputs(steps)
+    _find_unawaited(steps)
     if plan.alignment is None:
         _keep_markers_in_order(steps)
         _keep_boundaries(steps)
@@ -27,12 +31,18 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
         capacity=1 + sum(_capacity(plan, step) for step in steps),
         slack=sum(step.ahead for step in steps if step.node and step.node.instances > 1),
         several=_why_several(steps),
+        inlets=find_inlets(len(plan.inputs), steps),
+        no_calls=_why_no_calls(steps),
         no_streams=_why_no_streams(plan),
         keeps_data=keeps_data,
         serves_one_map=any(step.kind == "stream_input" for step in steps),
         n_mapping=plan.n_mapping or plan.catches or keeps_data,
         needs_its_depths=any(
-            step.by_arrival or step.kind == "stream_input" or plan.alignment for step in steps
+            step.by_arrival
+            or step.kind == "stream_input"
+            or plan.alignment
+            or step.ports_with(Timed)
+            for step in steps
         ),
         warnings=warnings,
     )
@@ -41,30 +51,52 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
 def _trace_outputs(steps: list[Step]) -> None:
     for output, outlet in enumerate(steps[-1].inputs):
         outlet.step.reaches.add(output)
+    for step in steps:  # what is fed back may come later than its join
+        for port in step.ports_with(Previous):
+            step.inputs[port].step.aside = True
     for step in reversed(steps[:-1]):
         step.aside = step.aside and not step.reaches
         for port, outlet in enumerate(step.inputs):
-            if port in step.latest or step.aside:
-                outlet.step.aside = True
-            else:
+            if port not in step.sides and not step.aside:
                 outlet.step.reaches |= step.reaches
-            if port not in step.latest and (step.gathered or step.kind == "gather"):
+            elif not isinstance(step.sides.get(port), Previous):
+                outlet.step.aside = True
+            if port not in step.sides and (step.gathered or step.kind == "gather"):
                 outlet.step.gathered = True
     for step in steps[:-1]:  # a function whose outputs go nowhere follows its inputs
         step.aside = step.aside or any(producer.aside for producer in _producers(step))
 
 
+def _find_unawaited(steps: list[Step]) -> None:
+    awaited, pending = {steps[-1]}, [steps[-1]]
+    while pending:
+        step = pending.pop()
+        unwaited = step.ports_with(Latest)
+        producers = {outlet.step for port, outlet in enumerate(step.inputs) if port not in unwaited}
+        pending += producers - awaited
+        awaited |= producers
+    for step in steps:
+        step.unawaited = step.aside and step not in awaited
+        if not any(step.consumers):  # it follows its inputs
+            step.unawaited = any(producer.unawaited for producer in _producers(step))
+
+
 def _keep_markers_in_order(steps: list[Step]) -> None:
     """A loose step that feeds a join by arrival numbers its results as they leave.
 
-    A marker can only take the number of the result that it replaces if it comes in its turn.
+    A marker can only take the number of the result that it replaces if it comes in its turn. A
+    join by time, or with a loop, needs them in their turn too.
     """
     before_arrival_join: set[Step] = set()
     for step in reversed(steps):
         if step.rate == "loose" and step in before_arrival_join:
             step.in_order = True
+        for port in step.ports_with(Timed):
+            step.inputs[port].step.in_order = True
+        if step.ports_with(Timed | Previous):
+            step.in_order = True
         for port, outlet in enumerate(step.inputs):
-            if port not in step.latest and step.kind != "stream_input":
+            if port not in step.sides and step.kind != "stream_input":
                 if step.by_arrival or step in before_arrival_join:
                     before_arrival_join.add(outlet.step)
                 if step.in_order and outlet.step.kind != "stream_input":
@@ -91,8 +123,8 @@ def _keep_boundaries(steps: list[Step]) -> None:
 
 
 def _producers(step: Step) -> list[Step]:
-    """The steps that it waits for, which leaves out those behind `latest`."""
-    return [outlet.step for port, outlet in enumerate(step.inputs) if port not in step.latest]
+    """The steps that start it, which leaves out those behind side inputs."""
+    return [outlet.step for port, outlet in enumerate(step.inputs) if port not in step.sides]
 
 
 def _choose_policies(steps: list[Step]) -> None:
@@ -102,11 +134,11 @@ def _choose_policies(steps: list[Step]) -> None:
     """
     holds_up: set[Step] = set()  # while one of these waits, so does a transaction
     for step in steps:
-        exposed = not step.aside or not holds_up.isdisjoint(_producers(step))
+        exposed = not step.unawaited or not holds_up.isdisjoint(_producers(step))
         if step.kind in QUEUES and step.on_full is None:
-            sheds = step.aside and exposed and step.kind != "absorb"
+            sheds = step.unawaited and exposed and step.kind != "absorb"
             step.on_full = "drop_oldest" if sheds else "block"
-        if not step.aside or (exposed and step.on_full in (None, "block")):
+        if not step.unawaited or (exposed and step.on_full in (None, "block")):
             holds_up.add(step)
 
 
@@ -132,7 +164,8 @@ def _find_rivals(steps: list[Step]) -> None:
 def _capacity(plan: Plan, step: Step) -> int:
     if step.kind == "join":
         held = plan.alignment.cache if plan.alignment else step.depth
-        return held * (len(step.inputs) - len(step.latest) - 1)
+        timed = max(step.depth, MOST_WAITING_SETS) if step.ports_with(Timed) else 0
+        return timed + held * (len(step.inputs) - len(step.sides) - 1)
     if step.kind not in QUEUES or step.node is None:
         return 0
     instances = 1 if step.kind == "absorb" else step.node.instances
@@ -153,6 +186,16 @@ def _why_several(steps: list[Step]) -> str | None:
     return None
 
 
+def _why_no_calls(steps: list[Step]) -> str | None:
+    for step in steps:
+        for port in step.ports_with(Timed):
+            return (
+                f"node {step.name!r} takes df.{name_of(step.sides[port])}, and so may wait for "
+                "later messages"
+            )
+    return None
+
+
 def why_order_matters(plan: Plan, layout: Layout) -> str | None:
     """Why the graph's transactions must not overtake each other, if there is a reason."""
     for step in layout.steps:
@@ -164,6 +207,8 @@ def why_order_matters(plan: Plan, layout: Layout) -> str | None:
             return f"node {step.name!r} reads successive messages from a stream input"
         if step.kind == "join" and (step.by_arrival or plan.alignment):
             return f"node {step.name!r} pairs its inputs by arrival or by id"
+        for port in step.ports_with(Timed | Previous):
+            return f"node {step.name!r} takes df.{name_of(step.sides[port])} of successive messages"
     return None
 
 
@@ -180,7 +225,7 @@ def _why_no_streams(plan: Plan) -> str | None:
     for node in all_nodes(plan):
         if isinstance(node.body, GraphBody) and node.functions[0].yields:
             wires = (wire for inner in all_nodes(node.body.plan) for wire in inner.inputs)
-            if any(wire.latest and not wire.latest.shared for wire in wires):
+            if any(isinstance(wire.side, Latest) and not wire.side.shared for wire in wires):
                 return (
                     f"node {node.name!r} is a graph that gives several results, and so cannot keep "
                     "a `latest` value for each stream; end it with df.gather, or use shared=True"

@@ -16,6 +16,7 @@ from dflow.plan.nodes import (
     is_async,
     runs_in_c,
 )
+from dflow.plan.sides import Previous, Timed, name_of
 
 MAX_NODES = 10_000
 
@@ -26,6 +27,7 @@ def check_plan(plan: Plan) -> None:
     for node in plan.nodes:
         for problem in (
             _option_problem(node),
+            _side_problem(plan, node),
             _per_stream_problem(node),
             _async_problem(node),
             _supervision_problem(node),
@@ -52,10 +54,11 @@ def _option_problem(node: Node) -> str | None:
         return f"a graph cannot have run_on={options.run_on!r}; give that to its nodes"
     for function in node.functions:
         wires = [node.inputs[port] for port in function.inputs]
-        if all(wire.latest for wire in wires):
-            return "nothing would ever start it; give it an input that is not `latest`"
-        if function.stream_input and any(wire.latest for wire in wires):
-            return "a stream input cannot be `latest`; read its queue without blocking instead"
+        sides = [name_of(wire.side) for wire in wires if wire.side is not None]
+        if sides and len(sides) == len(wires):
+            return f"nothing would ever start it; give it an input that is not `{sides[0]}`"
+        if function.stream_input and sides:
+            return f"a stream input cannot be `{sides[0]}`; read its queue without blocking instead"
     if isinstance(options.batch, DynamicBatch):
         loose = any(function.yields or function.choice for function in node.functions)
         if loose or has_queues or isinstance(body, UdfBody):
@@ -67,6 +70,16 @@ def _option_problem(node: Node) -> str | None:
         most = max(len(function.outputs) for function in node.functions)
         if isinstance(trim, tuple) and trim and max(trim) >= most:
             return f"trim names output {max(trim)}, but the outputs are 0 to {most - 1}"
+    return None
+
+
+def _side_problem(plan: Plan, node: Node) -> str | None:
+    for wire in node.inputs:
+        if isinstance(wire.side, Timed | Previous) and plan.alignment is not None:
+            return (
+                f"df.{name_of(wire.side)} needs its messages in order, but set_inputs_align_attrs "
+                "pairs them by id; drop one of the two"
+            )
     return None
 
 

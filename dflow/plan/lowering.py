@@ -7,7 +7,7 @@ from dflow.errors import GraphError
 from dflow.plan.analysis import analyse
 from dflow.plan.batches import CountBatch, DynamicBatch, TimeBatch
 from dflow.plan.checks import check_plan
-from dflow.plan.chunks import ChunkBody
+from dflow.plan.chunks import ChunkBody, TimeWindowBody
 from dflow.plan.nodes import (
     GRAPH_INPUT,
     Function,
@@ -21,6 +21,7 @@ from dflow.plan.nodes import (
     Wire,
 )
 from dflow.plan.options import DEFAULT_DEPTH, MAX_INSTANCES
+from dflow.plan.sides import Previous
 from dflow.plan.steps import Layout, Outlet, Step
 
 AHEAD_FOR_EACH = 48  # replica
@@ -42,6 +43,7 @@ class _Lowering:
             Port(GRAPH_INPUT, i): Outlet(self.source, i, root=i) for i in range(len(plan.inputs))
         }
         self.written: dict[Port, list[Outlet]] = defaultdict(list)
+        self.loops: list[tuple[Step, int, Port]] = []  # the inputs of joins that are fed back
 
     def layout(self) -> Layout:
         for index, function in _in_order(self.plan):
@@ -49,6 +51,8 @@ class _Lowering:
             for port, outlet in zip(function.outputs, outlets, strict=True):
                 self.written[Port(index, port)].append(outlet)
                 outlet.step.is_one_for_one = outlet.several is None
+        for join, port, source in self.loops:
+            join.inputs[port] = self.feedback(join, join.inputs[port], self.outlet(source))
         outputs = [self.outlet(port) for port in self.plan.outputs]
         for node in self.plan.nodes:
             if node.options.per_stream:
@@ -67,7 +71,7 @@ class _Lowering:
                 self.outlets[port] = writers[0]
             else:
                 merge = self.add(Step("merge", writers, 1, node))
-                self.outlets[port] = Outlet(merge, 0, None, merge, several=node.name)
+                self.outlets[port] = Outlet(merge, 0, None, merge, several=node.name, lags=True)
         return self.outlets[port]
 
     def queue(self, node: Node, wires: list[Wire]) -> tuple[int, str | None]:
@@ -83,7 +87,7 @@ class _Lowering:
 
     def lower_function(self, node: Node, function: Function) -> list[Outlet]:
         wires = [node.inputs[port] for port in function.inputs]
-        inputs = [self.lower_wire(node, wire) for wire in wires]
+        inputs = self.lower_wires(node, wires)
         if isinstance(node.body, GatherBody):
             return [self.gather(node, inputs[0])]
         if isinstance(node.body, WindowBody):
@@ -106,6 +110,26 @@ class _Lowering:
             step.rate = "loose"
         return [_output(step, function, port) for port in range(step.outputs)]
 
+    def lower_wires(self, node: Node, wires: list[Wire]) -> list[Outlet]:
+        """Until the whole plan is lowered, the first main input stands in for what is fed back."""
+        outlets = {
+            port: self.lower_wire(node, wire)
+            for port, wire in enumerate(wires)
+            if not isinstance(wire.side, Previous)
+        }
+        main = [outlet for port, outlet in outlets.items() if wires[port].side is None]
+        return [outlets.get(port) or main[0] for port in range(len(wires))]
+
+    def feedback(self, join: Step, lead: Outlet, outlet: Outlet) -> Outlet:
+        if (outlet.scope, outlet.leftovers) != (lead.scope, lead.leftovers):
+            cause = outlet.several or lead.several or outlet.leftovers or lead.leftovers
+            raise GraphError(
+                f"node {join.name!r} takes df.previous of a port that may not give one result for "
+                f"each of its own messages, because of {cause!r}; take the loop and connect it on "
+                "the same side of that node, or collect the results with df.gather"
+            )
+        return outlet
+
     def lower_wire(self, node: Node, wire: Wire) -> Outlet:
         outlet = self.outlet(wire.source)
         return outlet if wire.batch is None else self.absorb(node, wire, outlet, wire.batch)
@@ -121,7 +145,7 @@ class _Lowering:
         flushes = not isinstance(how, WindowBody) or how.tail != "drop"
         rate = (*outlet.rate, _describe_absorber(how))
         leftovers = node.name if flushes else outlet.leftovers
-        return Outlet(step, 0, outlet.root, step, rate, node.name, leftovers)
+        return Outlet(step, 0, outlet.root, step, rate, node.name, leftovers, lags=True)
 
     def gather(self, node: Node, outlet: Outlet) -> Outlet:
         if outlet.root is None:
@@ -131,12 +155,13 @@ class _Lowering:
             )
         announcements = Outlet(self.source, len(self.plan.inputs) + outlet.root, outlet.root)
         step = self.add(Step("gather", [outlet, announcements], 1, node))
-        return Outlet(step, 0, outlet.root, leftovers=outlet.leftovers)
+        return Outlet(step, 0, outlet.root, leftovers=outlet.leftovers, lags=True)
 
     def join(self, consumer: Step, wires: list[Wire], inputs: list[Outlet]) -> Outlet:
         join = self.add(Step("join", inputs, 1, consumer.node, depth=consumer.depth))
-        join.latest = {i: wire.latest for i, wire in enumerate(wires) if wire.latest}
-        paired = [outlet for i, outlet in enumerate(inputs) if i not in join.latest]
+        join.sides = {i: wire.side for i, wire in enumerate(wires) if wire.side is not None}
+        self.loops += [(join, port, wires[port].source) for port in join.ports_with(Previous)]
+        paired = [outlet for i, outlet in enumerate(inputs) if i not in join.sides]
         lead = paired[0]
         join.by_arrival = any(outlet.scope != lead.scope for outlet in paired)
         other = next((outlet for outlet in paired if outlet.rate != lead.rate), None)
@@ -144,7 +169,8 @@ class _Lowering:
             self.warnings.append(
                 f"node {consumer.name!r} joins inputs that come at unequal rates "
                 f"({_describe(lead)}, and {_describe(other)}), so it pairs them by arrival and "
-                "can stall; collect the faster with df.gather, or take one with df.latest"
+                "can stall; collect the faster with df.gather, or take one with df.latest, "
+                "df.nearest or df.during"
             )
         leftovers = {outlet.leftovers for outlet in paired}
         if not join.by_arrival and None in leftovers and len(leftovers) > 1:
@@ -154,7 +180,7 @@ class _Lowering:
                 "belong to earlier transactions, and whose last ones will find no partner and "
                 "stall; use DynamicBatch, or a window with tail='drop', before df.gather"
             )
-        return lead._replace(step=join, port=0)
+        return lead._replace(step=join, port=0, lags=lead.lags or len(paired) > 1)
 
 
 def _ahead(node: Node, depth: int) -> int:
@@ -167,6 +193,8 @@ def _ahead(node: Node, depth: int) -> int:
 def _describe_absorber(how: WindowBody | CountBatch | TimeBatch) -> str:
     if isinstance(how, ChunkBody):
         return f"chunk({how.size}, drop_last={how.tail == 'drop'})"
+    if isinstance(how, TimeWindowBody):
+        return f"time_window({how.size}, {how.hop})"
     if isinstance(how, WindowBody):
         return f"window({how.size}, {how.hop}, tail={how.tail!r})"
     return repr(how)
@@ -196,9 +224,10 @@ def _in_order(plan: Plan) -> list[tuple[int, Function]]:
     for unit, (index, function) in enumerate(units):
         for port in function.outputs:
             writers[Port(index, port)].append(unit)
+    wired = [[plan.nodes[i].inputs[port] for port in function.inputs] for i, function in units]
     needs = [
-        {w for port in function.inputs for w in writers[plan.nodes[index].inputs[port].source]}
-        for index, function in units
+        {w for wire in wires if not isinstance(wire.side, Previous) for w in writers[wire.source]}
+        for wires in wired
     ]
     feeds: list[list[int]] = [[] for _ in units]
     for unit, needed in enumerate(needs):
@@ -220,6 +249,7 @@ def _in_order(plan: Plan) -> list[tuple[int, Function]]:
         cycle = reversed(path[path.index(path[-1]) :])
         names = " -> ".join(repr(plan.nodes[units[unit][0]].name) for unit in cycle)
         raise GraphError(
-            f"the graph has a cycle, {names}; keep what must be fed back in a class's state"
+            f"the graph has a cycle, {names}; feed a result back through df.previous, or keep it "
+            "in a class's state"
         )
     return order

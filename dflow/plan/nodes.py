@@ -13,6 +13,7 @@ from dflow.errors import GraphError
 from dflow.plan.arguments import Arguments
 from dflow.plan.batches import CountBatch, TimeBatch
 from dflow.plan.options import DEFAULT_DEPTH, NodeOptions
+from dflow.plan.sides import Side
 
 GRAPH_INPUT: Final = -1
 DEFAULT_MAX_BYTES: Final = 512 * 2**20
@@ -96,6 +97,7 @@ class WindowBody(NamedTuple):
     size: int
     hop: int
     tail: str
+    rate: float | None = None  # the time that one sample takes
 
 
 class GatherBody(NamedTuple):
@@ -125,16 +127,11 @@ class Port(NamedTuple):
     number: int
 
 
-class Latest(NamedTuple):
-    default: object
-    shared: bool = False
-
-
 class Wire(NamedTuple):
     """What feeds one input of a node."""
 
     source: Port
-    latest: Latest | None = None
+    side: Side | None = None
     batch: CountBatch | TimeBatch | None = None
 
 

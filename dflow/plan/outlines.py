@@ -3,7 +3,7 @@
 from typing import Any
 
 from dflow.plan.batches import DynamicBatch
-from dflow.plan.chunks import ChunkBody
+from dflow.plan.chunks import ChunkBody, TimeWindowBody
 from dflow.plan.nodes import (
     GRAPH_INPUT,
     GatherBody,
@@ -18,6 +18,7 @@ from dflow.plan.nodes import (
     runs_in_c,
     state_of,
 )
+from dflow.plan.sides import name_of
 from dflow.profiler.advice import Traits
 from dflow.profiler.outline import Arrow, Box, Outline
 
@@ -62,6 +63,8 @@ def _details(node: Node) -> list[str]:
     details = []
     if isinstance(body, ChunkBody):
         details.append(f"lists of {body.size}")
+    elif isinstance(body, TimeWindowBody):
+        details.append(f"time spans of {body.size}, hop {body.hop}")
     elif isinstance(body, WindowBody):
         details.append(f"window of {body.size}, hop {body.hop}")
     elif isinstance(body, GatherBody):
@@ -98,9 +101,9 @@ def _arrow(plan: Plan, wire: Wire, target: int) -> Arrow:
     labels = []
     if source.node != GRAPH_INPUT and plan.nodes[source.node].outputs > 1:
         labels.append(f"[{source.number}]")
-    if wire.latest:
-        labels.append("latest")
+    if wire.side is not None:
+        labels.append(name_of(wire.side))
     if wire.batch is not None:
         labels.append(type(wire.batch).__name__)
     box = source.number if source.node == GRAPH_INPUT else len(plan.inputs) + source.node
-    return Arrow(box, target, " ".join(labels), wire.latest is not None)
+    return Arrow(box, target, " ".join(labels), wire.side is not None)

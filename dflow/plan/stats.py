@@ -12,6 +12,7 @@ class NodeStats:
 
     `queued` is for all streams together, `max_queued` for one. `running_seconds` is the age of the
     oldest call in progress, and `pids` are those of the node's worker processes or actors.
+    `unmatched` counts the values of `nearest` and `during` that no message was given.
     """
 
     calls: int
@@ -27,6 +28,7 @@ class NodeStats:
     retried: int = 0
     restarts: int = 0
     pids: tuple[int, ...] = ()
+    unmatched: int = 0
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,12 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from types import UnionType
 from typing import Literal, NamedTuple
 
 from dflow.plan.batches import CountBatch, TimeBatch
-from dflow.plan.nodes import Function, Latest, Node, WindowBody
+from dflow.plan.nodes import Function, Node, WindowBody
+from dflow.plan.sides import Side
 
 Kind = Literal[
     "source",
@@ -31,6 +33,7 @@ class Outlet(NamedTuple):
     rate: tuple[str, ...] = ()  # what upstream is known to change the number of messages
     several: str | None = None  # the node because of which a transaction may have several results
     leftovers: str | None = None  # the node whose timer or flush may send what no input started
+    lags: bool = False  # a marker that has no position may come before values of earlier times
 
 
 @dataclass(eq=False)
@@ -45,14 +48,15 @@ class Step:
     depth: int = 0
     ahead: int = 0  # how many results may wait for their turn
     on_full: str | None = None
-    latest: dict[int, Latest] = field(default_factory=dict)  # by input of a join
+    sides: dict[int, Side] = field(default_factory=dict)  # by input of a join
     by_arrival: bool = False  # a join of inputs that do not come one for one
     is_one_for_one: bool = True  # a transaction has one result here, unless it is skipped
 
     # What `lower` works out from the whole graph.
     consumers: list[list[tuple["Step", int]]] = field(default_factory=list)  # by output
     reaches: set[int] = field(default_factory=set)  # the graph's outputs that it holds up
-    aside: bool = False  # only `latest` needs it
+    aside: bool = False  # only side inputs need it
+    unawaited: bool = False  # only `latest` does, so it may drop, and is not told of the end
     in_order: bool = False  # markers must not overtake values
     keeps_boundaries: bool = False  # nor must those with EOS or SEG, which a window needs
     gathered: bool = False
@@ -64,6 +68,18 @@ class Step:
     def name(self) -> str:
         return self.node.name if self.node else ""
 
+    def ports_with(self, kind: type | UnionType) -> list[int]:
+        """Its side inputs of that kind."""
+        return [port for port, side in self.sides.items() if isinstance(side, kind)]
+
+
+class Inlet(NamedTuple):
+    """Inputs of the graph that are paired with each other, and meet no others but as sides."""
+
+    ports: tuple[int, ...]
+    is_side: bool  # what they are sent gives no result
+    is_timed: bool  # some node pairs them by time
+
 
 class Layout(NamedTuple):
     """The steps in topological order, from the source to the sink."""
@@ -72,6 +88,8 @@ class Layout(NamedTuple):
     capacity: int  # how many transactions fill all the queues
     slack: int  # how many more may have finished behind a slow one
     several: str | None  # why a transaction might not have exactly one outcome per output
+    inlets: tuple[Inlet, ...]
+    no_calls: str | None  # why it cannot serve single calls, even if each would have one result
     no_streams: str | None  # why it cannot serve `graph.stream()`
     keeps_data: bool  # between transactions
     serves_one_map: bool  # some node cannot keep streams apart

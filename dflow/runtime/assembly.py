@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dflow._core.engine import Crew, Runner, Stage
-from dflow._core.engine.outcomes import is_for_good, summary
+from dflow._core.engine.outcomes import SKIP, is_for_good, summary
 from dflow._core.runners import (
     Batcher,
     BatchRunner,
@@ -19,28 +19,36 @@ from dflow._core.runners import (
     StreamMethod,
     TeardownRunner,
     TimeBatcher,
+    TimeWindower,
     UdfRunner,
     Windower,
 )
 from dflow._core.stages import (
+    MOST_TIMED_VALUES,
     BatchStage,
+    DuringInput,
     ExpandingStage,
     Gather,
     HoldingStage,
     Join,
+    LatestInput,
     LooseStage,
     Merge,
+    NearestInput,
     NodeStage,
     OneToOneStage,
+    PreviousInput,
     PullStage,
     Rivals,
+    SidedJoin,
+    SideInput,
     Sink,
     Source,
     TeardownStage,
 )
 from dflow.errors import logger
 from dflow.plan.batches import CountBatch, DynamicBatch
-from dflow.plan.chunks import ChunkBody
+from dflow.plan.chunks import ChunkBody, TimeWindowBody
 from dflow.plan.nodes import (
     ClassBody,
     GatherBody,
@@ -57,6 +65,7 @@ from dflow.plan.nodes import (
     state_of,
 )
 from dflow.plan.retries import Retry, wait_after
+from dflow.plan.sides import MOST_WAITING_SETS, During, Latest, Nearest, Previous, Side, Timed
 from dflow.plan.steps import Layout, Step
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.table import host_of
@@ -67,6 +76,7 @@ if TYPE_CHECKING:
 
 Loaded = Mapping[str, Sequence[tuple[Seat, Instance]]]  # by node
 
+_NO_END, _END_OF_INPUT, _END_OF_SIDE = range(3)  # as the core's Ending
 _STAGES_BY_RATE = {"same": OneToOneStage, "loose": LooseStage, "yields": ExpandingStage}
 
 
@@ -142,9 +152,13 @@ class Assembly:
         elif instances[0].can_abort:
             stage.abort_with([instance.abort for instance in instances])
 
-    def _edge(self, step: Step, consumer: Step, inlet: int) -> tuple[Stage, int, bool, bool]:
-        carries_end = not consumer.aside and inlet not in consumer.latest
-        return self.stages[consumer], inlet, consumer.aside and not step.aside, carries_end
+    def _edge(self, step: Step, consumer: Step, inlet: int) -> tuple[Stage, int, bool, int]:
+        ending = _NO_END
+        if not consumer.unawaited and inlet not in consumer.sides:
+            ending = _END_OF_INPUT
+        elif not consumer.unawaited and inlet in consumer.ports_with(Timed):
+            ending = _END_OF_SIDE
+        return self.stages[consumer], inlet, consumer.aside and not step.aside, ending
 
     def _offer_relays(self) -> None:
         for step, stage in self.stages.items():
@@ -155,7 +169,8 @@ class Assembly:
                     stage.relay_to(follower)
 
     def _source(self, step: Step) -> Stage:
-        return Source(len(self._plan.inputs), self._layout.n_mapping)
+        sides = [port for inlet in self._layout.inlets if inlet.is_side for port in inlet.ports]
+        return Source(len(self._plan.inputs), self._layout.n_mapping, sides)
 
     def _sink(self, step: Step) -> Stage:
         return Sink(len(step.inputs))
@@ -181,19 +196,28 @@ class Assembly:
             _for_each_place(node, [TeardownRunner(node.name, s.identity, report) for s in seats]),
             [self.stages[method] for method in methods],
             binds=not can_move,
-            gets_end=not any(method.aside for method in methods),
+            gets_end=not any(method.unawaited for method in methods),
         )
 
     def _join(self, step: Step) -> Stage:
-        is_lossy = step.consumers[0][0][0].on_full != "block"
-        return Join(
+        on_full = step.consumers[0][0][0].on_full
+        options: dict[str, Any] = {
+            "depth": step.depth,
+            "limit": None if on_full == "block" else self._layout.capacity,
+            "same_rate": not step.by_arrival,
+            "align": self._plan.alignment,
+        }
+        if not step.sides:
+            return Join(step.name, len(step.inputs), **options)
+        main = [outlet for port, outlet in enumerate(step.inputs) if port not in step.sides]
+        return SidedJoin(
             step.name,
             len(step.inputs),
-            depth=step.depth,
-            limit=self._layout.capacity if is_lossy else None,
-            latest=step.latest,
-            same_rate=not step.by_arrival,
-            align=self._plan.alignment,
+            {port: _side_input(side, step.inputs[port].lags) for port, side in step.sides.items()},
+            most_timed=max(step.depth, MOST_WAITING_SETS),
+            on_full=on_full,
+            lags=main[0].lags or len(main) > 1,
+            **options,
         )
 
     def _stream_input(self, step: Step) -> Stage:
@@ -207,8 +231,12 @@ class Assembly:
         runner: Callable[[], Runner]
         if isinstance(how, ChunkBody):
             runner = partial(Chunker, step.name, size=how.size, drop_last=how.tail == "drop")
+        elif isinstance(how, TimeWindowBody):
+            runner = partial(
+                TimeWindower, step.name, length=how.size, hop=how.hop, most=MOST_TIMED_VALUES
+            )
         elif isinstance(how, WindowBody):
-            runner = partial(Windower, step.name, size=how.size, hop=how.hop, tail=how.tail)
+            runner = partial(Windower, step.name, **how._asdict())
         elif isinstance(how, CountBatch):
             runner = partial(
                 CountBatcher,
@@ -346,9 +374,23 @@ def pool_size(plan: Plan, layout: Layout) -> int:
         local += 0 if has_own or host.remote else node.instances
         remote += node.instances if host.remote else 0
         needs_timers |= has_own and bool(node.options.retry or node.options.batch)
+    needs_timers |= any(step.ports_with(Timed) for step in layout.steps)
     local += needs_timers + sum(step.kind == "absorb" for step in layout.steps)
     cap = plan.workers
     return 0 if cap == 0 else max(1, remote + (local if cap is None else min(cap, local)))
+
+
+def _side_input(side: Side, lags: bool) -> SideInput:
+    match side:
+        case Latest(default, shared):
+            return LatestInput(default, shared)
+        case Nearest(tolerance, default, max_wait):
+            skips = default is SKIP
+            return NearestInput(tolerance, default, skips=skips, max_wait=max_wait, lags=lags)
+        case During(max_wait):
+            return DuringInput(max_wait, lags)
+        case Previous(initial):
+            return PreviousInput(initial)
 
 
 def _for_each_place(node: Node, runners: Sequence[Runner]) -> tuple[Runner, ...]:

@@ -21,7 +21,7 @@ def find_course(plan: Plan, layout: Layout, stages: Mapping[Step, Stage]) -> Cou
 
     legs: list[tuple[Stage, Runner, int, tuple[int, ...]]] = []
     for step in steps:
-        if step.kind == "join" and not (step.latest or plan.alignment):
+        if step.kind == "join" and not (step.sides or plan.alignment):
             continue
         stage = stages[step]
         if not isinstance(stage, OneToOneStage) or step.node is None or step.outputs != 1:

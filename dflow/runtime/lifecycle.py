@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Hashable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from dflow._core.data import FlowInfo
@@ -16,6 +16,7 @@ from dflow._core.system import Deadline, Origin
 from dflow.errors import GraphClosed, GraphError, NodeError, logger
 from dflow.plan.analysis import all_nodes
 from dflow.plan.nodes import Function, Node, Plan, UdfBody, has_teardown, is_async
+from dflow.plan.sides import Previous
 from dflow.plan.stats import GraphStats
 from dflow.plan.steps import Layout
 from dflow.profiler import hooks
@@ -43,6 +44,7 @@ from dflow.runtime.unloading import Unloading
 
 if TYPE_CHECKING:
     from dflow.profiler.outline import TracedGraph
+    from dflow.runtime.readers.streams.routes import Routes
 
 
 class Runtime:
@@ -182,6 +184,7 @@ class Runtime:
             max_bytes=plan.max_bytes,
             narrows=not layout.needs_its_depths,
             has_ages=any(node.options.max_age for node in all_nodes(plan)),
+            orders_calls=any(step.ports_with(Previous) for step in layout.steps),
         )
         self.entrance = Entrance(
             scheduler,
@@ -275,6 +278,12 @@ class Runtime:
                 "this graph was started before a fork, and its threads stayed in the parent; "
                 "build a new graph in the child process"
             )
+
+    @cached_property
+    def routes(self) -> "Routes":
+        from dflow.runtime.readers.streams.routes import Routes
+
+        return Routes(self.plan, self.layout, self._keys)
 
     def snapshot(self) -> Snapshot:
         return self._reporter.read().snapshot()

@@ -3,6 +3,7 @@
 cdef void set_ready(Stage stage, int instance, Caller* caller) noexcept nogil
 cdef void set_unready(Stage stage) noexcept nogil
 cdef void watch_relay(Stage stage) noexcept nogil
+cdef void end_outlet(Outlet* outlet, Stream* stream) noexcept nogil
 cdef void pass_end(Lane* lane) noexcept nogil
 cdef void settle_all(Core* core) noexcept nogil
 cdef void fire_timers(Core* core) noexcept nogil

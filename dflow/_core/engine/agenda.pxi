@@ -69,18 +69,28 @@ cdef void settle_all(Core* core) noexcept nogil:
         free_stream(core, core.agenda.deserted.first)
 
 
+cdef void end_outlet(Outlet* outlet, Stream* stream) noexcept nogil:
+    cdef Edge* edge
+    cdef int i
+    for i in range(outlet.count):
+        edge = &outlet.edges[i]
+        if edge.ending == END_OF_INPUT:
+            end_one_input(lane_of(<Stage>edge.stage, stream))
+        elif edge.ending == END_OF_SIDE:
+            (<Stage>edge.stage).end_side(lane_of(<Stage>edge.stage, stream), edge.port)
+
+
 cdef void pass_end(Lane* lane) noexcept nogil:
     """Tell the stage's consumers that it has nothing more for them of this stream."""
     cdef Stream* stream = lane.stream
     cdef Core* core = (<Stage>lane.stage).core
     cdef Outlet* outlet
-    cdef int port, i
+    cdef int port
     lane.has_ended = True
     for port in range((<Stage>lane.stage).outputs):
         outlet = &(<Stage>lane.stage).outlets[port]
-        for i in range(outlet.count):
-            if outlet.edges[i].carries_end:
-                end_one_input(lane_of(<Stage>outlet.edges[i].stage, stream))
+        if not outlet.ends_apart:
+            end_outlet(outlet, stream)
     stream.unended -= 1
     if stream.unended == 0:
         core.ledger.ending -= 1
@@ -101,6 +111,8 @@ cdef void free_stream(Core* core, Stream* stream) noexcept nogil:
         give_spare(&(<Stage>lane.stage).spare_lanes, lane)
     if stream.name != NULL:
         throw_away(core, stream.name)
+    if stream.journal != NULL:
+        free_journal(core, stream.journal)
     core.ledger.counted -= stream.counts != NULL
     free(stream.counts)
     free(stream.latencies)

@@ -33,7 +33,7 @@ cdef inline bint is_over_budget(Core* core, Stream* stream) noexcept nogil:
 
 
 cdef inline bint is_narrowed(Core* core, Stream* stream) noexcept nogil:
-    return is_over_budget(core, stream) and core.budget.narrows
+    return is_over_budget(core, stream) and core.budget.narrows and not is_replayed(stream)
 
 
 cdef inline bint is_overfull(Core* core, Stream* stream, int64_t more) noexcept nogil:

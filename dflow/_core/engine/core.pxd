@@ -28,6 +28,7 @@ cdef struct Wiring:
     Contexts contexts
     bint by_value
     bint has_ages  # some stage asks how old a message is
+    bint orders_calls  # no call may overtake another, whoever made them
     bint has_native  # some stage's jobs run without the GIL
 
 

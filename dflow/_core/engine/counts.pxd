@@ -14,6 +14,11 @@ cdef inline void count_dropped(Stage stage, Stream* stream) noexcept nogil:
     counts_of(stage, stream).dropped += 1
 
 
+cdef inline void count_unmatched(Stage stage, Stream* stream) noexcept nogil:
+    stage.unmatched += 1
+    counts_of(stage, stream).unmatched += 1
+
+
 cdef inline void count_failed(Stage stage, Stream* stream) noexcept nogil:
     stage.failed += 1
     counts_of(stage, stream).failed += 1

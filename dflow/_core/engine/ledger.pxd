@@ -29,6 +29,7 @@ cdef inline Payload* new_payload(Core* core, PyObject* owned) noexcept nogil:
     payload.charged = NULL
     payload.refs = 1
     payload.wrapped = payload.is_list = payload.shared = payload.is_listener = False
+    payload.is_template = False
     return payload
 
 

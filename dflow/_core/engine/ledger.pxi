@@ -98,6 +98,12 @@ cdef inline int64_t* total_for(Totals* totals, Item* item) noexcept nogil:
     return &totals.dropped if item.outcome & SAW_DROP else &totals.skipped
 
 
+cdef inline int64_t outcome_number(Item* item) noexcept nogil:
+    """From 0 for delivered to 4 for cancelled, in the order of Totals."""
+    cdef Totals totals
+    return total_for(&totals, item) - &totals.delivered
+
+
 cdef inline void count_outcome(Totals* totals, Item* item) noexcept nogil:
     totals.in_flight -= 1
     total_for(totals, item)[0] += 1
@@ -118,6 +124,7 @@ cdef void finish_item(Core* core, Item* item) noexcept nogil:
             count_outcome(&core.totals, item)
             if caller.stream.counts != NULL:
                 count_outcome(&caller.stream.totals, item)
+                jot(core, caller.stream, Event(FINISHED, 0, 0, item.place, outcome_number(item)))
             if total_for(&core.totals, item) == &core.totals.delivered:
                 now = core.agenda.just_now or df_ticks()
                 record_latency(core, caller.stream, now - item.began)

@@ -104,6 +104,7 @@ cdef struct Payload:
     bint shared  # more than one consumer may see it
     bint is_listener  # in the trash: call `object` before dropping it
     bint is_borrowed  # that listener is not to be dropped
+    bint is_template  # each consumer gets a snapshot of it
 
 
 cdef struct Payloads:
@@ -245,7 +246,7 @@ cdef struct Totals:
 
 # One stream's share of a stage's counters.
 cdef struct Counts:
-    int64_t calls, messages, retried, max_queued, dropped, failed, copied
+    int64_t calls, messages, retried, max_queued, dropped, unmatched, failed, copied
     double busy_ns
 
 
@@ -257,6 +258,51 @@ cdef enum:
 cdef struct Latencies:
     double total
     int64_t counts[LATENCY_BUCKETS]
+
+
+# What a journal tells of. The numbers up to ENDED_INPUT are stored in recordings.
+cdef enum Happening:
+    FINISHED = 0
+    SHED = 1
+    CHOSE = 2
+    EXPIRED = 3
+    WENT_UNREAD = 4
+    INTERRUPTED = 5
+    ENDED_INPUT = 6
+    WANTS = 7  # only in a script: some set chose the value at this position
+    SENT = 8  # these two have `messages`
+    RECEIVED = 9
+
+
+cdef struct Event:
+    int64_t kind, stage, port, subject, detail
+
+
+cdef struct Record:
+    Record* prev
+    Record* next
+    Event event
+    int64_t at  # by df_now_ns
+    int64_t bytes
+    PyObject* messages  # owned, or NULL; a result's are added by its reader, after the record
+    Token* unread  # until then, copies of the tokens of a result that nobody is reading
+
+
+cdef struct Records:
+    Record* first
+    Record* last
+    int64_t count
+
+
+cdef struct Journal:
+    Records records  # those that the writer has yet to take
+    int64_t bytes
+    PyObject* listener  # owned, or NULL: the writer's, called once `bytes` is `worth_waking`
+    int64_t worth_waking
+    bint is_recording
+    int64_t results  # how many have been read or dropped since the last interrupt
+    Event* script  # owned, sorted; or NULL, unless the stream is a replay
+    int64_t script_length
 
 
 # The unit of order, state, room and dropping. After the struct comes a Lane* for each stage.
@@ -287,13 +333,15 @@ cdef struct Stream:
     bint reads_itself  # its sender is its reader, so it cannot wait for a read
 
     bint is_ending  # no more input will come
+    bint awaits_sides  # except to side inputs, until the end has reached the outputs
     bint is_draining  # and its results are to come out whether or not they are read
-    int unended  # how many stages its end has yet to leave
+    int unended  # how many stages its end has yet to leave; those of a side may have been first
     bint is_complete  # it was cancelled only to free its state, when all had come out
 
     Counts* counts  # by stage; or NULL, and then `totals` are not kept either
     Totals totals
     Latencies* latencies  # from its first delivery, if it has `counts`
+    Journal* journal  # owned, or NULL
 
 
 cdef struct Streams:

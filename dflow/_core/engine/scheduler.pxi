@@ -18,12 +18,13 @@ cdef class Scheduler:
     `spawn` starts a thread that calls `serve_pool`; `cap` is how many such may work at once, and
     with 0 the callers run everything. `capacity` messages of one stream fill the queues. With
     `narrows`, they take fewer while the arrays in them are over `max_bytes`. With `has_ages`,
-    tokens know when they came.
+    tokens know when they came. With `orders_calls`, not even a blocking call is overtaken.
     """
 
     def __init__(
         self, tuple stages not None, *, int outputs, int counters, int cap, int64_t capacity,
         bint by_value, bint copy_context, spawn, max_bytes, bint narrows, bint has_ages,
+        bint orders_calls,
     ):
         cdef Core* core = &self.core
         cdef Stage stage
@@ -36,6 +37,7 @@ cdef class Scheduler:
         core.graph.outputs, core.graph.capacity = outputs, capacity
         core.graph.counter_count = counters
         core.graph.by_value, core.graph.has_ages = by_value, has_ages
+        core.graph.orders_calls = orders_calls
         core.graph.tick_ns = nanoseconds_per_tick()
         core.graph.contexts = NONE_BUT_ITS_OWN if cap else THE_THREADS
         if copy_context:

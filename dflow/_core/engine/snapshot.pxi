@@ -67,7 +67,7 @@ cdef void report_on(Stage stage, Report* report, int64_t* waiting) noexcept nogi
     report.queued, report.max_queued = stage.queued, stage.max_queued
     report.dropped, report.failed, report.copied = stage.dropped, stage.failed, stage.copied
     report.messages, report.retried, report.shed = stage.messages, stage.retried, stage.shed
-    report.delayed = stage.delayed
+    report.delayed, report.unmatched, report.missed = stage.delayed, stage.unmatched, stage.missed
     report.is_short, report.blocked_port = stage.is_short, -1
     report.examined_ns = peek(&stage.examined_ns)  # probes add to these without the lock
     report.cpu_ns, report.gil_samples = peek(&stage.cpu_ns), peek(&stage.gil_samples)
@@ -89,7 +89,7 @@ cdef void report_on_share(
     report.calls, report.busy_ns, report.copied = counts.calls, counts.busy_ns, counts.copied
     report.dropped, report.failed = counts.dropped, counts.failed
     report.messages, report.retried = counts.messages, counts.retried
-    report.max_queued = counts.max_queued
+    report.max_queued, report.unmatched = counts.max_queued, counts.unmatched
     report_on_crew(stage, stream, report)
     if lane != NULL:
         stage.describe(lane, report, waiting)

@@ -20,11 +20,18 @@ cdef enum Outlook:
     BEHIND_PAUSED  # it needs an instance, and paused generators hold those that it could use
 
 
+# What the end of a stream does on an edge.
+cdef enum Ending:
+    NO_END
+    END_OF_INPUT  # the consumer's lane ends when all such edges have
+    END_OF_SIDE  # the consumer is only told
+
+
 cdef struct Edge:
     void* stage
     int port
-    bint aside  # leads to work that only `latest` needs
-    bint carries_end
+    bint aside  # leads to work that only side inputs need
+    Ending ending
 
 
 cdef struct Outlet:
@@ -32,16 +39,18 @@ cdef struct Outlet:
     int count
     int counter  # which of a caller's counters numbers its tokens, if the stage does
     bint gathered  # a gather lies downstream, so END markers matter
+    bint ends_apart  # its stage ends it by itself, before or after the others
 
 
 # A stage at one instant, as runtime/report/snapshot.py describes it.
 cdef struct Report:
     int64_t calls, messages, retried, dropped, failed, copied, shed
+    int64_t unmatched, missed, awaited_input, crowded_input
     int64_t queued, fullest, max_queued, running, delayed
     int64_t oldest_ns, forsaken_ns, overtaking, blocked_port, lost
     double busy_ns
     int64_t examined_ns, cpu_ns, gil_samples, gil_holding, gil_excluded
-    bint waits_for_reader, over_budget, behind_paused, holding, is_short
+    bint waits_for_reader, awaits_writer, over_budget, behind_paused, holding, is_short
 
 
 cdef class Stage:
@@ -56,7 +65,7 @@ cdef class Stage:
     cdef int* reaches  # the graph's outputs downstream
     cdef int reach_count
     cdef bint in_order  # markers must not overtake values here
-    cdef bint aside  # only `latest` needs it
+    cdef bint aside  # only side inputs need it
     cdef bint is_last  # no node lies downstream, or none before a gather
     cdef bint feeds_only_outputs
     cdef uint64_t native_ports  # the outputs that a native node reads, as bits
@@ -93,6 +102,7 @@ cdef class Stage:
     cdef int64_t depth, running, queued, max_queued  # the first and last count for each lane
     cdef int64_t delayed  # messages that wait for another attempt
     cdef int64_t calls, messages, retried, dropped, failed, copied, shed
+    cdef int64_t unmatched, missed  # side values that no set took; sets that found none
     cdef double busy_ns  # 10,000 calls at once would fill an integer within days
     cdef int64_t examined_ns, cpu_ns, gil_samples, gil_holding, gil_excluded  # atomic; see probes
 
@@ -104,6 +114,7 @@ cdef class Stage:
     cdef bint has_room(self, Lane* lane, int port) noexcept nogil
     cdef void accept(self, Lane* lane, int port, Token* token) noexcept nogil
     cdef void mark(self, Lane* lane, int port, Token* token) noexcept nogil
+    cdef void end_side(self, Lane* lane, int port) noexcept nogil
     cdef void advance(self, Lane* lane) noexcept nogil
     cdef bint wind_up(self, Lane* lane) noexcept nogil
     cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil
@@ -127,7 +138,7 @@ cdef class Stage:
 cdef inline bint is_followed(Stage stage, Caller* caller) noexcept nogil:
     """Whether, in a shared stream, all later callers must leave the stage after this one.
 
-    Work behind `latest` outlasts its calls, delays none of them, and must not go back in time.
+    Work behind a side input outlasts its calls, and must not go back in time.
     """
     return (stage.aside or (caller.leads and not stage.is_last)) and not is_forsaken(caller)
 

@@ -35,17 +35,18 @@ cdef class Stage:
         free_spares(&self.spare_lanes)
 
     def connect(self, int port, list edges not None, int counter, bint gathered):
-        """Send output `port` along `edges`, each a (stage, input, aside, carries_end)."""
+        """Send output `port` along `edges`, each a (stage, input, aside, Ending)."""
         cdef Outlet* outlet = &self.outlets[range(self.outputs)[port]]
         cdef Stage consumer
         cdef int inlet
+        cdef Ending ending
         outlet.edges = <Edge*>zeroed(len(edges) * sizeof(Edge))
         outlet.counter = counter
         outlet.gathered = gathered
-        for consumer, inlet, aside, carries_end in edges:
+        for consumer, inlet, aside, ending in edges:
             consumer.producers[range(consumer.inputs)[inlet]] = <void*>self
-            consumer.awaited += carries_end
-            outlet.edges[outlet.count] = Edge(<void*>consumer, inlet, aside, carries_end)
+            consumer.awaited += ending == END_OF_INPUT
+            outlet.edges[outlet.count] = Edge(<void*>consumer, inlet, aside, ending)
             outlet.count += 1
 
     def place(
@@ -87,6 +88,9 @@ cdef class Stage:
 
     cdef void mark(self, Lane* lane, int port, Token* token) noexcept nogil:
         """Take over a marker. It may have overtaken values, but no value overtakes it."""
+
+    cdef void end_side(self, Lane* lane, int port) noexcept nogil:
+        """Nothing more will come to an input whose edge has END_OF_SIDE."""
 
     cdef void advance(self, Lane* lane) noexcept nogil:
         """Something has changed: send what can be sent, and say whether a job is ready."""

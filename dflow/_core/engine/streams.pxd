@@ -4,6 +4,7 @@ from libc.stdint cimport uint64_t
 
 cdef Caller* open_stream(Core* core, Reader reader, bint is_shared) noexcept nogil
 cdef void end_stream(Core* core, Stream* stream) noexcept nogil
+cdef void end_sides(Core* core, Stream* stream) noexcept nogil
 cdef void drain_stream(Core* core, Stream* stream) noexcept nogil
 cdef void restart_stream(Core* core, Stream* stream, uint64_t epoch) noexcept nogil
 cdef void doom_all(Core* core, Stream* stream) noexcept nogil

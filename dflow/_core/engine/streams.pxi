@@ -42,12 +42,19 @@ cdef void end_stream(Core* core, Stream* stream) noexcept nogil:
 cdef void begin_end(Core* core, Stream* stream) noexcept nogil:
     cdef Lane* lane
     if stream.is_ending:
+        end_sides(core, stream)
         return
     lane = lane_of(<Stage>core.graph.stages[0], stream)
     stream.is_ending = lane.is_ending = True
-    stream.unended = core.graph.ending_count
+    stream.unended += core.graph.ending_count
     core.ledger.ending += 1
     touch(lane)
+
+
+cdef void end_sides(Core* core, Stream* stream) noexcept nogil:
+    if stream.awaits_sides:
+        stream.awaits_sides = False
+        touch(lane_of(<Stage>core.graph.stages[0], stream))
 
 
 cdef void drain_stream(Core* core, Stream* stream) noexcept nogil:

@@ -1,6 +1,8 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Final, Protocol, final, type_check_only
 
+import numpy as np
+from numpy.typing import NDArray
 from typing_extensions import Self, disjoint_base
 
 from dflow._core.data import FlowInfo, FlowMsg, Tensor
@@ -11,9 +13,14 @@ from dflow.errors import NodeError
 __all__ = [
     "ALERTED",
     "ENDED",
+    "FORMS",
     "NOTHING",
+    "OUTPUT_ZERO",
+    "TOPICS",
+    "WANTED",
     "Channel",
     "ChannelInput",
+    "ChannelJournal",
     "ChannelLife",
     "Course",
     "Doors",
@@ -21,6 +28,7 @@ __all__ = [
     "Feed",
     "MapIterator",
     "OrderedMap",
+    "Route",
     "Sending",
     "StreamDoors",
     "Ticket",
@@ -28,8 +36,10 @@ __all__ = [
     "call",
     "call_from_node",
     "code_of",
+    "describe_error",
     "present",
     "refuse",
+    "restore_value",
 ]
 
 @type_check_only
@@ -115,6 +125,34 @@ class Sending:
     def __call__(self, *args: object, **kwargs: object) -> None: ...
     def withdraw(self) -> bool | None: ...
 
+FORMS: Final[tuple[str, ...]]
+TOPICS: Final[dict[int, str]]
+OUTPUT_ZERO: Final[int]
+WANTED: Final[int]
+
+def restore_value(form: str, data: bytes, allow_pickle: bool) -> FlowMsg: ...
+def describe_error(error: BaseException) -> str: ...
+
+@final
+class Route:
+    def __init__(self, ports: tuple[int, ...], is_side: bool) -> None: ...
+    @property
+    def ports(self) -> tuple[int, ...]: ...
+    @property
+    def is_side(self) -> bool: ...
+
+@type_check_only
+class _Routes(Protocol):
+    @property
+    def to(self) -> Mapping[Any, Route]: ...
+    @property
+    def for_count(self) -> Mapping[int, Route]: ...
+
+@type_check_only
+class _Recorder(Protocol):
+    def let_catch_up(self) -> None: ...
+    def finish(self, waits: bool) -> None: ...
+
 @disjoint_base
 class ChannelLife:
     source_thread: int
@@ -126,12 +164,14 @@ class ChannelLife:
         depth: int,
         drops: bool,
         in_flight: int,
+        routes: _Routes,
     ) -> None: ...
     @property
     def name(self) -> str | int: ...
     def check(self) -> None: ...
     def stats(self) -> tuple[dict[str, int], list[dict[str, Any]], bytes]: ...
-    def end(self, error: BaseException | None = None) -> None: ...
+    def end(self, error: BaseException | None = None, awaits_sides: bool = False) -> None: ...
+    def end_side(self, port: int) -> None: ...
     def interrupt(self) -> None: ...
     def close(self) -> BaseException | None: ...
     def drain(self) -> bool: ...
@@ -141,21 +181,45 @@ class ChannelLife:
 @disjoint_base
 class ChannelInput(ChannelLife):
     calling_back: int
-    def send(self, values: tuple[object, ...]) -> bool: ...
+    def send(self, values: tuple[object, ...], route: Route | None = None) -> bool: ...
     def offer(
-        self, values: tuple[object, ...], listener: Callable[[], object], sender: int = 0
+        self,
+        values: tuple[object, ...],
+        listener: Callable[[], object],
+        sender: int = 0,
+        route: Route | None = None,
+        time: int | None = None,
     ) -> bool | Sending: ...
     def lose_patience(self, sender: int) -> None: ...
     def refusal(self) -> Exception: ...
 
+@disjoint_base
+class ChannelJournal(ChannelInput):
+    def record(self, recorder: _Recorder) -> None: ...
+    def follow(self, script: NDArray[np.int64]) -> None: ...
+    def has_given(self, results: int) -> bool: ...
+    def seconds_to_write(self, listener: Callable[[], object], patience: float) -> float | None: ...
+    def take_messages(self) -> list[tuple[int, int, int, int, bytes]] | None: ...
+    def stop_recording(self) -> bool: ...
+
 @final
-class Channel(ChannelInput):
+class Channel(ChannelJournal):
     def take(self, reader: int, listener: Callable[[], object] | None) -> Any: ...
 
 @disjoint_base
 class StreamDoors:
     def _connect(self, channel: Channel, may_send: bool, may_read: bool) -> None: ...
-    def send(self, *inputs: object, timeout: float | None = None) -> None: ...
+    def send(
+        self, *inputs: object, time: int | None = None, timeout: float | None = None
+    ) -> None: ...
+    def send_to(
+        self,
+        input: Hashable,
+        value: object,
+        *,
+        time: int | None = None,
+        timeout: float | None = None,
+    ) -> None: ...
     def receive(self, timeout: float | None = None) -> Any: ...
     def __iter__(self) -> Self: ...
     def __next__(self) -> Any: ...

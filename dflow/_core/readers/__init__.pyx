@@ -6,6 +6,8 @@ __all__ = [
     "ALERTED", "ENDED", "NOTHING", "Channel", "ChannelInput", "ChannelLife", "Course", "Doors",
     "Entrance", "Feed", "MapIterator", "OrderedMap", "Sending", "StreamDoors", "Ticket",
     "UnorderedMap", "call", "call_from_node", "code_of", "present", "refuse",
+    "FORMS", "OUTPUT_ZERO", "TOPICS", "WANTED", "ChannelJournal", "Route", "describe_error",
+    "restore_value",
 ]
 
 cnp.import_array()
@@ -19,8 +21,11 @@ include "mapping.pxi"
 include "ordered_map.pxi"
 include "unordered_map.pxi"
 include "stream_reader.pxi"
+include "stored_values.pxi"
+include "routes.pxi"
 include "channel.pxi"
 include "channel_input.pxi"
+include "channel_journal.pxi"
 include "channel_output.pxi"
 include "caught.pxi"
 include "fed_results.pxi"

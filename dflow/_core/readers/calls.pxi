@@ -30,7 +30,7 @@ cdef CallReader CALL_READER = CallReader()
 cdef inline Caller* open_call(Core* core, Stream* stream, bint leads, Wait* wait) noexcept:
     cdef Caller* caller = join_stream(core, stream, CALL_READER)
     caller.keeps_markers = caller.sorts = True
-    caller.leads = leads
+    caller.leads = leads or core.graph.orders_calls
     caller.deadline = 0 if wait.deadline == NEVER else wait.deadline
     return caller
 

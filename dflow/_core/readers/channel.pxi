@@ -7,12 +7,15 @@ from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
-    BEHIND_PAUSED, ON_RESULT, Caller, Core, Lane, Stage, Stream, Wait, abandon_stream, begin_wait,
-    cancel_stream, clock, drain_stream, end_stream, end_wait, has_outlook, has_timer, is_idle,
-    is_readable, keep_counts, keep_waiting, lane_of, leave, lock, needs_a_reader, open_stream,
-    place_of_lane, run_all, set_timer, settle, this_thread, unlock,
+    BEHIND_PAUSED, ENDED_INPUT, INTERRUPTED, ON_RESULT, Caller, Core, Event, Lane, Stage, Stream,
+    Wait, abandon_stream, begin_wait, cancel_stream, clock, drain_stream, end_stream, end_wait,
+    has_outlook, has_timer, is_idle, is_readable, jot, keep_counts, keep_waiting, lane_of, leave,
+    lock, needs_a_reader, open_stream, place_of_lane, run_all, set_timer, settle, this_thread,
+    touch, unlock,
 )
-from dflow._core.stages cimport ADMITTED, CLOSED, SECOND_STREAM, Admission, SourceLane
+from dflow._core.stages cimport (
+    ADMITTED, CLOSED, SECOND_STREAM, SIDE_ENDING, Admission, SourceLane, side_ends,
+)
 from dflow._core.system cimport NEVER, raise_later
 
 
@@ -25,7 +28,8 @@ cdef class ChannelLife:
     """One stream of the graph behind `entrance`. Any thread may call any method.
 
     `depth` results may be unread; with `drops` the oldest then goes. At most `in_flight` more
-    transactions are admitted. A `reader` is a number that stands for a task or a thread.
+    transactions are admitted. `routes` gives the Route `for_count` values, or `to` one input.
+    A `reader` is a number that stands for a task or a thread.
     """
 
     cdef Entrance entrance
@@ -33,19 +37,22 @@ cdef class ChannelLife:
     cdef Stream* stream
     cdef readonly object name
     cdef object late_error  # from its sources; raised after the results before it
+    cdef object routes
+    cdef object recorder  # or None
     cdef bint returns_errors, skips_errors, is_closed
+    cdef bint was_cut  # it was closed before its end, or with results unread
     cdef public unsigned long source_thread  # that of the event loop which pulls its sources, or 0
     cdef int64_t behind_since  # or 0: when this read first seemed to wait for its own reader
 
     def __init__(
         self, Entrance entrance not None, name, str on_error, int64_t depth, bint drops,
-        int64_t in_flight,
+        int64_t in_flight, routes,
     ):
         cdef Core* core = entrance.core
         cdef Admission state = ADMITTED
         if entrance.scheduler.is_forked():
             entrance.scheduler.check_caller()
-        self.entrance, self.core, self.name = entrance, core, name
+        self.entrance, self.core, self.name, self.routes = entrance, core, name, routes
         self.returns_errors, self.skips_errors = on_error == "return", on_error == "skip"
         lock(core)
         cdef Caller* own = open_stream(core, STREAM_READER, False)
@@ -83,21 +90,40 @@ cdef class ChannelLife:
 
     # Ending
 
-    def end(self, error=None):
-        """No more input. `error` is raised after the results."""
+    def end(self, error=None, bint awaits_sides=False):
+        """No more input, unless it `awaits_sides`. `error` is raised after the results."""
         if self.entrance.scheduler.is_forked():
             return
         if error is not None:
             with cython.critical_section(self):
                 self.late_error = error
         lock(self.core)
+        if awaits_sides and not self.stream.is_ending:
+            self.stream.awaits_sides = True
+            jot(self.core, self.stream, Event(ENDED_INPUT, 0, -1, 0, 0))
         end_stream(self.core, self.stream)
         watch_for_stall(self)
         finish_and_leave(self, self.stream.own.listener != NULL)
 
+    def end_side(self, int port):
+        """No more will be sent to this side input."""
+        cdef SourceLane* lane
+        port = range(self.entrance.source.width)[port]
+        lock(self.core)
+        lane = <SourceLane*>lane_of(self.entrance.source, self.stream)
+        side_ends(lane)[port] = max(side_ends(lane)[port], SIDE_ENDING)
+        jot(self.core, self.stream, Event(ENDED_INPUT, 0, port, 0, 0))
+        touch(&lane.lane)
+        finish_and_leave(self, True)
+
     def interrupt(self):
+        cdef Stream* stream = self.stream
+        cdef int64_t read
         if not self.entrance.scheduler.is_forked():
             lock(self.core)
+            if stream.journal != NULL:
+                read, stream.journal.results = stream.journal.results, 0
+                jot(self.core, stream, Event(INTERRUPTED, 0, 0, stream.epoch, read))
             replace_sender(self.core, self.stream)
             finish_and_leave(self, True)
 
@@ -107,6 +133,7 @@ cdef class ChannelLife:
             return None
         lock(self.core)
         self.is_closed = True
+        self.was_cut |= self.stream.sender.top.children.count > 0
         cancel_stream(self.core, self.stream)
         if self.stream.sender.top.children.count:
             replace_sender(self.core, self.stream)
@@ -199,9 +226,18 @@ cdef inline void listen(ChannelLife self, object listener) noexcept:
 
 
 cdef inline bint needs_no_input(ChannelLife self) noexcept:
-    """Whether more input cannot be what the stream is waiting for."""
+    """Whether more input cannot be what the stream is waiting for.
+
+    While only a main input is full, or only a side input, the other may be what is missing.
+    """
     cdef SourceLane* lane = <SourceLane*>place_of_lane(self.entrance.source, self.stream)[0]
-    return self.stream.is_ending or (lane != NULL and lane.requests.count > 0)
+    if self.stream.is_ending:
+        return not self.stream.awaits_sides
+    if lane == NULL or lane.requests.count == 0:
+        return False
+    return not self.entrance.source.has_sides or 0 < lane.sides < lane.requests.count or (
+        lane.partial < lane.requests.count
+    )
 
 
 cdef void watch_for_stall(ChannelLife self) noexcept:

@@ -8,9 +8,11 @@ from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
     MOVING, ON_ADMISSION, Core, Status, Stream, Wait, begin_wait, end_wait, has_outlook,
-    is_over_budget, keep_waiting, leave, lock, run_all, settle, touch_stream, unlock,
+    is_over_budget, keep_waiting, leave, lock, run_all, settle, throw_away, touch_stream, unlock,
 )
-from dflow._core.stages cimport ADMITTED, BROKEN, CLOSED, WAITING, WITHDRAWN, Request
+from dflow._core.stages cimport (
+    ADMITTED, BROKEN, CLOSED, SECOND_STREAM, SIDE, WAITING, WITHDRAWN, Request,
+)
 from dflow._core.system cimport deadline_after
 
 from dflow.errors import GraphError, StreamEnded, logger
@@ -29,13 +31,15 @@ cdef class ChannelInput(ChannelLife):
     cdef bint feeds_back  # its on_result has sent to it
     cdef public unsigned long calling_back  # the thread or task that is in its on_result, or 0
 
-    def send(self, tuple values not None):
+    def send(self, tuple values not None, Route route=None):
         """For a source: wait for room. False if the stream takes no more."""
-        return send_and_wait(self, values, 0, None)
+        return send_and_wait(self, values, route, None, 0, None)
 
-    def offer(self, tuple values not None, listener, unsigned long sender=0):
+    def offer(
+        self, tuple values not None, listener, unsigned long sender=0, Route route=None, time=None
+    ):
         """Never blocks. Gives as `send` does, or a Sending, which calls `listener` when it ends."""
-        return send_or_queue(self, values, sender, listener)
+        return send_or_queue(self, values, route, time, sender, listener)
 
     def lose_patience(self, unsigned long sender):
         """A send has waited long. If nobody but `sender` is known to read, try to mend that."""
@@ -47,20 +51,43 @@ cdef class ChannelInput(ChannelLife):
         return refusal_to_send(self)
 
 
+cdef inline object prepare_to_send(
+    ChannelInput self, Request* request, tuple values, Route route, object time
+):
+    """Without the lock. Gives the values as `Entrance.prepare` does, or else a Parcel."""
+    cdef bint records = self.recorder is not None
+    if route is None and time is None and not records and len(values) == self.entrance.source.width:
+        prepared = self.entrance.prepare(values)
+        weigh_inputs(request, values)
+        return prepared
+    if route is None:
+        route = self.routes.for_count[len(values)]
+    return make_parcel(self.entrance, request, route, values, time, records)
+
+
 cdef inline bint offer_to_stream(
-    ChannelInput self, Request* request, tuple values, object context, unsigned long sender
+    ChannelInput self, Request* request, object prepared, object context, unsigned long sender
 ) noexcept:
     """With the lock. False if the stream takes no more."""
-    if self.stream.is_ending or self.stream.own.cancelled or self.core.status.refusing:
+    cdef bint is_side = type(prepared) is Parcel and (<Parcel>prepared).route.is_side
+    if self.stream.is_ending and not (is_side and self.stream.awaits_sides):
+        return False
+    if self.stream.own.cancelled or self.core.status.refusing:
         return False
     self.feeds_back |= sender != 0 and sender == self.calling_back
     if self.stream.reads_itself != (self.feeds_back or 0 != sender == self.stream.thread):
         self.stream.reads_itself = not self.stream.reads_itself
         touch_stream(self.stream)
         settle(self.core)
-    self.sent += 1
-    request.place = self.sent
-    self.entrance.offer(request, self.stream.sender, values, context)
+    self.sent += not is_side
+    request.place, request.messages = SIDE if is_side else self.sent, NULL
+    if type(prepared) is Parcel:
+        unpack_parcel(self.entrance, <Parcel>prepared, request)
+        self.entrance.offer(request, self.stream.sender, None, context)
+    else:
+        self.entrance.offer(request, self.stream.sender, <tuple>prepared, context)
+    if request.state == SECOND_STREAM:
+        throw_away(self.core, request.messages)
     if request.state == WAITING:
         watch_for_stall(self)
     return True
@@ -81,7 +108,7 @@ cdef inline bint was_taken(ChannelInput self, Request* request) noexcept:
 
 
 cdef bint send_and_wait(
-    ChannelInput self, tuple values, unsigned long sender, object timeout
+    ChannelInput self, tuple values, Route route, object time, unsigned long sender, object timeout
 ) except -1:
     """False if the stream takes no more."""
     cdef Core* core = self.core
@@ -89,8 +116,7 @@ cdef bint send_and_wait(
     cdef Wait wait
     cdef int slices = 0
     self.entrance.scheduler.check_caller()
-    prepared = self.entrance.prepare(values)
-    weigh_inputs(&request, values)
+    prepared = prepare_to_send(self, &request, values, route, time)
     context = self.entrance.context()
     begin_wait(&wait, self.stream.own, ON_ADMISSION, deadline_after(timeout))
     lock(core)
@@ -176,14 +202,15 @@ cdef class Sending:
         return None if self.request.state == WITHDRAWN else is_taken
 
 
-cdef object send_or_queue(ChannelInput self, tuple values, unsigned long sender, object listener):
+cdef object send_or_queue(
+    ChannelInput self, tuple values, Route route, object time, unsigned long sender, object listener
+):
     cdef Sending sending = Sending.__new__(Sending)
     cdef bint is_taken = False
     if self.entrance.scheduler.is_forked():
         self.entrance.scheduler.check_caller()
     sending.channel, sending.listener = self, listener
-    prepared = self.entrance.prepare(values)
-    weigh_inputs(&sending.request, values)
+    prepared = prepare_to_send(self, &sending.request, values, route, time)
     context = self.entrance.context()
     lock(self.core)
     if offer_to_stream(self, &sending.request, prepared, context, sender):

@@ -5,8 +5,8 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.engine cimport (
-    BEHIND_PAUSED, Core, Item, Stream, Wait, end_wait, has_outlook, is_idle, is_moving, is_stalled,
-    keep_waiting, leave, lock,
+    BEHIND_PAUSED, Core, Item, Stream, Wait, end_wait, has_outlook, is_idle, is_moving, is_replayed,
+    is_stalled, keep_waiting, leave, lock,
 )
 from dflow._core.system cimport NEVER, df_now_ns, peek
 
@@ -31,7 +31,7 @@ cdef enum Finding:
 
 @cython.final
 @cython.no_gc_clear
-cdef class Channel(ChannelInput):
+cdef class Channel(ChannelJournal):
     def take(self, unsigned long reader, listener):
         """Never blocks. Gives the next result, ENDED or NOTHING; or raises the next error.
 
@@ -67,7 +67,13 @@ cdef object next_of_stream(
         if finding != A_RESULT:
             break
         place, epoch = place_of(item), stream.epoch
-        result = self.entrance.collect(item, &is_error)
+        if stream.journal == NULL:
+            result = self.entrance.collect(item, &is_error)
+        elif is_replayed(stream) and is_hidden(core, stream, item):
+            leave(core, True)
+            continue
+        else:
+            result = collect_and_record(self, item, &is_error)
         if is_error and place and isinstance(result, NodeError):
             result.index = place - 1
         if is_error and self.skips_errors:
@@ -89,6 +95,8 @@ cdef object next_of_stream(
         end_wait(wait)
     if finding == NO_RESULT_YET and wait == NULL:
         return NONE_YET
+    if finding == THE_END and self.recorder is not None:
+        self.recorder.finish(wait != NULL)
     if finding == THE_END and self.late_error is None:
         return AFTER_THE_LAST
     error = error_for(self, finding, timeout)

@@ -93,15 +93,30 @@ cdef class StreamDoors:
             if may_read and self.read_from is None:
                 self.read_from = channel
 
-    def send(self, *inputs, timeout=None):
+    def send(self, *inputs, time=None, timeout=None):
         """Start one transaction, with a value for each input. Blocks while this stream is full.
 
+        The side inputs may all be left out. `time`, an int, becomes the headers' `start_time`.
         Raises TimeoutError, having sent nothing, after `timeout` seconds; and GraphClosed once the
         stream has ended.
         """
         if self.sent_to is None:
             timeout = self._open_to_send(timeout)
-        if not send_and_wait(self.sent_to, inputs, PyThread_get_thread_ident(), timeout):
+        cdef unsigned long sender = PyThread_get_thread_ident()
+        if not send_and_wait(self.sent_to, inputs, None, time, sender, timeout):
+            raise refusal_to_send(self.sent_to)
+
+    def send_to(self, input, value, *, time=None, timeout=None):
+        """As `send`, to one input alone: its FlowData, its name or its number.
+
+        Raises GraphError unless it meets the others only through `nearest`, `during` or `latest`.
+        What is sent to a side input gives no result of its own.
+        """
+        if self.sent_to is None:
+            timeout = self._open_to_send(timeout)
+        cdef Route route = self.sent_to.routes.to[input]
+        cdef unsigned long sender = PyThread_get_thread_ident()
+        if not send_and_wait(self.sent_to, (value,), route, time, sender, timeout):
             raise refusal_to_send(self.sent_to)
 
     def receive(self, timeout=None):

@@ -4,10 +4,12 @@
 # and listeners wait on the stream's own caller, which lasts.
 
 cimport cython
+from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
-    ON_RESULT, Caller, Core, Stream, Token, abandon_caller, doom_all, drop_item, first_in_order,
-    is_overfull, is_readable, join_stream, restart_stream, tell_listener, wake_caller,
+    ON_RESULT, WENT_UNREAD, Caller, Core, Event, Item, Stream, Token, abandon_caller, doom_all,
+    drop_item, first_in_order, is_overfull, is_readable, join_stream, jot, position_in,
+    restart_stream, tell_listener, wake_caller,
 )
 from dflow._core.system cimport NEVER
 
@@ -27,12 +29,19 @@ cdef class StreamReader(ItemReader):
 
     cdef void finished(self, Core* core, Caller* caller, bint is_kept) noexcept nogil:
         cdef Stream* stream = caller.stream
+        cdef int64_t position
+        cdef Item* item
         if caller.cancelled:
             return
         while stream.drops and is_readable(stream):
             if not (is_overfull(core, stream, 0) or caller.backlog >= caller.limit):
                 break
-            drop_item(core, first_in_order(caller))
+            item = first_in_order(caller)
+            if stream.journal != NULL and item.results.count:
+                stream.journal.results += 1
+                position = position_in(stream.epoch, stream.journal.results)
+                jot(core, stream, Event(WENT_UNREAD, 0, 0, position, 0))
+            drop_item(core, item)
             stream.surplus += stream.is_draining
         if (stream.own.sleepers.count or stream.own.listener != NULL) and is_readable(stream):
             wake_caller(core, caller, ON_RESULT)

@@ -23,6 +23,7 @@ __all__ = [
     "StreamMethod",
     "TeardownRunner",
     "TimeBatcher",
+    "TimeWindower",
     "UdfRunner",
     "Windower",
     "awaited",
@@ -160,7 +161,13 @@ class TeardownRunner(NodeRunner):
 
 @final
 class Windower(NodeRunner):
-    def __init__(self, name: str, *, size: int, hop: int, tail: str) -> None: ...
+    def __init__(
+        self, name: str, *, size: int, hop: int, tail: str, rate: float | None
+    ) -> None: ...
+
+@final
+class TimeWindower(NodeRunner):
+    def __init__(self, name: str, *, length: int, hop: int, most: int) -> None: ...
 
 @final
 class Chunker(NodeRunner):

@@ -5,7 +5,8 @@ cimport numpy as cnp
 __all__ = [
     "BatchRunner", "Batcher", "BundleRunner", "Chunker", "CountBatcher", "Driver", "FunctionRunner",
     "MessageRunner", "NativeRunner", "NodeRunner", "PerStream", "Station", "StreamMethod",
-    "TeardownRunner", "TimeBatcher", "UdfRunner", "Windower", "awaited", "copy_message",
+    "TeardownRunner", "TimeBatcher",
+    "TimeWindower", "UdfRunner", "Windower", "awaited", "copy_message",
     "retire_instance", "send_message", "set_current_info",
 ]
 
@@ -24,6 +25,7 @@ include "station.pxi"
 include "awaiting.pxi"
 include "window.pxi"
 include "chunk.pxi"
+include "time_window.pxi"
 include "count_batch.pxi"
 include "time_batch.pxi"
 include "native.pxi"

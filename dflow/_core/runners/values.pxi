@@ -93,6 +93,8 @@ cdef object read_payload(Core* core, Payload* payload, bint shared, int64_t* cop
             items.append(read_payload(core, part.payload, shared, copied))
             part = part.next
         return items
+    if payload.is_template:
+        return snapshot(<object>payload.object, copied)
     if payload.wrapped:
         return value_of(read_wrapped(core, payload, shared, copied))
     if payload.object == NULL:

@@ -11,6 +11,8 @@ from dflow._core.engine cimport (
 
 import numpy as np
 
+from dflow._core.runners.sample_clock import SampleClock
+
 
 cdef enum:
     BOUNDARY = DF_FLAG_EOS | DF_FLAG_SEG
@@ -19,10 +21,11 @@ cdef enum:
 
 @cython.final
 cdef class Windower(NodeRunner):
-    """`tail` is "drop", "pad" or "keep"."""
+    """`tail` is "drop", "pad" or "keep". With a `rate`, each window's header spans its time."""
 
     cdef Py_ssize_t size, hop
     cdef str tail
+    cdef object clock  # or None
 
     cdef object like  # an empty chunk of this segment's kind, or None between segments
     cdef cnp.ndarray window  # being filled
@@ -34,13 +37,16 @@ cdef class Windower(NodeRunner):
     cdef Py_ssize_t used
     cdef df_header header  # of the last message received, less EOS and SEG
 
-    def __init__(self, name, *, size, hop, tail):
+    def __init__(self, name, *, size, hop, tail, rate):
         super().__init__(name, 1)
         self.size, self.hop, self.tail = size, hop, tail
+        self.clock = None if rate is None else SampleClock(rate, hop)
 
     cdef void reset(self) noexcept:
         self.like = self.window = self.chunk = None
         self.filled = self.repeated = 0
+        if self.clock is not None:
+            self.clock.reset()
 
     cdef int run(self, Job* job) except -1:
         if job.reason == INPUT:
@@ -76,6 +82,8 @@ cdef class Windower(NodeRunner):
         self.header.flow_flags &= ~BOUNDARY
         self.chunk = cnp.PyArray_GETCONTIGUOUS(chunk)
         self.used = 0
+        if self.clock is not None:
+            self.clock.add_chunk(token.header.start_time, len(chunk))
         return self.cut(job)
 
     cdef str problem_with(self, object value, cnp.ndarray chunk):
@@ -148,5 +156,7 @@ cdef class Windower(NodeRunner):
 
     cdef int send(self, Job* job, cnp.ndarray window) except -1:
         job.copied += cnp.PyArray_NBYTES(window)
+        if self.clock is not None:
+            self.header.start_time, self.header.end_time = self.clock.next_span(len(window))
         emit_under(job, in_kind(window, self.like, 0), &self.header)
         return 0

@@ -1,5 +1,5 @@
-from collections.abc import Callable, Mapping
-from typing import Any, final
+from collections.abc import Callable, Collection
+from typing import Any, Final, final
 
 from typing_extensions import disjoint_base
 
@@ -8,25 +8,33 @@ from dflow._core.engine import Crew, Runner, Scheduler, Stage
 from dflow._core.engine.outcomes import Failure
 
 __all__ = [
+    "MOST_TIMED_VALUES",
     "BatchStage",
     "BundleStage",
+    "DuringInput",
     "ExpandingStage",
     "Gather",
     "HoldingStage",
     "Join",
+    "LatestInput",
     "LineStage",
     "LooseStage",
     "Merge",
+    "NearestInput",
     "NodeStage",
     "OneToOneStage",
+    "PreviousInput",
     "PullStage",
     "Puller",
     "QueueStage",
     "Rivals",
     "RowsStage",
+    "SideInput",
+    "SidedJoin",
     "Sink",
     "Source",
     "TeardownStage",
+    "TimedInput",
 ]
 
 @disjoint_base
@@ -135,7 +143,7 @@ class Puller:
     def put(self, port: int, msg: FlowMsg) -> None: ...
     def fail(self, failure: Failure, code: int, fatal: bool) -> None: ...
 
-@final
+@disjoint_base
 class Join(Stage):
     keeps_boundaries: bool
     def __init__(
@@ -145,9 +153,49 @@ class Join(Stage):
         *,
         depth: int,
         limit: int | None,
-        latest: Mapping[int, tuple[object, bool]],
         same_rate: bool,
         align: tuple[int, float | None, bool] | None,
+        sides: Collection[int] = (),
+    ) -> None: ...
+
+MOST_TIMED_VALUES: Final[int]
+
+@disjoint_base
+class SideInput: ...
+
+@final
+class LatestInput(SideInput):
+    def __init__(self, default: object, shared: bool) -> None: ...
+
+@disjoint_base
+class TimedInput(SideInput):
+    def __init__(self, max_wait: float | None, lags: bool) -> None: ...
+
+@final
+class NearestInput(TimedInput):
+    def __init__(
+        self, tolerance: int, default: object, *, skips: bool, max_wait: float | None, lags: bool
+    ) -> None: ...
+
+@final
+class DuringInput(TimedInput): ...
+
+@final
+class PreviousInput(SideInput):
+    def __init__(self, initial: object) -> None: ...
+
+@final
+class SidedJoin(Join):
+    def __init__(
+        self,
+        name: str,
+        inputs: int,
+        sides: dict[int, SideInput],
+        *,
+        most_timed: int,
+        on_full: str | None,
+        lags: bool,
+        **keywords: Any,
     ) -> None: ...
 
 @final
@@ -160,7 +208,7 @@ class Gather(Stage):
 
 @final
 class Source(Stage):
-    def __init__(self, width: int, n_mapping: bool) -> None: ...
+    def __init__(self, width: int, n_mapping: bool, sides: Collection[int]) -> None: ...
 
 @final
 class Sink(Stage):

@@ -6,6 +6,8 @@ __all__ = [
     "BatchStage", "BundleStage", "ExpandingStage", "Gather", "HoldingStage", "Join", "LineStage",
     "LooseStage", "Merge", "NodeStage", "OneToOneStage", "PullStage", "Puller", "QueueStage",
     "Rivals", "RowsStage", "Sink", "Source", "TeardownStage",
+    "MOST_TIMED_VALUES", "DuringInput", "LatestInput", "NearestInput", "PreviousInput", "SideInput",
+    "SidedJoin", "TimedInput",
 ]
 
 cnp.import_array()
@@ -31,6 +33,11 @@ include "pull.pxi"
 include "puller.pxi"
 include "groups.pxi"
 include "join.pxi"
+include "timeline.pxi"
+include "sides.pxi"
+include "timed_inputs.pxi"
+include "feedback.pxi"
+include "sided_join.pxi"
 include "merge.pxi"
 include "gather.pxi"
 include "source.pxi"

@@ -5,9 +5,9 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.engine cimport (
-    DATA_HELD, FLUSH, INPUT, NOTHING_HELD, TIMER, VALUE, Core, Crew, Holding, Job, Lane, Reason,
-    Report, Stream, Token, blank_token, clock, derive, is_cut_short, next_serial, scramble,
-    set_aside, set_timer, throw_away, touch,
+    DATA_HELD, DROPPED, FLUSH, INPUT, NOTHING_HELD, TIMER, VALUE, Core, Crew, Holding, Job, Lane,
+    Reason, Report, Stream, Token, blank_token, clock, count_dropped, derive, is_cut_short,
+    next_serial, scramble, set_aside, set_timer, throw_away, touch,
 )
 from dflow._core.system cimport NEVER
 
@@ -121,6 +121,8 @@ cdef class HoldingStage(ExpandingStage):
         return job
 
     cdef void conclude(self, Job* job) noexcept nogil:
+        if job.count and job.emitted[0].kind == DROPPED:  # its input went back in time
+            count_dropped(self, job.lane.stream)
         if job.reason == FLUSH and is_boundary(job.inputs):
             self.commit(job, False)  # the input's item is left to the marker
             self.close_port(job, 0)

@@ -3,19 +3,15 @@
 # Messages belong together when they have the same position and caller, or, when aligning,
 # the same transaction id and data label. Markers have positions too, so they never shift a pairing.
 
-cimport cython
-from cpython.object cimport PyObject
-from cpython.ref cimport Py_INCREF
 from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
-    DROPPED, SKIPPED, VALUE, Caller, Lane, Payload, Report, Stage, Token, clock, count_depth,
-    count_dropped, derive, discard, has_timer, is_cut_short, is_doomed, is_followed, lane_of,
-    made_room, new_payload, note, pop, refund, release_payload, send, set_timer, strip, touch,
-    touch_last,
+    DROPPED, SKIPPED, VALUE, Caller, Lane, Report, Stage, Token, can_send, clock, count_depth,
+    count_dropped, derive, discard, has_timer, is_doomed, is_followed, is_replayed, lane_of,
+    made_room, note, send, set_timer, strip, touch,
 )
-from dflow._core.system cimport NEVER, Spares, expect, free_spares, list_append, zeroed
+from dflow._core.system cimport NEVER, Spares, expect, free_spares, zeroed
 from dflow._core.tracing cimport DROPPED_ONE, is_tracing
 
 from dflow.errors import FLOW_FUNC_ERR_DATA_ALIGN_FAILED
@@ -23,48 +19,43 @@ from dflow.errors import FLOW_FUNC_ERR_DATA_ALIGN_FAILED
 cdef int NOT_ALIGNED = FLOW_FUNC_ERR_DATA_ALIGN_FAILED
 
 
-# After it comes, for each input, how many values it holds; and then its own `latest` value.
+# After it comes, for each input, how many values it holds.
 cdef struct JoinLane:
-    Lane lane  # `passing` has the sets that lack only their `latest` inputs
+    Lane lane
     Groups groups
 
 
-cdef inline int64_t* held_in(JoinLane* lane) noexcept nogil:
-    return <int64_t*>(lane + 1)
-
-
-@cython.final
 cdef class Join(Stage):
     """Feeds one node, whose queue of `depth` it shares: no second queue hides here.
 
-    `latest` maps such inputs to their (default, shared). `limit` bounds each input of a lossy node.
+    `limit` bounds each input of a lossy node. The inputs in `sides` are left to a subclass.
     `same_rate` says that all inputs carry the same markers for items further upstream.
     `align` is None or (most groups, seconds or None, whether to drop an incomplete group).
     """
 
-    cdef Payload** newest  # by input; not NULL for one that is `latest`
-    cdef Payload** initial  # by input; not NULL for one of which streams have values of their own
+    cdef bint* is_side  # by input
     cdef int lead, paired
     cdef int64_t limit
     cdef bint same_rate
     cdef public bint keeps_boundaries  # as a LineStage's
     cdef Spares spare_groups
-    cdef dict latest
+    cdef size_t held_offset
     cdef int64_t cache, patience
     cdef bint dropout
 
-    def __init__(self, name, int inputs, *, depth, limit, dict latest, same_rate, align):
+    def __init__(self, name, int inputs, *, depth, limit, same_rate, align, sides=()):
         super().__init__(name, inputs, 1)
-        self.spare_lanes.size = sizeof(JoinLane) + inputs * (sizeof(int64_t) + sizeof(Payload*))
+        self.held_offset = sizeof(JoinLane)
+        self.spare_lanes.size = sizeof(JoinLane) + inputs * sizeof(int64_t)
         self.spare_groups.size = group_size(inputs)
         self.depth = depth
         self.limit = limit or 0
         self.same_rate = same_rate
-        self.newest = <Payload**>zeroed(2 * inputs * sizeof(Payload*))
-        self.initial = self.newest + inputs
-        self.lead = min(set(range(inputs)) - set(latest))
-        self.paired = inputs - len(latest)
-        self.latest = {range(inputs)[port]: how for port, how in latest.items()}
+        self.is_side = <bint*>zeroed(inputs * sizeof(bint))
+        for port in sides:
+            self.is_side[range(inputs)[port]] = True
+        self.lead = min(set(range(inputs)) - set(sides))
+        self.paired = inputs - len(sides)
         self.patience = NEVER
         if align is not None:
             self.cache, seconds, self.dropout = align
@@ -73,54 +64,34 @@ cdef class Join(Stage):
 
     def __dealloc__(self):
         free_spares(&self.spare_groups)
-        free(self.newest)
+        free(self.is_side)
 
-    cdef void attach(self) noexcept:
-        cdef int port
-        cdef bint is_shared
-        for port, (default, is_shared) in self.latest.items():
-            Py_INCREF(default)
-            self.newest[port] = new_payload(self.core, <PyObject*>default)
-            self.newest[port].shared = True
-            if not is_shared:
-                self.initial[port] = self.newest[port]
-                self.initial[port].refs += 1
-
-    cdef inline Payload** own_newest(self, Lane* lane) noexcept nogil:
-        return <Payload**>(held_in(<JoinLane*>lane) + self.inputs)
-
-    cdef inline Payload** newest_for(self, Lane* lane, int port) noexcept nogil:
-        """Where the stream's value of a `latest` input is."""
-        cdef Payload** own = self.own_newest(lane) + port
-        if self.initial[port] == NULL or not lane.stream.is_apart:
-            return &self.newest[port]
-        if own[0] == NULL:
-            own[0] = self.initial[port]
-            own[0].refs += 1
-        return own
-
-    cdef void forget_newest(self, Lane* lane) noexcept nogil:
-        cdef int port
-        for port in range(self.inputs):
-            release_payload(self.core, self.own_newest(lane)[port])
-            self.own_newest(lane)[port] = NULL
+    cdef inline int64_t* held_in(self, JoinLane* lane) noexcept nogil:
+        return <int64_t*>(<char*>lane + self.held_offset)
 
     cdef void open_lane(self, Lane* lane) noexcept nogil:
         open_groups(&(<JoinLane*>lane).groups, self.inputs, self.cache != 0, &self.spare_groups)
 
     cdef void close_lane(self, Lane* lane) noexcept nogil:
-        self.forget_newest(lane)
         close_groups(&(<JoinLane*>lane).groups)
 
     cdef bint has_room(self, Lane* lane, int port) noexcept nogil:
-        cdef int64_t held = 0 if self.cache else held_in(<JoinLane*>lane)[port]
-        if self.newest[port] != NULL:
-            return True
-        if self.limit:
-            return held < self.limit or self.must_take_more(<JoinLane*>lane, port)
-        cdef Lane* node = lane_of(<Stage>self.outlets.edges.stage, lane.stream)
-        cdef int64_t room = self.depth - lane.passing.count - (<Line*>node).queued
-        if held < room or (room > 0 and self.must_take_more(<JoinLane*>lane, port)):
+        if not self.limit:
+            return self.shares_room(<JoinLane*>lane, port, self.depth)
+        if is_replayed(lane.stream) and not can_send(self.outlets, lane.stream):
+            return False
+        return self.holds_few(<JoinLane*>lane, port)
+
+    cdef inline bint holds_few(self, JoinLane* lane, int port) noexcept nogil:
+        cdef int64_t held = 0 if self.cache else self.held_in(lane)[port]
+        return held < self.limit or self.must_take_more(lane, port)
+
+    cdef inline bint shares_room(self, JoinLane* lane, int port, int64_t room) noexcept nogil:
+        """Whether a value fits, if the input and the node's queue have so much between them."""
+        cdef int64_t held = 0 if self.cache else self.held_in(lane)[port]
+        cdef Lane* node = lane_of(<Stage>self.outlets.edges.stage, lane.lane.stream)
+        room -= (<Line*>node).queued
+        if held < room or (room > 0 and self.must_take_more(lane, port)):
             return True
         node.was_full = True
         return False
@@ -142,24 +113,13 @@ cdef class Join(Stage):
         return not (oldest.seen[port] and is_followed(self, self.any_token(oldest).caller))
 
     cdef void advance(self, Lane* lane) noexcept nogil:
-        cdef Token* token
-        while lane.passing.first != NULL:
-            token = pop(&lane.passing)
-            if token.kind == VALUE and not is_doomed(token):
-                self.add_newest(lane, token)
-            send(self.core, self.outlets, token)
         made_room(lane)
 
     cdef bint wind_up(self, Lane* lane) noexcept nogil:
         return not (has_timer(lane) and (<JoinLane*>lane).groups.count)
 
-    cdef inline void pass_on(self, JoinLane* lane, Token* token) noexcept nogil:
-        """A `latest` input is read only after all that came at the same instant has arrived."""
-        if self.paired == self.inputs:
-            send(self.core, self.outlets, token)
-        else:
-            list_append(&lane.lane.passing, token)
-            touch_last(&lane.lane)
+    cdef void pass_on(self, JoinLane* lane, Token* token) noexcept nogil:
+        send(self.core, self.outlets, token)
 
     cdef void pass_in_turn(self, JoinLane* lane, Token* marker, uint64_t key) noexcept nogil:
         """If the marker is a boundary, it waits for the last set before `key` that may yet run."""
@@ -176,37 +136,12 @@ cdef class Join(Stage):
         marker.is_echo |= host != NULL
         self.pass_on(lane, marker)
 
-    cdef void add_newest(self, Lane* lane, Token* lead) noexcept nogil:
-        cdef Token* token
-        cdef int port
-        for port in range(self.inputs):
-            if self.newest[port] != NULL:
-                token = derive(self.core, lead)
-                token.port = port
-                token.header.ret_code = 0
-                token.payload = self.newest_for(lane, port)[0]
-                token.payload.refs += 1
-                token.partner, lead.partner = lead.partner, token
-
-    cdef void accept(self, Lane* base, int port, Token* token) noexcept nogil:
-        cdef JoinLane* lane = <JoinLane*>base
-        if self.newest[port] == NULL:
-            self.add(lane, port, token)
-            return
-        cdef Payload** newest = self.newest_for(base, port)
-        if token.payload != NULL and token.header.ret_code == 0:
-            newest[0], token.payload = token.payload, newest[0]
-            if not newest[0].shared:
-                newest[0].shared = True
-            if newest[0].charged != NULL:  # it waits for nothing
-                refund(self.core, newest[0])
-        discard(self.core, token)
+    cdef void accept(self, Lane* lane, int port, Token* token) noexcept nogil:
+        self.add(<JoinLane*>lane, port, token)
 
     cdef void mark(self, Lane* base, int port, Token* token) noexcept nogil:
         cdef JoinLane* lane = <JoinLane*>base
-        if self.newest[port] != NULL:
-            discard(self.core, token)
-        elif token.key:
+        if token.key:
             self.add(lane, port, token)
         elif port == self.lead:
             self.pass_in_turn(lane, token, UINT64_MAX)
@@ -227,8 +162,8 @@ cdef class Join(Stage):
             self.keep_place(group, token)
         else:
             group.tokens[port] = token
-            held_in(lane)[port] += 1
-            count_depth(self, lane.lane.stream, held_in(lane)[port])
+            self.held_in(lane)[port] += 1
+            count_depth(self, lane.lane.stream, self.held_in(lane)[port])
         if group.missing == 0:
             self.complete(lane, group)
         elif self.cache and lane.groups.count > self.cache:
@@ -265,7 +200,7 @@ cdef class Join(Stage):
             token = group.tokens[port]
             if token != NULL and token.kind == VALUE:
                 group.tokens[port] = NULL
-                held_in(lane)[port] -= 1
+                self.held_in(lane)[port] -= 1
                 self.keep_place(group, token)
                 made_room(&lane.lane)
         if marker.port == self.lead and group.tokens[self.lead] == NULL:
@@ -289,7 +224,7 @@ cdef class Join(Stage):
         else:
             for port in range(self.inputs - 1, -1, -1):
                 token = group.tokens[port]
-                held_in(lane)[port] -= token != NULL
+                self.held_in(lane)[port] -= token != NULL
                 if token != NULL and token != lead:
                     token.partner, lead.partner = lead.partner, token
             if self.limit or lane.lane.stream.is_shared:
@@ -315,7 +250,7 @@ cdef class Join(Stage):
         cdef Token* token
         cdef int port
         for port in range(self.inputs):
-            if not group.seen[port] and self.newest[port] == NULL:
+            if not (group.seen[port] or self.is_side[port]):
                 token = derive(self.core, present)
                 token.kind = VALUE
                 token.port = port
@@ -326,7 +261,7 @@ cdef class Join(Stage):
                     self.keep_place(group, token)
                 else:
                     group.tokens[port] = token
-                    held_in(lane)[port] += 1
+                    self.held_in(lane)[port] += 1
         if self.dropout and group.marker == NULL:
             count_dropped(self, lane.lane.stream)
             if is_tracing():
@@ -356,26 +291,18 @@ cdef class Join(Stage):
             if is_doomed(self.any_token(group)):
                 for port in range(self.inputs):
                     if group.tokens[port] != NULL:
-                        held_in(lane)[port] -= group.marker == NULL
+                        self.held_in(lane)[port] -= group.marker == NULL
                         discard(self.core, group.tokens[port])
                 discard(self.core, group.marker)
                 discard(self.core, group.trailer)
                 remove_group(&lane.groups, group)
                 made_room(&lane.lane)
             group = following
-        if is_cut_short(base.stream):
-            self.forget_newest(base)
-
-    cdef void clear(self) noexcept nogil:
-        cdef int port
-        for port in range(self.inputs):
-            release_payload(self.core, self.newest[port])
-            release_payload(self.core, self.initial[port])
 
     cdef void describe(self, Lane* lane, Report* report, int64_t* waiting) noexcept nogil:
         cdef int port
         for port in range(self.inputs):
-            waiting[port] += held_in(<JoinLane*>lane)[port]
+            waiting[port] += self.held_in(<JoinLane*>lane)[port]
 
     cdef int64_t verify(self, Lane* lane) noexcept nogil:
         cdef Group* group
@@ -386,5 +313,5 @@ cdef class Join(Stage):
             while group != NULL:
                 held += group.marker == NULL and group.tokens[port] != NULL
                 group = group.next
-            expect(held == held_in(<JoinLane*>lane)[port], b"a join's inputs are miscounted")
+            expect(held == self.held_in(<JoinLane*>lane)[port], b"a join's inputs are miscounted")
         return 0

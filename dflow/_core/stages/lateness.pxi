@@ -5,7 +5,9 @@
 
 from libc.stdint cimport int64_t
 
-from dflow._core.engine cimport Caller, Stage, Token, clock, is_retry, shed_caller, time_to_finish
+from dflow._core.engine cimport (
+    Caller, Stage, Token, clock, is_replayed, is_retry, shed_caller, time_to_finish,
+)
 from dflow._core.system cimport df_now_ns
 
 
@@ -16,7 +18,7 @@ cdef enum:
 
 cdef bint sift_line(LineStage stage, Line* line, int64_t rows, bint others_wait) noexcept nogil:
     """True if any went. A job would take up to so many `rows`; `others_wait` in other lines."""
-    if stage.max_age and drop_old(stage, line):
+    if stage.max_age and not is_replayed(line.lane.stream) and drop_old(stage, line):
         return True
     if line.waiting == NULL or not is_hopeless(stage, line, rows, others_wait):
         return False

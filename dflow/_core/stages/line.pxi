@@ -92,7 +92,7 @@ cdef class LineStage(QueueStage):
         cdef Line* line = <Line*>lane
         if line.markers >= MOST_WAITING_MARKERS:
             return False
-        return self.on_full != BLOCK or not self.is_full(lane.stream, line.queued)
+        return self.takes_more(lane.stream, line.queued)
 
     cdef void accept(self, Lane* lane, int port, Token* token) noexcept nogil:
         cdef Line* line = <Line*>lane

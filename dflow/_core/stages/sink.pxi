@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
     DROPPED, ERROR, SAW_DROP, SAW_ERROR, SAW_VALUE, Caller, Lane, Reader, Stage, Stream, Token,
-    is_overfull, is_readable, made_room, tell_listener, touch, wait_for_reader,
+    end_sides, is_overfull, is_readable, made_room, tell_listener, touch, wait_for_reader,
 )
 
 
@@ -41,6 +41,10 @@ cdef class Sink(Stage):
         made_room(lane)
         if lane.stream.own != NULL:
             (<Reader>lane.stream.own.reader).advance(self.core, lane)
+
+    cdef bint wind_up(self, Lane* lane) noexcept nogil:
+        end_sides(self.core, lane.stream)
+        return True
 
     cdef void expire(self, Lane* lane, int64_t now) noexcept nogil:
         """A reader that cannot sleep in slices has asked to look again."""

@@ -7,6 +7,7 @@ from dflow._core.engine cimport Caller, Entry, Lane, Stage, Tokens
 
 cdef enum:
     WEIGHTS = 4
+    SIDE = -1  # the `place` of what is sent to side inputs alone, and so is no transaction
 
 cdef enum Admission:
     ADMITTED
@@ -28,6 +29,8 @@ cdef struct Request:
     int64_t entered  # as its tokens'
     int64_t weights[WEIGHTS]  # if its stream is metered: bytes by input; the last has all the rest
     PyObject* listener  # owned, or NULL: while it is WAITING, whom to call when it no longer is
+    PyObject* messages  # owned, or NULL: what to record of it. Read only if it has a journal
+    int64_t message_bytes
     Admission state
 
 
@@ -37,10 +40,20 @@ cdef struct Requests:
     int64_t count
 
 
+# How far a side input is on its way to the end.
+cdef enum SideEnd:
+    SIDE_OPEN
+    SIDE_ENDING
+    SIDE_ENDED
+
+
+# After it comes a SideEnd for each input.
 cdef struct SourceLane:
     Lane lane
     Requests requests  # those that wait, oldest first
     int partial  # how many of them feed only some inputs
+    int sides  # and how many of those, only side inputs
+    bint awaits_writer
     int blocked  # the output that had no room, or -1 for the reader
     Entry for_bytes  # in Budget.waiting, if its record is set
 
@@ -50,8 +63,12 @@ cdef class Source(Stage):
     cdef int width
     cdef uint64_t* last_ids  # by input
     cdef uint64_t* last_fed_ids
-    cdef bint n_mapping
+    cdef bint n_mapping, has_sides
 
     cdef void offer(self, Request* request) noexcept nogil
     cdef void withdraw(self, Request* request, Admission state) noexcept nogil
     cdef void restart_ids(self) noexcept nogil
+
+
+cdef inline SideEnd* side_ends(SourceLane* lane) noexcept nogil:
+    return <SideEnd*>(lane + 1)

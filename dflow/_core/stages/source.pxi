@@ -6,13 +6,14 @@ from libc.stdlib cimport free
 from libc.string cimport memset
 
 from dflow._core.engine cimport (
-    MOVING, ON_ADMISSION, VALUE, WHOLE_CREDIT, Caller, Core, Item, Job, Lane, Outlet, Reader,
-    Report, Stage, Stream, Token, call_later, can_send, charge, clock, count_failed, derive,
-    discard_all, has_outlook, has_timer, is_over_budget, is_readable, is_within, lane_of,
-    next_serial, number, offer_bytes, open_item, pop, release_item, send, set_timer,
-    stop_waiting_for_bytes, this_thread, touch, wait_for_bytes, wait_for_reader, wake_caller,
+    MOVING, ON_ADMISSION, SENT, STILL, VALUE, WHOLE_CREDIT, Caller, Core, Event, Item, Job, Lane,
+    Outlet, Outlook, Reader, Report, Stage, Stream, Token, add_record, call_later, can_send, charge,
+    clock, count_failed, derive, discard_all, end_outlet, has_outlook, has_timer, is_over_budget,
+    is_readable, is_recorded, is_within, lags, lane_of, next_serial, number, offer_bytes, open_item,
+    pop, release_item, send, set_timer, stop_waiting_for_bytes, this_thread, throw_away, touch,
+    wait_for_bytes, wait_for_reader, wake_caller,
 )
-from dflow._core.system cimport df_ticks, list_append, list_clear, list_remove, zeroed
+from dflow._core.system cimport df_now_ns, df_ticks, list_append, list_clear, list_remove, zeroed
 
 
 cdef enum:
@@ -21,15 +22,21 @@ cdef enum:
 
 @cython.final
 cdef class Source(Stage):
-    """Output i is the graph's input i. Output `width` + i announces it to gathers."""
+    """Output i is the graph's input i. Output `width` + i announces it to gathers.
 
-    def __init__(self, int width, bint n_mapping):
+    Each of the inputs in `sides` may end before the stream does, or after it.
+    """
+
+    def __init__(self, int width, bint n_mapping, sides):
         super().__init__("", 0, 2 * width)
-        self.spare_lanes.size = sizeof(SourceLane)
+        self.spare_lanes.size = sizeof(SourceLane) + width * sizeof(SideEnd)
         self.width = width
         self.n_mapping = n_mapping
         self.last_ids = <uint64_t*>zeroed(2 * width * sizeof(uint64_t))
         self.last_fed_ids = self.last_ids + width
+        for port in sides:
+            self.has_sides = self.outlets[range(width)[port]].ends_apart = True
+            self.outlets[width + port].ends_apart = True
 
     def __dealloc__(self):
         free(self.last_ids)
@@ -53,6 +60,7 @@ cdef class Source(Stage):
             list_append(&lane.requests, request)
             self.queued += 1
             lane.partial += request.tokens.count < self.width
+            lane.sides += request.place == SIDE
             touch(&lane.lane)
 
     cdef void withdraw(self, Request* request, Admission state) noexcept nogil:
@@ -67,6 +75,7 @@ cdef class Source(Stage):
         cdef SourceLane* lane = <SourceLane*>base
         cdef Request* request = lane.requests.first
         cdef Request* following
+        lane.awaits_writer = False
         while request != NULL:
             following = request.next
             if self.core.status.broken and request.caller.takes_codes:
@@ -78,13 +87,19 @@ cdef class Source(Stage):
                 end_waiting(self, lane, request)
                 admit(self, request)
             request = following
+        if self.has_sides:
+            end_side_inputs(self, lane)
         offer_bytes(self.core)
 
     cdef void expire(self, Lane* lane, int64_t now) noexcept nogil:
         touch(lane)
 
     cdef bint wind_up(self, Lane* lane) noexcept nogil:
-        return (<SourceLane*>lane).requests.count == 0
+        """What waits for room at a side input may get it only from the end of the others."""
+        return (<SourceLane*>lane).requests.count == (<SourceLane*>lane).sides
+
+    cdef Outlook outlook(self, Lane* lane) noexcept nogil:
+        return MOVING if (<SourceLane*>lane).awaits_writer else STILL
 
     cdef void purge(self, Lane* lane, Caller* caller) noexcept nogil:
         cdef Requests* requests = &(<SourceLane*>lane).requests
@@ -97,6 +112,7 @@ cdef class Source(Stage):
         memset(self.last_ids, 0, 2 * self.width * sizeof(uint64_t))
 
     cdef void describe(self, Lane* lane, Report* report, int64_t* waiting) noexcept nogil:
+        report.awaits_writer |= is_recorded(lane.stream) and lags(lane.stream.journal, df_now_ns())
         if (<SourceLane*>lane).requests.count:
             report.blocked_port = max(report.blocked_port, (<SourceLane*>lane).blocked)
             report.over_budget |= is_over_budget(self.core, lane.stream)
@@ -110,6 +126,7 @@ cdef void end_waiting(Source source, SourceLane* lane, Request* request) noexcep
     request.caller.request = NULL
     source.queued -= 1
     lane.partial -= request.tokens.count < source.width
+    lane.sides -= request.place == SIDE
     if lane.requests.count == 0:
         stop_waiting_for_bytes(source.core, &lane.for_bytes)
     wake_caller(source.core, request.caller, ON_ADMISSION)
@@ -117,7 +134,38 @@ cdef void end_waiting(Source source, SourceLane* lane, Request* request) noexcep
         call_later(source.core, request.listener, False)
 
 
+cdef void end_side_inputs(Source source, SourceLane* lane) noexcept nogil:
+    cdef Stream* stream = lane.lane.stream
+    cdef bint all_end = stream.is_ending and not stream.awaits_sides
+    cdef int port
+    for port in range(source.width):
+        if not source.outlets[port].ends_apart or side_ends(lane)[port] == SIDE_ENDED:
+            continue
+        if (all_end or side_ends(lane)[port] == SIDE_ENDING) and not is_requested(lane, port):
+            side_ends(lane)[port] = SIDE_ENDED
+            end_outlet(&source.outlets[port], stream)
+            end_outlet(&source.outlets[source.width + port], stream)
+
+
+cdef bint is_requested(SourceLane* lane, int port) noexcept nogil:
+    cdef Request* request = lane.requests.first
+    cdef Token* token = NULL
+    while request != NULL and token == NULL:
+        token = request.tokens.first
+        while token != NULL and token.port != port:
+            token = token.next
+        request = request.next
+    return token != NULL
+
+
 cdef inline bint reader_admits(Source source, SourceLane* lane, Request* request) noexcept nogil:
+    """A side input has no results, and those that the reader waits for may need it."""
+    cdef Stream* stream = lane.lane.stream
+    if is_recorded(stream) and not stream.is_draining and lags(stream.journal, df_now_ns()):
+        lane.awaits_writer, lane.blocked = True, -1
+        return False
+    if request.place == SIDE:
+        return True
     if (<Reader>request.caller.reader).admits(source.core, request.caller):
         if not (is_over_budget(source.core, lane.lane.stream) and will_free_bytes(&lane.lane)):
             return True
@@ -188,13 +236,20 @@ cdef void admit(Source source, Request* request) noexcept nogil:
     cdef uint64_t transaction = next_serial(core)
     cdef Item* item = open_item(core, &caller.top)
     request.state = ADMITTED
-    core.totals.fed += 1
-    core.totals.in_flight += 1
-    if caller.stream.counts != NULL:
-        caller.stream.totals.fed += 1
-        caller.stream.totals.in_flight += 1
-    item.counted = True
-    item.place, item.began = request.place, request.began
+    if request.place != SIDE:
+        core.totals.fed += 1
+        core.totals.in_flight += 1
+        if caller.stream.counts != NULL:
+            caller.stream.totals.fed += 1
+            caller.stream.totals.in_flight += 1
+        item.counted = True
+        item.place, item.began = request.place, request.began
+    if is_recorded(caller.stream) and request.messages != NULL:
+        add_record(
+            core, caller.stream.journal, Event(SENT, 0, 0, 0, 0), request.message_bytes
+        ).messages = request.messages
+    elif caller.stream.journal != NULL:
+        throw_away(core, request.messages)
     item.live = 1 + request.tokens.count
     while request.tokens.first != NULL:
         token = pop(&request.tokens)
@@ -221,7 +276,9 @@ cdef void turn_away(Source source, Request* request, Admission state) noexcept n
     discard_all(source.core, request.tokens.first)
     list_clear(&request.tokens)
     request.state = state
-    if state == BROKEN:
+    if request.caller.stream.journal != NULL:
+        throw_away(source.core, request.messages)
+    if state == BROKEN and request.place != SIDE:
         count_refusal(source.core, request.caller.stream)
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from dflow.plan.chunks import TimeWindowBody
 from dflow.plan.nodes import GraphBody, Node, Plan, has_plain_function, is_async
+from dflow.plan.sides import Previous, Timed
 from dflow.plan.steps import Outlet, Step
 from dflow.runtime.report.snapshot import Outside, Snapshot, StepState, is_own_call, why_stuck
 
@@ -72,7 +74,14 @@ def _notes(snapshot: Snapshot) -> Iterator[str]:
     """What has happened, and holds nothing up."""
     for name, parts in snapshot.by_node().items():
         if dropped := sum(state.dropped for state in parts.values()):
-            yield f"Node {name!r} has dropped {dropped} message(s)."
+            by_time = any(
+                state.dropped and (step.ports_with(Timed) or type(step.absorber) is TimeWindowBody)
+                for step, state in parts.items()
+            )
+            hint = " One that goes back in time is, unless SEG lets time start again." * by_time
+            yield f"Node {name!r} has dropped {dropped} message(s).{hint}"
+        if missed := sum(state.missed for state in parts.values()):
+            yield f"Node {name!r} has had no value within its tolerance for {missed} message(s)."
         if shed := sum(state.shed for state in parts.values()):
             yield (
                 f"Node {name!r} is overloaded, and has passed over {shed} call(s) that could not "
@@ -114,6 +123,7 @@ def _unread(plan: Plan, unread: tuple[int, ...]) -> Iterator[str]:
 def _waits(plan: Plan, snapshot: Snapshot, step: Step, state: StepState) -> Iterator[str]:
     who = f"Node {step.name!r}" if step.node else "New input"
     if step.kind == "join":
+        yield from _side_waits(plan, step, state)
         yield from _missing_partners(plan, step, state)
         return
     if step.kind == "teardown":
@@ -122,6 +132,8 @@ def _waits(plan: Plan, snapshot: Snapshot, step: Step, state: StepState) -> Iter
         return
     if state.delayed:
         yield f"{who} has {state.delayed} failed message(s) that wait for another attempt."
+    if state.awaits_writer:
+        yield f"{who} waits until more of a recording has been written to its file."
     if state.over_budget:
         yield f"{who} waits, since the arrays in the graph exceed max_bytes={plan.max_bytes:,}."
     if state.running:
@@ -165,8 +177,8 @@ def _waits(plan: Plan, snapshot: Snapshot, step: Step, state: StepState) -> Iter
 
 
 def _is_full(snapshot: Snapshot, step: Step, port: int) -> bool:
-    if step.kind == "sink" or port in step.latest:
-        return False
+    if step.kind == "sink" or port in step.sides:
+        return snapshot.steps[step].crowded_input == 1 + port
     waiting = snapshot.steps[step].waiting[port]
     if step.kind == "join":
         step = step.consumers[0][0][0]
@@ -174,8 +186,28 @@ def _is_full(snapshot: Snapshot, step: Step, port: int) -> bool:
     return step.on_full in ("block", None) and waiting >= step.depth
 
 
+def _side_waits(plan: Plan, step: Step, state: StepState) -> Iterator[str]:
+    if state.crowded_input:
+        port = state.crowded_input - 1
+        yield (
+            f"Node {step.name!r} holds {state.waiting[port]} value(s) from "
+            f"{_origin(plan, step.inputs[port])} that are later than its main input, and takes no "
+            "more until that catches up. Check that both have the same clock and unit."
+        )
+    if state.awaited_input:
+        side = step.sides[state.awaited_input - 1]
+        origin = _origin(plan, step.inputs[state.awaited_input - 1])
+        if isinstance(side, Timed):
+            mend = "" if side.max_wait is not None else " If that may die, set max_wait."
+            yield f"Node {step.name!r} waits for {origin} to pass the time of a message.{mend}"
+        elif isinstance(side, Previous):
+            yield f"Node {step.name!r} waits for what {origin} makes of the previous message."
+        else:
+            yield f"Node {step.name!r} waits for the value of {origin} that a recording chose."
+
+
 def _missing_partners(plan: Plan, step: Step, state: StepState) -> Iterator[str]:
-    paired = [port for port in range(len(step.inputs)) if port not in step.latest]
+    paired = [port for port in range(len(step.inputs)) if port not in step.sides]
     ahead = max(paired, key=state.waiting.__getitem__)
     behind = [_origin(plan, step.inputs[port]) for port in paired if not state.waiting[port]]
     if not state.waiting[ahead] or not behind:

@@ -29,6 +29,10 @@ class StepState(NamedTuple):
     fullest: int = 0  # the most that one stream has queued
     max_queued: int = 0
     dropped: int = 0
+    unmatched: int = 0
+    missed: int = 0  # sets for which `nearest` found nothing
+    awaited_input: int = 0  # 1 + the side input that a set waits for
+    crowded_input: int = 0  # 1 + one that is full
     failed: int = 0
     shed: int = 0  # calls that it did not start, since they could not have finished in time
     copied: int = 0
@@ -40,6 +44,7 @@ class StepState(NamedTuple):
     overtaking: int = 0  # finished calls that wait for an earlier one
     blocked_port: int = -1  # the output whose consumers have no room
     waits_for_reader: bool = False
+    awaits_writer: bool = False  # input waits for a recording
     over_budget: bool = False  # input waits because of `max_bytes`
     behind_paused: bool = False  # it has work, and paused generators keep every instance
     holding: bool = False  # data that a later message, or a flush, would release
@@ -123,6 +128,7 @@ class Snapshot(NamedTuple):
             retried=sum(state.retried for state in states),
             restarts=sum(each.restarts for each in outside.conditions),
             pids=tuple(each.pid for each in outside.conditions if each.pid is not None),
+            unmatched=sum(state.unmatched for state in states),
         )
 
 

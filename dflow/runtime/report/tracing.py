@@ -16,7 +16,7 @@ def traced(plan: Plan, stages: Mapping[Step, Stage]) -> TracedGraph:
     by_id: dict[int, TracedStage] = {}
     nearest: dict[Step, tuple[int, ...]] = {}  # the stages that a step's messages last ran on
     for step, stage in stages.items():
-        upstream = tuple({number: None for i in step.inputs for number in nearest[i.step]})
+        upstream = tuple({number: None for i in step.inputs for number in nearest.get(i.step, ())})
         runs = step.kind in _RUN_JOBS
         nearest[step] = (stage.trace_id,) if runs else upstream
         if step.node is not None:

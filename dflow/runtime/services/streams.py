@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 SOURCE_SECONDS = 0.25  # how long closing waits for sources that are in the middle of a read
+RECORDING_SECONDS = 30  # and for a disk to take the rest of a recording
 SLICE_SECONDS = 0.05
 LOOKS = 3  # in a row, since the streams are not all looked at in one instant
 
@@ -36,13 +37,19 @@ class Deliverer(Background, Protocol):
         """Whether only the reading of another stream could give it more to do."""
 
 
+class Recorder(Protocol):
+    def wait(self, timeout: float | None) -> None:
+        """Record no more, and wait until the file is complete."""
+
+
 class StreamServices:
     def __init__(self, threads: Threads, loop: OwnLoop) -> None:
         self.couriers = Couriers(threads)
-        self.loop = loop
+        self.threads, self.loop = threads, loop
         self.source_threads = Threads()  # a source may block for ever
         self.pumps: dict[Background, None] = {}  # each adds and removes itself
         self.deliverers: dict[Deliverer, None] = {}  # likewise
+        self.recorders: dict[Recorder, None] = {}  # likewise
         self.some_await_the_start = False
         self.is_cancelled = False  # whoever adds itself must then look at this
 
@@ -85,4 +92,6 @@ class StreamServices:
 
     def stop(self, deadline: float) -> None:
         self.couriers.stop()
+        for recorder in self.recorders.copy():
+            recorder.wait(RECORDING_SECONDS if deadline else 0)
         self.source_threads.join(min(deadline, time.monotonic() + SOURCE_SECONDS))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dflow._core.readers import NOTHING, Channel, Sending
+from dflow._core.readers import NOTHING, Channel, Route, Sending
 from dflow._core.system import Deadline
 from dflow.errors import GraphError
 from dflow.runtime.readers.streams.channels import LateChannel
@@ -50,12 +50,18 @@ class Tasks:
                 raise self._opening.graph.timeout_error(f"no room within {timeout} s")
         return self._opening.get()
 
-    async def send(self, inputs: tuple[object, ...], timeout: float | None) -> None:
+    async def send(
+        self,
+        inputs: tuple[object, ...],
+        route: Route | None,
+        time: int | None,
+        timeout: float | None,
+    ) -> None:
         deadline = None if timeout is None else Deadline(timeout)
         channel = self._opening.channel or await self.opened(timeout)
         await self._take_turns()  # first, so that a cancellation here sends nothing
         woken, wake = _signal()
-        is_taken: Sending | bool | None = channel.offer(inputs, wake, self._sender())
+        is_taken: Sending | bool | None = channel.offer(inputs, wake, self._sender(), route, time)
         if isinstance(is_taken, Sending):
             sending, self._sent = is_taken, 0
             try:
@@ -80,10 +86,10 @@ class Tasks:
         has_finished = reader is None or reader.done()
         return (has_finished and self._its_number) or this_task()
 
-    async def pass_on(self, inputs: tuple[object, ...]) -> bool:
+    async def pass_on(self, inputs: tuple[object, ...], route: Route | None) -> bool:
         """As `send`, for a source: it keeps its place if cancelled. False if it is not taken."""
         woken, wake = _signal()
-        is_taken = self._opening.get().offer(inputs, wake)
+        is_taken = self._opening.get().offer(inputs, wake, 0, route)
         if isinstance(is_taken, Sending):
             await woken
             return bool(is_taken.withdraw())

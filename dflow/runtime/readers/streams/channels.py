@@ -10,6 +10,7 @@ from dflow.plan.nodes import Plan
 from dflow.plan.stats import GraphStats
 from dflow.plan.steps import Layout
 from dflow.runtime.readers.early import StartingGraph
+from dflow.runtime.readers.streams.routes import Routes
 from dflow.runtime.services.streams import StreamServices
 
 _lock = threading.RLock()  # for all that are late, since few are; a finaliser may close one
@@ -21,6 +22,8 @@ class StreamingGraph(StartingGraph, Protocol):
     streams: StreamServices
     started: bool
 
+    @property
+    def routes(self) -> Routes: ...
     def start(self, timeout: float | None = None) -> None: ...
     def explain(self) -> str: ...
     def timeout_error(self, what: str) -> TimeoutError: ...
@@ -32,6 +35,7 @@ class LateChannel:
 
     channel: Channel | None = None
     error: BaseException | None = None
+    prepare: Callable[[Channel], None] | None = None  # is called before anybody else has it
 
     def __init__(
         self, graph: StreamingGraph, name: str | int, on_error: str, depth: int, drops: bool
@@ -56,7 +60,10 @@ class LateChannel:
         if (refusal := graph.refusal()) is not None:
             raise refusal
         in_flight = graph.layout.capacity + graph.layout.slack
-        self.channel = Channel(graph.entrance, self.name, *self._settings, in_flight)
+        channel = Channel(graph.entrance, self.name, *self._settings, in_flight, graph.routes)
+        if self.prepare is not None:
+            self.prepare(channel)
+        self.channel = channel
 
     def enter(self) -> None:
         """The graph's start has ended."""

@@ -12,6 +12,7 @@ from dflow.runtime.readers.streams.channels import LateChannel, StreamingGraph
 if TYPE_CHECKING:
     from dflow.runtime.readers.streams.awaiting import Tasks
     from dflow.runtime.readers.streams.delivery import Delivery
+    from dflow.runtime.readers.streams.recorder import Recorder
     from dflow.runtime.readers.streams.sources import Pump
 
 _creation = threading.RLock()
@@ -20,6 +21,7 @@ _creation = threading.RLock()
 class Session:
     pump: "Pump | None" = None
     delivery: "Delivery | None" = None
+    recorder: "Recorder | None" = None
     _tasks: "Tasks | None" = None
     _is_closed = False
     _is_unfinished = False  # its `with` block has ended, and its work has not
@@ -35,7 +37,7 @@ class Session:
         if sources:
             from dflow.runtime.readers.streams.sources import pump_for
 
-            self.pump = pump_for(sources, graph.streams, lambda: self.tasks)
+            self.pump = pump_for(sources, graph.routes, graph.streams, lambda: self.tasks)
         if on_result is not None:
             from dflow.runtime.readers.streams.delivery import Delivery
 
@@ -59,13 +61,15 @@ class Session:
         return self._tasks
 
     def begin(self) -> None:
-        if self.pump is not None or self.delivery is not None:
+        if self.pump or self.delivery or self.recorder:
             if self.opening.channel is None:
                 self.opening.graph.streams.some_await_the_start = True
             self.opening.then(self._start_parts)
 
     def _start_parts(self) -> None:
         channel = self.opening.channel
+        if channel is None and self.recorder is not None:
+            self.recorder.give_up()
         if channel is None or self._is_closed:
             if self.delivery is not None:
                 self.delivery.stop(self.opening.error)
@@ -107,6 +111,8 @@ class Session:
         error = None if channel is None else channel.close()
         if self.pump is not None:  # only now, since a pump that stops ends its stream
             self.pump.cancel()
+        if self.recorder is not None:
+            self.recorder.wait(0)
         if error is not None and not sys.is_finalizing():
             logger().error("a source of stream %r raised", self.opening.name, exc_info=error)
 
@@ -145,6 +151,21 @@ class Session:
         except BaseException:
             self.close()
             raise
+
+    def finish_recording(self, raises: bool = True) -> None:
+        """Once the stream has nothing more to give, wait until its file is complete."""
+        if self.recorder is None or self._is_unfinished or self.opening.channel is None:
+            return
+        if raises:
+            self.recorder.finish(True)
+        else:
+            self.recorder.wait(None)
+
+    async def afinish_recording(self, raises: bool = True) -> None:
+        if self.recorder is not None:
+            import asyncio
+
+            await asyncio.to_thread(self.finish_recording, raises)
 
     def _end_for_delivery(self) -> None:
         """A list ends the stream by itself, and cutting it short would only lose some at random."""

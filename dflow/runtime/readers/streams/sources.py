@@ -2,15 +2,16 @@
 
 import contextlib
 import threading
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from dflow._core.readers import Channel, Sending
+from dflow._core.readers import Channel, Route, Sending
 from dflow.errors import GraphClosed, NodeError, OptionError
 from dflow.runtime.readers.maps import IN_MEMORY
+from dflow.runtime.readers.streams.routes import Routes
 from dflow.runtime.services.streams import StreamServices
 
 if TYPE_CHECKING:
@@ -26,18 +27,34 @@ _END = object()
 
 
 def pump_for(
-    sources: Sequence[Any], services: StreamServices, tasks: Callable[[], "Tasks"]
+    sources: Sequence[Any], routes: Routes, services: StreamServices, tasks: Callable[[], "Tasks"]
 ) -> "Pump":
-    iterators = [_iterator(number, source) for number, source in enumerate(sources)]
+    """The sources are zipped, except that those which are paired by time keep their own pace."""
+    if not routes.paced:
+        return _zipping(dict(enumerate(sources)), None, services, tasks)
+    pumps = [
+        _zipping({port: sources[port] for port in route.ports}, route, services, tasks)
+        for route in (routes.rest, *routes.paced)
+    ]
+    return Pumps(services, pumps)
+
+
+def _zipping(
+    by_port: Mapping[int, Any],
+    route: Route | None,
+    services: StreamServices,
+    tasks: Callable[[], "Tasks"],
+) -> "Pump":
+    iterators, sources = [_iterator(*each) for each in by_port.items()], by_port.values()
     is_async = [isinstance(source, AsyncIterable) for source in sources]
     in_memory = [type(source) in (*IN_MEMORY, range) for source in sources]
     if all(in_memory):
-        return MemoryPump(services, zip(*iterators, strict=False))
+        return MemoryPump(services, route, zip(*iterators, strict=False))
     if not any(is_async):
-        return ThreadPump(services, zip(*iterators, strict=False))
+        return ThreadPump(services, route, zip(*iterators, strict=False))
     if all(map(max, is_async, in_memory)):
-        return TaskPump(services, iterators, tasks())
-    return MixedPump(services, iterators)
+        return TaskPump(services, route, iterators, tasks())
+    return MixedPump(services, route, iterators)
 
 
 def _iterator(number: int, source: Any) -> Any:
@@ -50,12 +67,16 @@ def _iterator(number: int, source: Any) -> Any:
 
 
 class Pump:
-    """It runs in a copy of the context that it was made in, and ends the stream when it ends."""
+    """It runs in a copy of the context that it was made in, and ends the stream when it ends.
+
+    With a `route` it feeds only those inputs. If they are side inputs it ends only them, and
+    otherwise the side inputs go on for as long as they are needed.
+    """
 
     is_finite = False
 
-    def __init__(self, services: StreamServices) -> None:
-        self._services, self._context = services, copy_context()
+    def __init__(self, services: StreamServices, route: Route | None) -> None:
+        self._services, self._route, self._context = services, route, copy_context()
         self._stopped = False
 
     def start(self, channel: Channel) -> None:
@@ -76,7 +97,29 @@ class Pump:
             error = loss
         if isinstance(error, StopIteration | StopAsyncIteration):
             error = None
-        channel.end(None if self._stopped and isinstance(error, GraphClosed) else error)
+        if self._stopped and isinstance(error, GraphClosed):
+            error = None
+        if self._route is None or not self._route.is_side:
+            channel.end(error, awaits_sides=self._route is not None and not self._stopped)
+        elif error is not None:
+            channel.end(error)
+        else:
+            for port in self._route.ports:
+                channel.end_side(port)
+
+
+class Pumps(Pump):
+    def __init__(self, services: StreamServices, pumps: Sequence[Pump]) -> None:
+        super().__init__(services, None)
+        self._pumps, self.is_finite = pumps, all(pump.is_finite for pump in pumps)
+
+    def start(self, channel: Channel) -> None:
+        for pump in self._pumps:
+            pump.start(channel)
+
+    def cancel(self) -> None:
+        for pump in self._pumps:
+            pump.cancel()
 
 
 class MemoryPump(Pump):
@@ -84,8 +127,8 @@ class MemoryPump(Pump):
 
     is_finite = True
 
-    def __init__(self, services: StreamServices, rows: Iterator[Row]) -> None:
-        super().__init__(services)
+    def __init__(self, services: StreamServices, route: Route | None, rows: Iterator[Row]) -> None:
+        super().__init__(services, route)
         self._rows, self._turn = rows, threading.Lock()
 
     def start(self, channel: Channel) -> None:
@@ -98,7 +141,7 @@ class MemoryPump(Pump):
         try:
             for row in islice(self._rows, IN_ONE_GO):
                 count += 1
-                if isinstance(is_taken := channel.offer(row, go_on), Sending):
+                if isinstance(is_taken := channel.offer(row, go_on, 0, self._route), Sending):
                     return
                 if not is_taken:
                     self._end(channel, None, was_refused=True)
@@ -115,8 +158,8 @@ class MemoryPump(Pump):
 class ThreadPump(Pump):
     """For iterators that may block. They stay on one thread, which also drops them."""
 
-    def __init__(self, services: StreamServices, rows: Iterator[Row]) -> None:
-        super().__init__(services)
+    def __init__(self, services: StreamServices, route: Route | None, rows: Iterator[Row]) -> None:
+        super().__init__(services, route)
         self._rows: Iterator[Row] | None = rows
 
     def start(self, channel: Channel) -> None:
@@ -125,23 +168,30 @@ class ThreadPump(Pump):
         self._services.source_threads.start(f"source of {channel.name}", pull)
 
     def _pull(self, channel: Channel) -> None:
-        rows, self._rows = self._rows, None
-        assert rows is not None
-        is_taken = True
         try:
-            while is_taken and not self._stopped:
-                is_taken = channel.send(next(rows))
+            is_taken = self._send_all(channel)
         except BaseException as error:
             self._end(channel, error, was_refused=False)
         else:
             self._end(channel, None, was_refused=not is_taken)
 
+    def _send_all(self, channel: Channel) -> bool:
+        """False if the stream has taken no more."""
+        rows, self._rows = self._rows, None
+        assert rows is not None
+        is_taken = True
+        while is_taken and not self._stopped:
+            is_taken = channel.send(next(rows), self._route)
+        return is_taken
+
 
 class TaskPump(Pump):
     """For async iterators, on the loop that opened the stream, or else on the graph's."""
 
-    def __init__(self, services: StreamServices, iterators: list[Any], tasks: "Tasks") -> None:
-        super().__init__(services)
+    def __init__(
+        self, services: StreamServices, route: Route | None, iterators: list[Any], tasks: "Tasks"
+    ) -> None:
+        super().__init__(services, route)
         self._iterators, self._tasks = iterators, tasks
         self._loop = services.loop.or_running()
         self._pulling: Future[None] | None = None
@@ -159,7 +209,7 @@ class TaskPump(Pump):
         is_taken = True
         try:
             while is_taken and not self._stopped:
-                is_taken = await self._tasks.pass_on(await _next_row(iterators))
+                is_taken = await self._tasks.pass_on(await _next_row(iterators), self._route)
         except Exception as error:
             self._end(channel, error, was_refused=False)
         else:
@@ -195,11 +245,11 @@ async def _next_row(iterators: list[Any]) -> Row:
 class MixedPump(ThreadPump):
     """For iterators that may block beside async ones, which its thread awaits on their loop."""
 
-    def __init__(self, services: StreamServices, iterators: list[Any]) -> None:
+    def __init__(self, services: StreamServices, route: Route | None, iterators: list[Any]) -> None:
         self._loop = services.loop.or_running()
         self._awaited: Future[object] | None = None
         plain = [self._plain(it) if hasattr(it, "__anext__") else it for it in iterators]
-        super().__init__(services, zip(*plain, strict=False))
+        super().__init__(services, route, zip(*plain, strict=False))
 
     def start(self, channel: Channel) -> None:
         channel.source_thread = self._loop.thread

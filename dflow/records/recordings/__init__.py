@@ -1,0 +1,1 @@
+"""Recordings of streams, in MCAP. docs/recording.md defines the format."""

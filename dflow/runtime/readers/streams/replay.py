@@ -1,0 +1,124 @@
+"""Feeds a stream from a recording, and has it repeat the recorded run's choices."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from dflow._core.readers import WANTED, Channel, Route
+from dflow.errors import GraphError, LayoutError, OptionError
+from dflow.records.recordings.format import Happening
+from dflow.records.recordings.reader import Events, Recording, Stored
+from dflow.runtime.readers.streams.channels import StreamingGraph
+from dflow.runtime.readers.streams.recorder import check_repeatable, step_names
+from dflow.runtime.readers.streams.sources import ThreadPump
+
+LOOK_SECONDS = 0.002  # between looks at whether an interrupt is due
+
+_AT_A_STEP = (Happening.SHED, Happening.CHOSE, Happening.EXPIRED)
+
+
+class ReplayPump(ThreadPump):
+    """Raises at once for a recording that it cannot feed to this graph."""
+
+    def __init__(
+        self, graph: StreamingGraph, recording: Recording, speed: object, allow_pickle: bool
+    ) -> None:
+        super().__init__(graph.streams, None, iter(()))
+        self._speed = _checked_speed(speed)
+        check_repeatable(graph.plan, graph.layout)
+        _check_fit(graph, recording, allow_pickle)
+        self._recording, self._allow_pickle = recording, allow_pickle
+        self._script = _script(recording, step_names(graph.layout))
+        self._sides = {p for inlet in graph.layout.inlets if inlet.is_side for p in inlet.ports}
+        self._cancelled = threading.Event()
+
+    def prepare(self, channel: Channel) -> None:
+        channel.follow(self._script)
+
+    def cancel(self) -> None:
+        super().cancel()
+        self._cancelled.set()
+
+    def _send_all(self, channel: Channel) -> bool:
+        for entry in self._at_their_pace():
+            if entry[0].kind == "events":
+                self._act_on(channel, *entry[0].events()[-1].tolist())
+                continue
+            ports = tuple(message.port for message in entry)
+            values = tuple(message.load(self._allow_pickle) for message in entry)
+            if not channel.send(values, Route(ports, self._sides.issuperset(ports))):
+                return False
+        channel.end()
+        return True
+
+    def _at_their_pace(self) -> Iterator[list[Stored]]:
+        began, first = time.monotonic(), None
+        for entry in self._recording.entries():
+            if entry[0].kind == "input":
+                first = first or entry[0].time_ns
+                due = began + (entry[0].time_ns - first) / 1e9 / self._speed
+                if due > time.monotonic():
+                    self._cancelled.wait(min(due - time.monotonic(), threading.TIMEOUT_MAX))
+            if self._stopped:
+                return
+            if entry[0].kind in ("input", "events"):
+                yield entry
+
+    def _act_on(self, channel: Channel, kind: int, _: int, port: int, __: int, read: int) -> None:
+        if kind == Happening.INTERRUPTED:
+            while not (channel.has_given(read) or self._cancelled.wait(LOOK_SECONDS)):
+                pass
+            channel.interrupt()
+        elif kind == Happening.ENDED_INPUT and port < 0:
+            channel.end(awaits_sides=True)
+        elif kind == Happening.ENDED_INPUT:
+            channel.end_side(port)
+
+
+def _checked_speed(speed: object) -> float:
+    if speed is None:
+        return math.inf
+    if isinstance(speed, bool) or not isinstance(speed, int | float):
+        raise OptionError(f"speed must be a number or None, not {speed!r}")
+    if not speed > 0:
+        raise GraphError(f"speed must be above 0, where 1 is the recorded pace, not {speed!r}")
+    return speed
+
+
+def _check_fit(graph: StreamingGraph, recording: Recording, allow_pickle: bool) -> None:
+    names, wanted = recording.description.inputs, len(graph.plan.inputs)
+    if len(names) != wanted:
+        raise GraphError(
+            f"{recording.path} has {len(names)} input(s), {', '.join(names)}, but the graph "
+            f"takes {wanted}"
+        )
+    for port, name in enumerate(names):
+        if recording.contents.counts[f"input/{port}", "pickle"] and not allow_pickle:
+            raise LayoutError(
+                "kind",
+                f"{recording.path} has pickled values of input {name!r}, and unpickling can run "
+                "any code; pass allow_pickle=True if you trust the file",
+            )
+
+
+def _script(recording: Recording, steps: list[str]) -> Events:
+    """The recorded choices with the numbers that their steps have now, sorted."""
+    events = recording.contents.choices.copy()
+    at_step = np.isin(events[:, 0], _AT_A_STEP)
+    recorded = dict(enumerate(recording.description.steps))
+    numbers, places = np.unique(events[at_step, 1], return_inverse=True)
+    names = [recorded.get(number, "") for number in numbers.tolist()]
+    if missing := [name for name in names if name not in steps]:
+        raise GraphError(
+            f"{recording.path} tells what node {missing[0].rsplit('/', 2)[0]!r} dropped or chose, "
+            "but the graph has no such node, or wires it otherwise; keep the name with "
+            ".options(name=...)"
+        )
+    events[at_step, 1] = np.array([steps.index(name) for name in names], np.int64)[places]
+    wanted = events[events[:, 0] == Happening.CHOSE]
+    wanted[:, 0], wanted[:, 3] = WANTED, wanted[:, 4]
+    events = np.concatenate([events, wanted])
+    return events[np.lexsort(events.T[::-1])]
