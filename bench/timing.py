@@ -19,7 +19,7 @@ PLAIN = "A plain join"
 Policy = Callable[[df.FlowData], object]
 
 
-def first(value: object, _: object) -> object:
+def first(value: object, _: object = 0) -> object:
     return value
 
 
@@ -90,7 +90,7 @@ def during_is_flat() -> Sides:
 def looping(run: Callable[[df.FlowGraph], object]) -> Sides:
     loop = df.previous(0)
     loop.connect(port := df.pyflow(first)(df.FlowData(), loop))
-    with df.FlowGraph([port]) as ours, df.FlowGraph([df.pyflow(first)(df.FlowData(), 0)]) as plain:
+    with df.FlowGraph([port]) as ours, df.FlowGraph([df.pyflow(first)(df.FlowData())]) as plain:
         yield timed(lambda: run(ours), per=COUNT), timed(lambda: run(plain), per=COUNT)
 
 

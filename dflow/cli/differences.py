@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from dflow._core.data import Tensor
@@ -37,9 +38,8 @@ class _Comparison:
             self._open.discard(pair)
 
     def _of_one_type(self, was: Any, now: Any) -> _Found:
-        if isinstance(was, getattr(sys.modules.get("torch"), "Tensor", ())):
-            was, now = (each.detach().cpu() for each in (was, now))
-            return self._arrays(*(np.array(each.tolist()) for each in (was, now)))
+        if type(was) is getattr(sys.modules.get("torch"), "Tensor", None):
+            return self._arrays(np.array(was.tolist()), np.array(now.tolist()))
         if isinstance(was, np.ma.MaskedArray):
             parts = [(".mask", was.mask, now.mask), ("", was.filled(0), now.filled(0))]
             return self._parts(parts)
@@ -60,8 +60,8 @@ class _Comparison:
             return self._parts(
                 (f".{key}", fields.get(key), others.get(key)) for key in fields | others
             )
-        is_same = type(was).__eq__ is object.__eq__ and was.__reduce__()[1:] == now.__reduce__()[1:]
-        return None if is_same or was == now else _unequal(_short(was), _short(now))
+        is_same = was == now or cloudpickle.dumps(was) == cloudpickle.dumps(now)
+        return None if is_same else _unequal(_short(was), _short(now))
 
     def _parts(self, parts: Iterable[tuple[str, Any, Any]]) -> _Found:
         for place, was, now in parts:

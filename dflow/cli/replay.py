@@ -23,8 +23,8 @@ Feed a graph the inputs that graph.stream(record=FILE) recorded, with the same d
 
 
 class Result(NamedTuple):
-    values: tuple[Any, ...] = ()  # by output
-    problem: str | None = None  # in place of values
+    value: Any = None  # a tuple, if there are several outputs
+    problem: str | None = None  # in place of that
     time: int | None = None
     is_known: bool = True
 
@@ -66,13 +66,12 @@ def run(options: argparse.Namespace) -> int:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* is incomplete")
             stream = graph._replay(recording, options.speed, options.allow_pickle)
-        results = _replayed(stream, outputs)
+        results = _replayed(stream)
         for count, was in enumerate(_recorded(recording, options.allow_pickle), 1):
             now = next(results, Result(problem="nothing, since the stream had ended"))
             unknown += not was.is_known
             if was.problem is None and now.problem is None:
-                pair = (each.values if outputs > 1 else each.values[0] for each in (was, now))
-                difference = first_difference(*pair, options.rtol, options.atol)
+                difference = first_difference(was.value, now.value, options.rtol, options.atol)
             elif was.problem != now.problem:
                 difference = f": recorded {was.problem or 'a value'}, but now "
                 difference += now.problem or "a value"
@@ -100,13 +99,13 @@ def _recorded(recording: "Recording", allow_pickle: bool) -> Iterator[Result]:
         time = messages[0].get_start_time()
         if kind == "output":
             values = {each.port: msg.value for each, msg in zip(entry, messages, strict=True)}
-            ports = range(recording.description.outputs)
-            yield Result(tuple(values.get(port, SKIP) for port in ports), None, time)
+            row = tuple(values.get(port, SKIP) for port in range(recording.description.outputs))
+            yield Result(row if len(row) > 1 else row[0], None, time)
         else:
-            yield Result((), f"that {messages[0].value}", time, kind != "unstorable")
+            yield Result(None, f"that {messages[0].value}", time, kind != "unstorable")
 
 
-def _replayed(stream: "Stream", outputs: int) -> Iterator[Result]:
+def _replayed(stream: "Stream") -> Iterator[Result]:
     while True:
         try:
             result = next(stream)
@@ -117,4 +116,4 @@ def _replayed(stream: "Stream", outputs: int) -> Iterator[Result]:
         if isinstance(result, NodeError | NoResult):
             yield Result(problem=f"that {describe_error(result)}")
         else:
-            yield Result(result if outputs > 1 else (result,))
+            yield Result(result)

@@ -174,8 +174,8 @@ class NestedGraph(FlowFunction):
                 )
             if isinstance(node.body, TimeWindowBody) or layout.no_calls:
                 raise GraphError(
-                    f"node {graph.name!r} takes one message at a time and is not told when a stream "
-                    "ends; put df.time_window, df.nearest and df.during in the outer graph"
+                    f"node {graph.name!r} takes one message at a time and is not told when a "
+                    "stream ends; put df.time_window, df.nearest and df.during in the outer graph"
                 )
         has_state = any(
             node.options.per_stream

@@ -128,7 +128,7 @@ def test_a_file_cut_anywhere_gives_its_whole_chunks_and_damage_is_refused(path):
                 assert results == [2**20] * len(results) and len(results) >= size // 2**20 - 1
         assert lengths == {0, 1, 2, 3}
         path.write_bytes(whole[: 2**21] + b"!" + whole[2**21 + 1 :])
-        with pytest.raises(df.LayoutError, match="run.mcap is damaged"):
+        with pytest.raises(df.LayoutError, match=r"run.mcap is damaged"):
             graph.replay(path)
 
 

@@ -39,7 +39,7 @@ def test_what_the_layout_cannot_hold_exactly_keeps_its_type_through_pickle(path)
     ]
     with chain(repr) as graph:
         live = list(graph.stream(values, record=path))
-        with pytest.raises(df.LayoutError, match="pickled values of input.*allow_pickle=True"):
+        with pytest.raises(df.LayoutError, match=r"pickled values of input.*allow_pickle=True"):
             graph.replay(path)
         assert list(graph.replay(path, allow_pickle=True)) == live
 

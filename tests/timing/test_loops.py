@@ -36,6 +36,19 @@ def test_each_stream_has_a_loop_of_its_own_and_all_calls_share_one(options):
         assert [graph(1), graph.submit(2).result(PATIENCE), graph(3)] == [1, 3, 6]
 
 
+def test_a_warm_loop_gives_the_same_whoever_looks_in_and_whatever_is_skipped():
+    def odd(total):
+        if total % 100 == 7:
+            in_thread(graph.stats).result(PATIENCE)
+        return df.SKIP if total % 10 == 0 else total
+
+    values, expected = np.random.default_rng(0).integers(1, 9, 5000).tolist(), [0]
+    for value in values:
+        expected += [expected[-1] + value] * ((expected[-1] + value) % 10 != 0)
+    with summing(odd) as graph:
+        assert list(graph.map(values)) == expected[1:]
+
+
 def test_a_batch_serves_the_loops_of_many_streams():
     with summing(initial=np.zeros(1), batch=df.DynamicBatch(8)) as graph:
         streams = [graph.stream(np.full((20, 1), float(n))) for n in range(8)]
@@ -120,14 +133,14 @@ def test_pictures_show_the_loop():
 def test_a_loop_that_cannot_work_is_refused():
     loop = df.previous(0)
     total = df.pyflow(add)(df.FlowData(), loop)
-    with pytest.raises(df.GraphError, match="df.previous that nothing feeds"):
+    with pytest.raises(df.GraphError, match=r"df.previous that nothing feeds"):
         df.FlowGraph([total])
     with pytest.raises(df.GraphError, match="not the result of previous"):
         loop.connect(loop)
     loop.connect(df.pyflow(lambda n: (yield n), name="parts")(total))
-    with pytest.raises(df.GraphError, match="because of 'parts'.*df.gather"):
+    with pytest.raises(df.GraphError, match=r"because of 'parts'.*df.gather"):
         df.FlowGraph([total])
     with pytest.raises(df.GraphError, match="already connected"):
         loop.connect(total)
-    with summing() as graph, pytest.raises(df.GraphError, match="df.previous of successive"):
+    with summing() as graph, pytest.raises(df.GraphError, match=r"df.previous of successive"):
         graph.map_unordered([1])

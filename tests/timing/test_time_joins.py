@@ -27,7 +27,7 @@ def test_a_message_waits_until_the_side_has_passed_its_time():
     with fusing(df.during) as graph, graph.stream() as stream:
         stream.send("frame", time=10)
         send(stream, graph.side, 5, 10)
-        with pytest.raises(TimeoutError, match="waits for input .* to pass the time.*max_wait"):
+        with pytest.raises(TimeoutError, match=r"waits for input .* to pass the time.*max_wait"):
             stream.receive(timeout=0.01)
         send(stream, graph.side, 11)
         assert stream.receive(PATIENCE) == ("frame", [5, 10])
@@ -290,22 +290,23 @@ def test_a_time_must_be_an_unsigned_integer(time):
 def test_a_side_value_that_its_schema_refuses_raises_at_once():
     main, side = df.FlowData(), df.FlowData(schema=df.TensorDesc(df.DT_FLOAT, [3]))
     with df.FlowGraph([df.pyflow(pair)(main, near(side))]) as graph:
+        stream = graph.stream()
         with pytest.raises(df.NodeError, match=side.name):
-            graph.stream().send_to(side, np.zeros(2), time=1)
+            stream.send_to(side, np.zeros(2), time=1)
 
 
 def test_what_cannot_pair_by_time_is_refused_by_name():
     graph = fusing(near)
-    with pytest.raises(df.GraphError, match="takes df.nearest.*use graph.stream"):
+    with pytest.raises(df.GraphError, match=r"takes df.nearest.*use graph.stream"):
         graph(1, 2)
-    with pytest.raises(df.GraphError, match="takes df.nearest of successive"):
+    with pytest.raises(df.GraphError, match=r"takes df.nearest of successive"):
         graph.map_unordered([1], [2])
     with pytest.raises(df.GraphError, match="in the outer graph"):
         df.pyflow(graph)
     graph.close()
     aligned = fusing(df.during)
     aligned.set_inputs_align_attrs(4, -1)
-    with pytest.raises(df.GraphError, match="df.during needs its messages in order"):
+    with pytest.raises(df.GraphError, match=r"df.during needs its messages in order"):
         aligned.start()
     with pytest.raises(df.GraphError, match="an input that is not `during`"):
         df.FlowGraph([df.pyflow(same)(df.during(df.FlowData()))])

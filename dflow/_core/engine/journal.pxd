@@ -19,14 +19,6 @@ cdef void free_journal(Core* core, Journal* journal) noexcept nogil
 cdef const Event* last_event(Journal* journal, Event wanted) noexcept nogil
 
 
-cdef inline bint is_recorded(Stream* stream) noexcept nogil:
-    return stream.journal != NULL and stream.journal.is_recording
-
-
-cdef inline bint is_replayed(Stream* stream) noexcept nogil:
-    return stream.journal != NULL and stream.journal.script != NULL
-
-
 cdef inline int64_t position_in(uint64_t epoch, uint64_t number) noexcept nogil:
     return epoch << POSITION_BITS | min(number, (<uint64_t>1 << POSITION_BITS) - 1)
 

@@ -124,7 +124,8 @@ cdef void finish_item(Core* core, Item* item) noexcept nogil:
             count_outcome(&core.totals, item)
             if caller.stream.counts != NULL:
                 count_outcome(&caller.stream.totals, item)
-                jot(core, caller.stream, Event(FINISHED, 0, 0, item.place, outcome_number(item)))
+            if is_recorded(caller.stream):
+                (<Reader>caller.reader).counted(core, item, outcome_number(item))
             if total_for(&core.totals, item) == &core.totals.delivered:
                 now = core.agenda.just_now or df_ticks()
                 record_latency(core, caller.stream, now - item.began)

@@ -7,6 +7,7 @@ cdef class Reader:
     cdef bint has_room(self, Token* token, int* outputs, int count) noexcept nogil
     cdef void deliver(self, Core* core, Lane* lane, Token* token) noexcept nogil
     cdef void finished(self, Core* core, Caller* caller, bint is_kept) noexcept nogil
+    cdef void counted(self, Core* core, Item* item, int outcome) noexcept nogil
     cdef void ended(self, Core* core, Caller* own) noexcept nogil
     cdef bint has_removed(self, Token* token) noexcept nogil
     cdef void advance(self, Core* core, Lane* lane) noexcept nogil

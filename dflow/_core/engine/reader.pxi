@@ -20,6 +20,9 @@ cdef class Reader:
     cdef void finished(self, Core* core, Caller* caller, bint is_kept) noexcept nogil:
         """An item is done. Unless `is_kept`, it had nothing to read, and has been removed."""
 
+    cdef void counted(self, Core* core, Item* item, int outcome) noexcept nogil:
+        """A transaction of a recorded stream is done, with that `outcome_number`."""
+
     cdef void ended(self, Core* core, Caller* own) noexcept nogil:
         """The end of the stream has left every stage."""
         wake_caller(core, own, ON_RESULT)

@@ -502,3 +502,11 @@ cdef inline bint is_readable(Stream* stream) noexcept nogil:
 cdef inline bint is_cut_short(Stream* stream) noexcept nogil:
     """Whether all of it has been cancelled."""
     return stream.own == NULL or stream.own.cancelled
+
+
+cdef inline bint is_recorded(Stream* stream) noexcept nogil:
+    return stream.journal != NULL and stream.journal.is_recording
+
+
+cdef inline bint is_replayed(Stream* stream) noexcept nogil:
+    return stream.journal != NULL and stream.journal.script != NULL

@@ -15,8 +15,6 @@ __all__ = [
     "ENDED",
     "FORMS",
     "NOTHING",
-    "OUTPUT_ZERO",
-    "TOPICS",
     "WANTED",
     "Channel",
     "ChannelInput",
@@ -35,6 +33,7 @@ __all__ = [
     "UnorderedMap",
     "call",
     "call_from_node",
+    "channel_of",
     "code_of",
     "describe_error",
     "present",
@@ -56,6 +55,7 @@ class Course:
         source: Stage,
         legs: list[tuple[Stage, Runner, int, tuple[int, ...]]],
         outputs: tuple[int, ...],
+        loops: Sequence[tuple[Stage, int, int]],
     ) -> None: ...
 
 @final
@@ -126,10 +126,9 @@ class Sending:
     def withdraw(self) -> bool | None: ...
 
 FORMS: Final[tuple[str, ...]]
-TOPICS: Final[dict[int, str]]
-OUTPUT_ZERO: Final[int]
 WANTED: Final[int]
 
+def channel_of(key: int) -> tuple[str, str]: ...
 def restore_value(form: str, data: bytes, allow_pickle: bool) -> FlowMsg: ...
 def describe_error(error: BaseException) -> str: ...
 
@@ -199,7 +198,9 @@ class ChannelJournal(ChannelInput):
     def follow(self, script: NDArray[np.int64]) -> None: ...
     def has_given(self, results: int) -> bool: ...
     def seconds_to_write(self, listener: Callable[[], object], patience: float) -> float | None: ...
-    def take_messages(self) -> list[tuple[int, int, int, int, bytes]] | None: ...
+    def take_messages(
+        self, channels: Mapping[int, int], epoch: int
+    ) -> list[tuple[int, int, bytes, int, int]] | None: ...
     def stop_recording(self) -> bool: ...
 
 @final

@@ -6,8 +6,7 @@ __all__ = [
     "ALERTED", "ENDED", "NOTHING", "Channel", "ChannelInput", "ChannelLife", "Course", "Doors",
     "Entrance", "Feed", "MapIterator", "OrderedMap", "Sending", "StreamDoors", "Ticket",
     "UnorderedMap", "call", "call_from_node", "code_of", "present", "refuse",
-    "FORMS", "OUTPUT_ZERO", "TOPICS", "WANTED", "ChannelJournal", "Route", "describe_error",
-    "restore_value",
+    "FORMS", "WANTED", "ChannelJournal", "Route", "channel_of", "describe_error", "restore_value",
 ]
 
 cnp.import_array()

@@ -18,16 +18,6 @@ from dflow._core.system cimport df_now_ns, list_append, list_clear, list_remove,
 
 from dflow.errors import NoResult
 
-# Where a message belongs, unless that is the input of this number.
-cdef enum:
-    EVENTS = -1
-    FAILURES = -2
-    ABSENCES = -3
-    UNSTORABLE = -4
-    FIRST_OUTPUT = -5  # and downwards
-
-TOPICS = {EVENTS: "events", FAILURES: "failure", ABSENCES: "absence", UNSTORABLE: "unstorable"}
-OUTPUT_ZERO = FIRST_OUTPUT
 WANTED = WANTS
 
 
@@ -76,8 +66,11 @@ cdef class ChannelJournal(ChannelInput):
         leave(self.core, False)
         return None if seconds < 0 else seconds
 
-    def take_messages(self):
-        """The next few, each a (topic, form, sequence, time, bytes). None if no record is left."""
+    def take_messages(self, channels, int64_t epoch):
+        """The next few, each as the arguments of MCAP's `add_message`. None if no record is left.
+
+        `channels` has an id for each key of `store_value`, and `epoch` is when the clock read 0.
+        """
         cdef Journal* journal = self.stream.journal
         cdef Records taken
         cdef Record* record
@@ -95,7 +88,7 @@ cdef class ChannelJournal(ChannelInput):
         journal.bytes -= bytes
         touch(lane_of(self.entrance.source, self.stream))
         leave(self.core, True)
-        return None if is_empty else as_messages(self, &taken)
+        return None if is_empty else as_messages(self, &taken, channels, epoch)
 
     def stop_recording(self):
         """Add the results that are unread, and then nothing more. Says whether the stream ended."""
@@ -121,23 +114,24 @@ cdef class ChannelJournal(ChannelInput):
         return is_complete
 
 
-cdef list as_messages(ChannelJournal self, Records* taken):
+cdef list as_messages(ChannelJournal self, Records* taken, object channels, int64_t epoch):
     """Events travel together, except that one which a replay acts on keeps its place."""
     cdef Record* record
     cdef Event event
-    cdef int64_t at = 0, sequence
+    cdef int64_t sequence
+    cdef object at = None
     cdef bytearray events = bytearray()
     cdef list messages = []
     while taken.first != NULL:
         record = taken.first
-        event, at = record.event, record.at
+        event, at = record.event, epoch + record.at
         list_remove(taken, record)
         stored = None if record.messages == NULL else <object>record.messages
         free(record)
         if stored is None:
             events += (<char*>&event)[:sizeof(Event)]
             if event.kind == INTERRUPTED or event.kind == ENDED_INPUT:
-                messages.append(message_of_events(events, at))
+                messages.append(message_of_events(events, channels, at))
                 events = bytearray()
             continue
         Py_DECREF(stored)
@@ -145,16 +139,16 @@ cdef list as_messages(ChannelJournal self, Records* taken):
             sequence, self.inputs_written = self.inputs_written, self.inputs_written + 1
         else:
             sequence, self.results_written = self.results_written, self.results_written + 1
-        for topic, form, data in <list>stored:
-            messages.append((topic, form, sequence & 0xFFFFFFFF, at, data))
+        for key, data in <list>stored:
+            messages.append((channels[key], at, data, at, sequence & 0xFFFFFFFF))
     if events:
-        messages.append(message_of_events(events, at))
+        messages.append(message_of_events(events, channels, at))
     return messages
 
 
-cdef tuple message_of_events(bytearray events, int64_t at):
-    form, data = store_value(np.frombuffer(events, np.int64).reshape(-1, 5), NULL)
-    return EVENTS, form, 0, at, data
+cdef tuple message_of_events(bytearray events, object channels, object at):
+    key, data = store_value(EVENTS, np.frombuffer(events, np.int64).reshape(-1, 5), NULL)
+    return channels[key], at, data, at, 0
 
 
 cdef Token* copy_results(Core* core, Item* item) noexcept nogil:
@@ -189,22 +183,21 @@ cdef int store_copies(ChannelJournal self, Record* record, Token* copies) except
 cdef int store_result(
     ChannelJournal self, Record* record, object result, bint is_error, const df_header* header
 ) except -1:
-    """Without the lock. Whatever happens, the record is completed, since the writer waits for it."""
+    """Without the lock. The record is completed whatever happens, as the writer waits for it."""
     cdef list messages = []
     cdef int64_t bytes = 0
     cdef int port, outputs = self.core.graph.outputs
     try:
         if is_error:
             topic = ABSENCES if isinstance(result, NoResult) else FAILURES
-            messages.append((topic, *store_value(describe_error(result), header)))
+            messages.append(store_value(topic, describe_error(result), header))
         for port in range(0 if is_error else outputs):
             value = result if outputs == 1 else result[port]
             if value is not SKIP:
-                form, data = store_value(value, header)
-                messages.append((FIRST_OUTPUT - port, form, data))
-                bytes += len(data)
+                messages.append(store_value(FIRST_OUTPUT - port, value, header))
+                bytes += len((<tuple>messages[-1])[1])
     except Exception as error:
-        messages = [(UNSTORABLE, *store_value(outcomes.summary(error), header))]
+        messages = [store_value(UNSTORABLE, outcomes.summary(error), header)]
         if is_interrupt(error):
             raise
     finally:

@@ -35,7 +35,7 @@ cdef class Route:
 cdef class Parcel:
     cdef Route route
     cdef list values  # prepared
-    cdef list messages  # None, or for a recording: each value's input, form and bytes
+    cdef list messages  # None, or for a recording: what `store_value` gave for each
     cdef uint64_t time
     cdef bint has_time
 
@@ -89,14 +89,14 @@ cdef Py_ssize_t store_input(Entrance entrance, Parcel parcel, int port, object v
         value = unwrap(<FlowMsg>value, False, &copied)
     stamp(parcel, &header)
     try:
-        form, data = store_value(value, &header)
+        stored = store_value(port, value, &header)
     except Exception as error:
         raise OptionError(
             f"input {entrance.input_names[port]!r} cannot be recorded, so it was not sent: "
             f"{outcomes.summary(error)}"
         ) from error
-    parcel.messages.append((port, form, data))
-    return len(data)
+    parcel.messages.append(stored)
+    return len(stored[1])
 
 
 cdef void unpack_parcel(Entrance entrance, Parcel parcel, Request* request) noexcept:

@@ -17,13 +17,13 @@ from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.data cimport df_header
 from dflow._core.engine cimport (
-    BREATH_NS, CALLING, NONE_BUT_ITS_OWN, VALUE, Caller, Core, Job, Runner, Stage, Thread, Token,
-    Unbooked, Wait, abandon_caller, ask_for_ticks, book_unbooked, complete_job, emit_blank,
-    end_execution, fail_execution, is_idle, lock, lock_as_it_is, new_payload, new_token,
-    record_latency, record_time, settle, start_job, swap_context, this_thread, unlock,
+    BREATH_NS, CALLING, NONE_BUT_ITS_OWN, VALUE, Caller, Core, Job, Payload, Runner, Stage, Stream,
+    Thread, Token, Unbooked, Wait, abandon_caller, ask_for_ticks, book_unbooked, complete_job,
+    emit_blank, end_execution, fail_execution, is_idle, lock, lock_as_it_is, new_payload,
+    new_token, record_latency, record_time, settle, start_job, swap_context, this_thread, unlock,
 )
 from dflow._core.runners cimport NodeRunner, call_one, guard, is_plain_result
-from dflow._core.stages cimport Request, Source
+from dflow._core.stages cimport Request, Source, fed_back
 from dflow._core.system cimport (
     atomic_compare_exchange_weak, atomic_exchange, atomic_long, clear_record, df_ticks, expect,
     list_append, list_clear,
@@ -44,7 +44,7 @@ cdef struct Sprint:
     Request* request
     atomic_long leg  # the one that is running, or BOOKED
     Job* job  # once it is booked: that leg's
-    PyObject* values[MOST_VALUES]  # owned, up to that leg; booking takes them over
+    PyObject* values[MOST_VALUES]  # owned, up to that leg; booking takes all but the loops'
     int64_t began[MOST_VALUES]  # by leg, in ticks
 
 
@@ -52,16 +52,17 @@ cdef struct Sprint:
 cdef class Course:
     """The way through a graph, as a (stage, runner, root, arguments) for each node.
 
-    Each is a function with one instance and one result. `outputs` are numbers of values.
+    Each is a function with one instance and one result. `outputs` are numbers of values. `loops`
+    has a (join, input, number of the value that is fed back) for each input of `previous`.
     """
 
     MOST = MOST_VALUES, MOST_ARGUMENTS
 
-    def __init__(self, Source source not None, list legs not None, tuple outputs not None):
+    def __init__(self, Source source not None, list legs not None, tuple outputs not None, loops):
         cdef Leg* leg
         cdef Stage stage
         cdef NodeRunner runner
-        if source.width + len(legs) > MOST_VALUES:
+        if source.width + len(legs) + len(loops) > MOST_VALUES:
             raise ValueError("the course is too long")
         self.source, self.stages, self.outputs = source, tuple([leg_[0] for leg_ in legs]), outputs
         self.only_output = outputs[0] if len(outputs) == 1 else -1
@@ -75,7 +76,12 @@ cdef class Course:
             self.has_branches |= self.length and source.width + self.length - 1 not in arguments
             self.length += 1
             uses += arguments
-        for value in range(source.width + self.length):
+        for stage, port, value in loops:
+            self.stages += (stage,)
+            self.loops[self.loop_count] = Loop(<void*>stage, port, value)
+            uses += value, source.width + self.length + self.loop_count
+            self.loop_count += 1
+        for value in range(source.width + self.length + self.loop_count):
             self.is_shared[value] = uses.count(value) > 1
 
 
@@ -90,7 +96,37 @@ cdef inline bint may_sprint(Course course, Caller* caller) noexcept:
     for i in range(course.length):
         if not (<Stage>course.legs[i].stage).is_short:
             return False
+    for i in range(course.loop_count):
+        if not is_replaceable(loop_value(course, i, caller.stream)):
+            return False
     return core.pool.cap or not course.has_branches  # without a pool, the order must be repeatable
+
+
+cdef inline Payload* loop_value(Course course, int loop, Stream* stream) noexcept:
+    return fed_back(<Stage>course.loops[loop].join, course.loops[loop].port, stream)
+
+
+cdef inline bint is_replaceable(Payload* payload) noexcept:
+    if payload == NULL or payload.refs > 1:
+        return False
+    return payload.object != NULL and payload.native == NULL and not payload.wrapped
+
+
+cdef inline void feed_back(Course course, PyObject** values, Stream* stream) noexcept:
+    """With the lock, under which no object is freed, since `values` has each old one too."""
+    cdef Payload* payload
+    cdef int i
+    for i in range(course.loop_count):
+        payload = loop_value(course, i, stream)
+        Py_DECREF(<object>payload.object)
+        payload.object = values[course.loops[i].source]
+        Py_INCREF(<object>payload.object)
+
+
+cdef inline void release_loops(Course course, PyObject** values) noexcept:
+    cdef int i
+    for i in range(course.loop_count):
+        Py_DECREF(<object>values[course.source.width + course.length + i])
 
 
 cdef object sprint(Course course, PyObject** inputs, Request* request, Wait* wait):
@@ -114,6 +150,9 @@ cdef object sprint(Course course, PyObject** inputs, Request* request, Wait* wai
     for i in range(width):
         Py_INCREF(<object>inputs[i])
         state.values[i], ids[i] = inputs[i], course.source.last_ids[i] + 1
+    for i in range(course.loop_count):
+        state.values[width + course.length + i] = loop_value(course, i, wait.caller.stream).object
+        Py_INCREF(<object>state.values[width + course.length + i])
     core.unbooked = &state.unbooked
     if course.has_branches:  # if one blocks, the keeper's next tick lets the others go on
         ask_for_ticks(core)
@@ -159,11 +198,13 @@ cdef object sprint(Course course, PyObject** inputs, Request* request, Wait* wai
         state.job.context = job.context
         hand_over(state.job, result, error, wait)
         result = error = None
+        release_loops(course, state.values)
         lock(core)
         end_execution(state.job, ended, wait)
         return UNFINISHED
     core.unbooked = NULL
     count_sprint(course, &state, ended)
+    feed_back(course, state.values, wait.caller.stream)
     return result_of(course, state.values, wait.caller, result)
 
 
@@ -222,6 +263,7 @@ cdef inline object result_of(Course course, PyObject** values, Caller* caller, o
     finally:
         for i in range(course.source.width + course.length - 1):
             Py_DECREF(<object>values[i])
+        release_loops(course, values)
 
 
 cdef tuple seen_together(Course course, PyObject** values):

@@ -23,10 +23,27 @@ cdef enum:
     AS_TEXT
     AS_BYTES
     AS_BYTEARRAY
+    FORM_COUNT
+
+# A message's topic, unless that is the input of this number.
+cdef enum:
+    EVENTS = -1
+    FAILURES = -2
+    ABSENCES = -3
+    UNSTORABLE = -4
+    FIRST_OUTPUT = -5  # and downwards
 
 
-cdef tuple store_value(object value, const df_header* header):
-    """Its form, and the message's bytes. A FlowMsg is stored with its own type."""
+def channel_of(key):
+    """The names of the topic and the form that a key of `store_value` stands for."""
+    topic, form = divmod(key, len(FORMS))
+    names = {EVENTS: "events", FAILURES: "failure", ABSENCES: "absence", UNSTORABLE: "unstorable"}
+    port = f"input/{topic}" if topic >= 0 else f"output/{FIRST_OUTPUT - topic}"
+    return names.get(topic, port), FORMS[form]
+
+
+cdef tuple store_value(int topic, object value, const df_header* header):
+    """A key for its topic and form, and the message's bytes. A FlowMsg keeps its own type."""
     cdef FlowMsg msg
     cdef int form = AS_MESSAGE
     kind = type(value)
@@ -53,7 +70,7 @@ cdef tuple store_value(object value, const df_header* header):
     cdef Encoder encoder = Encoder(msg)
     data = PyBytes_FromStringAndSize(NULL, encoder.size)
     encoder.write(PyBytes_AS_STRING(data))
-    return AS_PICKLE if msg.msg_type == DF_MSG_PICKLED else form, data
+    return topic * FORM_COUNT + (AS_PICKLE if msg.msg_type == DF_MSG_PICKLED else form), data
 
 
 cdef cnp.ndarray as_array(object number):

@@ -7,8 +7,8 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
-    ON_RESULT, WENT_UNREAD, Caller, Core, Event, Item, Stream, Token, abandon_caller, doom_all,
-    drop_item, first_in_order, is_overfull, is_readable, join_stream, jot, position_in,
+    FINISHED, ON_RESULT, WENT_UNREAD, Caller, Core, Event, Item, Stream, Token, abandon_caller,
+    doom_all, drop_item, first_in_order, is_overfull, is_readable, join_stream, jot, position_in,
     restart_stream, tell_listener, wake_caller,
 )
 from dflow._core.system cimport NEVER
@@ -47,6 +47,9 @@ cdef class StreamReader(ItemReader):
             wake_caller(core, caller, ON_RESULT)
             if stream.own.listener != NULL:
                 tell_listener(core, stream.own)
+
+    cdef void counted(self, Core* core, Item* item, int outcome) noexcept nogil:
+        jot(core, item.caller.stream, Event(FINISHED, 0, 0, item.place, outcome))
 
     cdef void ended(self, Core* core, Caller* own) noexcept nogil:
         """If anything is left, it is in a join, and its reader will find the stream stalled."""

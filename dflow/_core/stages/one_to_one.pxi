@@ -80,6 +80,8 @@ cdef class OneToOneStage(NodeStage):
     def relay_to(self, OneToOneStage follower not None):
         """Offer to let this stage's jobs run on into its only consumer, which only it feeds."""
         cdef Runner runner = self.runners[0]
+        if self.in_order or follower.in_order:
+            return
         if self.is_simple() and follower.is_simple() and follower.on_full == BLOCK:
             if self.outputs == 1 and runner.can_relay_to(follower.runners[0]):
                 self.follower = follower
@@ -96,7 +98,7 @@ cdef class OneToOneStage(NodeStage):
             return False
         if self.retries or self.max_age:
             return False
-        return not (self.in_order or self.enters_in_order or self.is_serial)
+        return not (self.enters_in_order or self.is_serial)
 
     cdef inline int idle_followers(self) noexcept nogil:
         """They need no claim: nothing else can reach them while the job has an earlier stage."""

@@ -10,9 +10,10 @@ from libc.stdlib cimport free
 from libc.string cimport memset
 
 from dflow._core.engine cimport (
-    DROPPED, SHED, SKIPPED, VALUE, Caller, Event, Lane, Report, Stream, Token, Tokens, can_send,
-    clock, count_dropped, derive, discard_doomed, has_timer, is_doomed, is_replayed, jot, lane_of,
-    made_room, note, pop, position_of, scripted, send, set_timer, strip, touch, touch_last,
+    DROPPED, SHED, SKIPPED, VALUE, Caller, Event, Lane, Payload, Report, Stage, Stream, Token,
+    Tokens, can_send, clock, count_dropped, derive, discard_doomed, has_timer, is_doomed,
+    is_replayed, jot, made_room, note, place_of_lane, pop, position_of, scripted, send, set_timer,
+    strip, touch, touch_last,
 )
 from dflow._core.system cimport NEVER, expect, list_append, zeroed
 from dflow._core.tracing cimport DROPPED_ONE, is_tracing
@@ -21,17 +22,6 @@ from dflow._core.tracing cimport DROPPED_ONE, is_tracing
 cdef enum:
     BEFORE_TIMING = 0  # where a set was dropped, as the port of the event
     AFTER_TIMING = 1
-
-
-# After it comes what follows a JoinLane, and then a Side for each side input.
-cdef struct SidedLane:
-    JoinLane join
-    Tokens timed, ready  # in `timed`, a token's `phase` is its Timing
-    int64_t timed_sets, ready_sets  # how many in each are not markers
-    Timeline timeline
-    Moment passed  # how far the main input is known to have come
-    uint64_t epoch  # of the stream, when it was last purged
-    int awaited  # 1 + the side input that the first in line waits for, or 0
 
 
 @cython.final
@@ -308,3 +298,11 @@ cdef int64_t count_sets(Tokens* line) noexcept nogil:
         sets += token.kind == VALUE
         token = token.next
     return sets
+
+
+cdef Payload* fed_back(Stage join, int port, Stream* stream) noexcept nogil:
+    """What an idle stream's next set would get from `previous`; NULL for the initial value."""
+    cdef Lane* lane = place_of_lane(join, stream)[0]
+    if lane == NULL:
+        return NULL
+    return (<SideInput>(<SidedJoin>join).side_at[port]).side_of(lane).value

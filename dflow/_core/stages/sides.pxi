@@ -39,6 +39,17 @@ cdef struct Side:
     uint64_t awaited_key
 
 
+# After it comes what follows a JoinLane, and then a Side for each side input.
+cdef struct SidedLane:
+    JoinLane join
+    Tokens timed, ready  # in `timed`, a token's `phase` is its Timing
+    int64_t timed_sets, ready_sets  # how many in each are not markers
+    Timeline timeline
+    Moment passed  # how far the main input is known to have come
+    uint64_t epoch  # of the stream, when it was last purged
+    int awaited  # 1 + the side input that the first in line waits for, or 0
+
+
 cdef class SideInput:
     """One side input of one join. Its cdef methods need the lock, as a stage's do."""
 

@@ -5,28 +5,43 @@ import errno
 import fcntl
 import os
 import time
+from collections import deque
 from collections.abc import Iterable
+from itertools import starmap
+from typing import Any
 
-from dflow._core.readers import FORMS, OUTPUT_ZERO, TOPICS
+from dflow._core.readers import channel_of
 from dflow.records.recordings.format import CLOSING, ENCODING, OPENING, Description, mcap
 
-Message = tuple[int, int, int, int, bytes]  # as a channel gives it
+Message = tuple[int, int, bytes, int, int]  # as a stream's `take_messages` gives it
+
+
+class Channels(dict[int, int]):
+    """Registers each when it is first asked for."""
+
+    def __init__(self, writer: Any) -> None:
+        self._writer = writer
+
+    def __missing__(self, key: int) -> int:
+        topic, form = channel_of(key)
+        self[key] = self._writer.register_channel(topic, ENCODING, 0, {"form": form})
+        return self[key]
 
 
 class RecordingWriter:
-    """Replaces the file. Raises OSError if that cannot be written, or another stream records to it."""
+    """Replaces the file. Raises OSError if it cannot be written, or another stream has it."""
 
     def __init__(self, path: str, description: Description) -> None:
         library = mcap("writer")
         self.path = path
         self._file = open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb")  # noqa: SIM115
-        self._channels: dict[tuple[int, int], int] = {}
-        self._epoch = time.time_ns() - time.monotonic_ns()
+        self.epoch = time.time_ns() - time.monotonic_ns()
         try:
             self._take_over()
             self._writer = library.Writer(
                 self._file, chunk_size=2**62, compression=library.CompressionType.NONE
             )
+            self.channels = Channels(self._writer)
             self._writer.start()
             self._writer.add_metadata(OPENING, description.as_metadata())
             self._writer.flush()
@@ -45,19 +60,8 @@ class RecordingWriter:
             self._file.truncate()
 
     def write_chunk(self, messages: Iterable[Message]) -> None:
-        add, channels, epoch = self._writer.add_message, self._channels, self._epoch
-        for topic, form, sequence, at, data in messages:
-            channel = channels.get((topic, form)) or self._add_channel(topic, form)
-            add(channel, epoch + at, data, epoch + at, sequence)
+        deque(starmap(self._writer.add_message, messages), 0)
         self._writer.flush()
-
-    def _add_channel(self, topic: int, form: int) -> int:
-        port = f"input/{topic}" if topic >= 0 else f"output/{OUTPUT_ZERO - topic}"
-        channel: int = self._writer.register_channel(
-            TOPICS.get(topic, port), ENCODING, 0, {"form": FORMS[form]}
-        )
-        self._channels[topic, form] = channel
-        return channel
 
     def finish(self, has_ended: bool) -> None:
         """`has_ended` is false for a stream that was closed before its end."""

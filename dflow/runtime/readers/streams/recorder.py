@@ -41,7 +41,8 @@ def check_repeatable(plan: Plan, layout: Layout) -> None:
         elif step.kind == "stream_input" and step.on_full != "block":
             problem = "drops from a stream input; let a node before it drop"
         elif step.node and isinstance(body := step.node.body, GraphBody):
-            if inner := next(filter(_makes_choices, all_nodes(body.plan)), None):
+            inner = next(filter(_makes_choices, all_nodes(body.plan)), None)
+            if inner is not None:
                 problem = (
                     f"is a graph in which {inner.name!r} drops, or takes a `latest` value; wire "
                     "its nodes into the outer graph"
@@ -60,7 +61,7 @@ class Recorder:
     """If the file cannot be written, that is logged, and the stream goes on without it."""
 
     def __init__(self, file: RecordingWriter, services: StreamServices) -> None:
-        self._file: RecordingWriter | None = file
+        self._file, self._has_failed = file, False
         self._services, self._origin = services, Origin()
         self._wake, self._done = threading.Event(), threading.Event()
         self._turn = threading.Lock()
@@ -115,7 +116,7 @@ class Recorder:
     def _write_next(self, channel: Channel) -> bool:
         """False if the journal is empty."""
         with self._turn:
-            messages = channel.take_messages()
+            messages = channel.take_messages(self._file.channels, self._file.epoch)
             if messages:
                 self._write(lambda file: file.write_chunk(messages))
         if messages == []:
@@ -124,12 +125,12 @@ class Recorder:
 
     def _write(self, action: Callable[[RecordingWriter], None]) -> None:
         file = self._file
-        if file is None:
+        if self._has_failed:
             return
         try:
             action(file)
         except Exception as error:
-            self._file = None
+            self._has_failed = True
             file.abandon()
             if isinstance(error, OSError):
                 error.filename = file.path
