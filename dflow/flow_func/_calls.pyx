@@ -8,6 +8,7 @@ from dflow._core.data cimport (
     FlowMsg, Tensor, as_tensor, df_header, make_info, make_msg, tensor_from,
 )
 from dflow._core.engine cimport Job, this_thread
+from dflow._core.system cimport df_mutex, df_mutex_lock, df_mutex_trylock, df_mutex_unlock
 
 import numpy as np
 
@@ -20,16 +21,24 @@ cnp.import_array()
 
 
 cdef class ContextBase:
-    """The base of MetaRunContext: the header of the call in progress, and what uses it."""
+    """The base of MetaRunContext: the header of the call in progress, and what uses it.
+
+    With `send_late`, any thread may send at any time: as a part of the call in progress, if there
+    is one, and otherwise through `send_late`.
+    """
 
     cdef df_header header
+    cdef Job* job  # of the call in progress, or NULL
+    cdef df_mutex turn  # keeps the call from beginning or ending, and others from using its job
+    cdef object send_late
+    cdef bint has_queues  # each send may then block, and needs no job
     cdef object send  # looked up late: with stream inputs, it is set when the thread starts
     cdef readonly object _services
     cdef readonly dict _positions  # of the node's ports among the function's outputs
     cdef public object _exception
 
-    def __init__(self, services, outputs):
-        self._services = services
+    def __init__(self, services, outputs, send_late=None):
+        self._services, self.send_late = services, send_late
         self._positions = {port: position for position, port in enumerate(outputs)}
 
     def _begin(self, list inputs):
@@ -69,20 +78,54 @@ cdef class ContextBase:
         raise TypeError(f"an output must be a FlowMsg or an ndarray, not {type(output).__name__}")
 
     def set_output(self, index, output, balance_config=None):
-        """Send a FlowMsg, or a copy of an ndarray. Gives 0, or 164000 and sends nothing."""
+        """Send a FlowMsg, or a copy of an ndarray. Gives 0, or else a code and sends nothing."""
         cdef Job* job = this_thread().job
         position = self._positions.get(index)
         if position is None or balance_config is not None:
             return self.set_multi_outputs(index, [output], balance_config)
         if type(output) is not FlowMsg:
-            if cnp.PyArray_Check(output) and job != NULL and job.core and job.core.graph.by_value:
+            if cnp.PyArray_Check(output) and job == self.job and is_by_value(job):
                 output = make_msg(as_tensor(output), &self.header)  # sending it makes the copy
             else:
                 output = self._as_message(output)
+        return self.deliver(position, output)
+
+    def _deliver(self, position, msg):
+        return self.deliver(position, msg)
+
+    cdef object deliver(self, position, msg):
+        cdef Job* own = this_thread().job
         if self.send is None:
             self.send = self._services.send
-        self.send(position, output)
-        return 0
+        if self.send_late is None or (self.has_queues and own != NULL and own == self.job):
+            self.send(position, msg)
+            return 0
+        if self.has_queues:
+            return self.send_late(position, msg)
+        self.take_turn()
+        try:
+            if self.job == NULL:
+                return self.send_late(position, msg)
+            this_thread().job = self.job
+            self.send(position, msg)
+            return 0
+        finally:
+            this_thread().job = own
+            df_mutex_unlock(&self.turn)
+
+    cdef inline void take_turn(self) noexcept:
+        if not df_mutex_trylock(&self.turn):
+            with nogil:
+                df_mutex_lock(&self.turn)
+
+    cdef inline void set_job(self, Job* job) noexcept:
+        self.take_turn()
+        self.job = job
+        df_mutex_unlock(&self.turn)
+
+
+cdef inline bint is_by_value(Job* job) noexcept:
+    return job != NULL and job.core != NULL and job.core.graph.by_value
 
 
 @cython.final
@@ -96,14 +139,18 @@ cdef class UdfFunction:
 
     def __init__(self, method, str name, ContextBase context not None, bint stream_input):
         self.method, self.name, self.context = method, name, context
-        self.stream_input = stream_input
+        self.stream_input = context.has_queues = stream_input
         self.services = context._services
 
     def call(self, list inputs):  # as __call__, it would cost a tuple of arguments each time
         if not self.stream_input:
             self.context.begin(inputs)
+        self.context.set_job(this_thread().job)
         try:
-            code = self.method(self.context, inputs)
+            try:
+                code = self.method(self.context, inputs)
+            finally:
+                self.context.set_job(NULL)
         except DfAbortException:
             code = 0
         except Exception as error:

@@ -8,7 +8,7 @@ from dflow.errors import FLOW_FUNC_ERR_PARAM_INVALID, FLOW_FUNC_FAILED
 from dflow.flow_func._balance import BalanceConfig
 from dflow.flow_func._calls import ContextBase
 from dflow.flow_func._logs import logger
-from dflow.flow_func._services import UdfServices
+from dflow.flow_func._services import SendLate, UdfServices
 
 FLOW_FLAG_EOS: Final = int(FlowFlag.DATA_FLOW_FLAG_EOS)
 FLOW_FLAG_SEG: Final = int(FlowFlag.DATA_FLOW_FLAG_SEG)
@@ -17,8 +17,14 @@ FLOW_FLAG_SEG: Final = int(FlowFlag.DATA_FLOW_FLAG_SEG)
 class MetaRunContext(ContextBase):
     """Allocates and sends messages. A new message has the header of the call's first input."""
 
-    def __init__(self, services: UdfServices, outputs: Sequence[int], balance: str | None) -> None:
-        super().__init__(services, outputs)
+    def __init__(
+        self,
+        services: UdfServices,
+        outputs: Sequence[int],
+        balance: str | None,
+        send_late: SendLate | None = None,
+    ) -> None:
+        super().__init__(services, outputs, send_late)
         self._balance = balance
 
     def set_multi_outputs(
@@ -41,7 +47,8 @@ class MetaRunContext(ContextBase):
                 info = msg.info
                 info.data_label, info.route_label = labels[number]
                 msg.info = info
-            self._services.send(self._positions[index], msg)
+            if code := self._deliver(self._positions[index], msg):
+                return code
         return 0
 
     def raise_exception(self, exception_code: int, user_context_id: int) -> None:

@@ -5,6 +5,8 @@ from typing import Protocol
 
 from dflow._core.data import FlowMsg
 
+SendLate = Callable[[int, FlowMsg], int]  # as `UdfServices.send`, between calls; gives a code
+
 
 class UdfServices(Protocol):
     """What a function may ask of its graph, wherever it runs."""

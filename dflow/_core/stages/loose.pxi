@@ -2,13 +2,20 @@
 # usually one. A UDF is also called, with no input, when another has reported an exception.
 
 cimport cython
+from libc.stdint cimport uint64_t
 from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
-    INPUT, NOTICE, Caller, Lane, Reason, Token, Tokens, blank_token, clone, discard, discard_doomed,
-    is_cut_short, number, pop, send, touch,
+    INPUT, NOTICE, Caller, Job, Lane, Reason, Token, Tokens, blank_token, clone, discard,
+    discard_doomed, is_cut_short, number, pop, send, touch,
 )
 from dflow._core.system cimport list_append, zeroed
+
+
+# What a message that is sent late needs to know of the call before it.
+cdef struct LastInput:
+    uint64_t transaction_id
+    bint was_not_fed
 
 
 cdef inline Tokens* backlogs_of(Line* line) noexcept nogil:
@@ -21,15 +28,24 @@ cdef class LooseStage(ExpandingStage):
     cdef Line* notified  # the line that notices come to
     cdef int* notices  # by instance
     cdef int notice_count
+    cdef LastInput* last_inputs  # by instance
 
     def __init__(self, *args, **keywords):
         super().__init__(*args, **keywords)
         self.pauses = False
         self.spare_lanes.size += self.outputs * sizeof(Tokens)
         self.notices = <int*>zeroed(self.crew.size * sizeof(int))
+        self.last_inputs = <LastInput*>zeroed(self.crew.size * sizeof(LastInput))
 
     def __dealloc__(self):
         free(self.notices)
+        free(self.last_inputs)
+
+    cdef Job* start(self, Line* line, Reason reason) noexcept nogil:
+        cdef Job* job = ExpandingStage.start(self, line, reason)
+        if reason == INPUT:
+            self.last_inputs[job.instance] = LastInput(job.header.transaction_id, not job.is_fed)
+        return job
 
     cdef bint send_results(self, Line* line, Token* token) noexcept nogil:
         """A UDF may fill one port before the next, so a full port must not hold up the others."""

@@ -1,15 +1,17 @@
 """An instance of a class in the style of `dflow.flow_func`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from dflow._suggestions import suggestion
 from dflow.errors import GraphError
 from dflow.flow_func import FlowFuncRegister, MetaRunContext, PyMetaParams
 from dflow.flow_func._calls import UdfFunction
-from dflow.plan.nodes import Function, UdfBody
+from dflow.flow_func._services import SendLate
+from dflow.plan.nodes import UdfBody
 from dflow.runtime.instances.base import Instance, Seat
-from dflow.runtime.services.udf import GraphServices
+from dflow.runtime.services.outboxes import FarOutbox, refusal_on_ray
 
 
 def load_udf(seat: Seat, body: UdfBody) -> Instance:
@@ -21,12 +23,7 @@ def load_udf(seat: Seat, body: UdfBody) -> Instance:
         code = getattr(target, initializer)(params)
         if code:
             raise GraphError(f"{initializer} returned {code}, not 0")
-    return Instance(
-        [
-            _caller(_method(target, function.name), function, services, body.balance)
-            for function, services in zip(node.functions, seat.services, strict=True)
-        ]
-    )
+    return Instance([_caller(target, seat, body, i) for i in range(len(node.functions))])
 
 
 def _method(target: object, name: str) -> Any:
@@ -38,8 +35,16 @@ def _method(target: object, name: str) -> Any:
     return getattr(target, name)
 
 
-def _caller(
-    method: Callable[..., Any], function: Function, services: GraphServices, balance: str | None
-) -> Callable[[list[Any]], None]:
-    context = MetaRunContext(services, function.outputs, balance)
+def _caller(target: object, seat: Seat, body: UdfBody, number: int) -> Callable[[list[Any]], None]:
+    function = seat.node.functions[number]
+    method, send_late = _method(target, function.name), late_sender(seat, number)
+    context = MetaRunContext(seat.services[number], function.outputs, body.balance, send_late)
     return UdfFunction(method, function.name, context, function.stream_input).call
+
+
+def late_sender(seat: Seat, number: int) -> SendLate | None:
+    """How other threads send for a function. None if they can do so as the function itself does."""
+    outbox = seat.outboxes[number] if seat.outboxes else None
+    if seat.node.functions[number].stream_input and not isinstance(outbox, FarOutbox):
+        return None
+    return partial(refusal_on_ray, seat.node.name) if outbox is None else outbox.send

@@ -5,8 +5,8 @@ from dflow.graph.session import (
     get_running_device_id,
     get_running_instance_id,
     get_running_instance_num,
-    identity_outside_nodes,
 )
+from dflow.plan.identity import identity_outside_nodes
 
 __all__ = [
     "DfAbortException",

@@ -1,0 +1,178 @@
+"""Takes what a UDF's own threads send between its calls to the graph, from a worker too."""
+
+import contextlib
+import os
+import pickle
+import threading
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from dflow._core.data import FlowMsg
+from dflow._core.engine import Scheduler, Stage
+from dflow._core.stages import LateSender, LooseStage
+from dflow.errors import FLOW_FUNC_ERR_NOT_SUPPORT, FLOW_FUNC_STATUS_EXIT, DfAbortException, logger
+from dflow.plan.steps import Step
+from dflow.runtime.services.threads import Threads
+from dflow.runtime.services.udf import GraphServices
+
+if TYPE_CHECKING:
+    import socket
+    from multiprocessing.connection import Connection
+
+
+class Outbox:
+    """That of one function of one instance. The graph connects `sender` when it starts."""
+
+    def __init__(self, among: "Outboxes", services: GraphServices, instance: int) -> None:
+        self._among, self._services, self.instance = among, services, instance
+        self.sender: LateSender | None = None
+
+    def send(self, position: int, msg: FlowMsg) -> int:
+        if self._services.function.stream_input:
+            try:
+                self._services.send(position, msg)
+            except DfAbortException:
+                return FLOW_FUNC_STATUS_EXIT
+            return 0
+        code = FLOW_FUNC_STATUS_EXIT if self.sender is None else self.sender.send(position, msg)
+        if code == FLOW_FUNC_ERR_NOT_SUPPORT:
+            _refuse(self._services.node.name, "the results of a map, stream or call end with it")
+        return code
+
+    def for_worker(self) -> "FarOutbox":
+        return self._among.open_to_workers(self)
+
+
+class FarOutbox:
+    """Stands for an Outbox in a worker, whose link to the graph is open only during a call.
+
+    Each send waits for its code, so that nothing on the link can overtake it.
+    """
+
+    def __init__(self, address: bytes, number: int) -> None:
+        self._address, self._number = address, number
+        self._lock = threading.Lock()
+        self._connection: Connection | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[bytes, int]]:
+        return FarOutbox, (self._address, self._number)
+
+    def send(self, position: int, msg: FlowMsg) -> int:
+        from multiprocessing.connection import Client
+
+        import cloudpickle
+
+        request = cloudpickle.dumps((self._number, position, msg), protocol=5)
+        try:
+            with self._lock:
+                self._connection = self._connection or Client(os.fsdecode(self._address), "AF_UNIX")
+                self._connection.send_bytes(request)
+                answer: int | Exception = self._connection.recv()
+        except (OSError, EOFError):
+            return FLOW_FUNC_STATUS_EXIT
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+class Outboxes:
+    """Those of one graph. Workers reach them through a socket, once there are any workers."""
+
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+        self._lock = threading.RLock()  # a finaliser may close the graph
+        self._waiting: dict[tuple[str, int], list[Outbox]] = {}  # by node and function
+        self._far: list[Outbox] = []
+        self._listener: socket.socket | None = None
+        self._connected: set[socket.socket] = set()
+        self._is_closed = False
+
+    def make(self, services: Sequence[GraphServices], instance: int) -> list[Outbox]:
+        """One for each function of an instance."""
+        made = [Outbox(self, each, instance) for each in services]
+        for each, outbox in zip(services, made, strict=True):
+            self._waiting.setdefault((each.node.name, id(each.function)), []).append(outbox)
+        return made
+
+    def connect(self, scheduler: Scheduler, stages: Mapping[Step, Stage]) -> None:
+        for step, stage in stages.items():
+            if isinstance(stage, LooseStage):
+                for outbox in self._waiting.get((step.name, id(step.function)), ()):
+                    outbox.sender = LateSender(scheduler, stage, outbox.instance)
+        self._waiting.clear()
+
+    def open_to_workers(self, outbox: Outbox) -> FarOutbox:
+        import socket
+
+        with self._lock:
+            if self._is_closed:
+                return FarOutbox(b"", 0)
+            if self._listener is None:
+                self._listener = socket.socket(socket.AF_UNIX)
+                self._listener.bind(b"\0dflow-" + os.urandom(16).hex().encode())  # leaves no file
+                self._listener.listen()
+                self._threads.start("outboxes", partial(self._accept, self._listener))
+            self._far.append(outbox)
+            return FarOutbox(self._listener.getsockname(), len(self._far) - 1)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._far.clear()
+            if self._listener is None:
+                return
+            import socket
+
+            for each in (self._listener, *self._connected):
+                with contextlib.suppress(OSError):
+                    each.shutdown(socket.SHUT_RDWR)  # which wakes its thread, and that closes it
+
+    def _accept(self, listener: "socket.socket") -> None:
+        with listener, contextlib.suppress(OSError):
+            while True:
+                peer, _ = listener.accept()
+                with self._lock:
+                    if self._is_closed or _user_of(peer) != os.geteuid():  # a request is a pickle
+                        peer.close()
+                    else:
+                        self._connected.add(peer)
+                        self._threads.start("outbox", partial(self._serve, peer))
+
+    def _serve(self, peer: "socket.socket") -> None:
+        from multiprocessing.connection import Connection
+
+        try:
+            with contextlib.suppress(OSError, EOFError), Connection(os.dup(peer.fileno())) as line:
+                while True:
+                    line.send(self._answer(line.recv_bytes()))
+        finally:
+            with self._lock:
+                self._connected.discard(peer)
+                peer.close()
+
+    def _answer(self, request: bytes) -> int | Exception:
+        try:
+            number, position, msg = pickle.loads(request)
+            with self._lock:
+                outbox = None if self._is_closed else self._far[number]
+            return FLOW_FUNC_STATUS_EXIT if outbox is None else outbox.send(position, msg)
+        except Exception as error:
+            return error
+
+
+def refusal_on_ray(node: str, position: int, msg: FlowMsg) -> int:
+    return _refuse(node, 'with run_on="ray" the graph hears of an instance only during one')
+
+
+def _refuse(node: str, reason: str) -> int:
+    logger().error("node %r cannot send after its call has returned: %s", node, reason)
+    return FLOW_FUNC_ERR_NOT_SUPPORT
+
+
+def _user_of(peer: "socket.socket") -> int:
+    import socket
+    import struct
+
+    credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+    return int(struct.unpack("iII", credentials)[1])
