@@ -12,13 +12,19 @@ Run a Python script as `python script.py` would, with `import dataflow` giving d
 The exit status is the script's. Options for dflow go before the script's name.
 
   dflow run pipeline.py --epochs 3
-  dflow run --profile report.html pipeline.py"""
+  dflow run --profile report.html pipeline.py
+  dflow run --isolate pipeline.py"""
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     profiling.declare(parser)
     parser.add_argument(
         "-m", dest="is_module", action="store_true", help="the name is a module's, as in python -m"
+    )
+    parser.add_argument(
+        "--isolate",
+        action="store_true",
+        help="give each instance of a function or class a process of its own, as CANN does",
     )
     # One argument for both, since argparse would drop a "--" between two.
     parser.add_argument(
@@ -28,7 +34,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from dflow.compat import run_module, run_script
+    from dflow.graph.isolation import isolate_instances
 
+    if options.isolate:
+        isolate_instances()
     script, *arguments = options.words[options.words[0] == "--" :]
     if options.is_module:
         with profiling.as_asked(options):

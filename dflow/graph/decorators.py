@@ -77,9 +77,14 @@ def _settings(
     return Settings(shape, options, hook)
 
 
-def _cann_node(node: FlowNode, name: str) -> None:
+def _cann_node(node: FlowNode, name: str, code: Sequence[object]) -> None:
+    """Name it as CANN does. CANN also saves its `code` now, and its programs count on that."""
     if node._options.name is None:
         node.name = node_names.take(None, f"{name}_fnode")
+    if "dataflow" in sys.modules:
+        from dflow.graph.variables import SavedVariables
+
+        node._restore = SavedVariables(filter(callable, code)).restore
 
 
 class FlowFunction:
@@ -118,7 +123,8 @@ class FlowFunction:
     def fnode(self) -> FlowNode:
         """A node in CANN's manner, with an input for every parameter. Call it to wire them."""
         node = self._node(*all_as_inputs(self.__wrapped__, is_method=False))
-        _cann_node(node, self._name)
+        shape, _, hook = self._settings
+        _cann_node(node, self._name, [self.__wrapped__, hook, shape.choice_output])
         return node
 
     def _check_arguments(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
@@ -157,6 +163,8 @@ class NestedGraph(FlowFunction):
         self.__wrapped__, self._name = graph, graph.name
         self._settings = _settings(graph.name, keywords)
         self._plan, layout = graph._build(nested=True)
+        if layout.only_fed is not None:
+            raise GraphError(layout.only_fed)
         self._yields = layout.several is not None
         self._outputs = len(self._plan.outputs)
         if self._settings.shape not in (Shape(), Shape(self._outputs)):
@@ -220,6 +228,9 @@ class FlowClass:
         self._settings = _settings(cls.__name__, keywords, awaits)
         if not self._shapes and "__call__" in marks:
             self._shapes = {"__call__": self._settings.shape}
+        for name, shape in self._shapes.items():
+            stream_input = shape.stream_input or self._settings.shape.stream_input
+            self._shapes[name] = shape._replace(stream_input=stream_input)
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         name = self._cls.__name__
@@ -236,10 +247,13 @@ class FlowClass:
         if not self._shapes:
             raise GraphError(f"class {cls.__name__} has no entry point; mark one with @df.method()")
         functions, bindings, inputs, outputs = [], [], 0, 0
+        has_siblings = len(self._shapes) > 1
         for name, shape in self._shapes.items():
             method = getattr(cls, name)
             takes_self = inspect.isfunction(inspect.getattr_static(cls, name))
-            count, arguments = all_as_inputs(method, is_method=takes_self)
+            count, arguments = all_as_inputs(
+                method, is_method=takes_self, has_siblings=has_siblings
+            )
             results = count_outputs(method, shape.num_returns)
             ports = range(inputs, inputs + count), range(outputs, outputs + results)
             functions.append(shape.function(name, *ports, is_generator(method), is_async(method)))
@@ -254,7 +268,9 @@ class FlowClass:
         if "dataflow" in sys.modules:  # CANN saves the arguments now, and its programs reuse them
             own_args, own_kwargs = copy_arguments(body.args, kwargs)
             node._snapshot = body._replace(args=own_args, kwargs=own_kwargs)
-        _cann_node(node, cls.__name__)
+        choices = [function.choice for function in functions]
+        given = [each for each in (*args, *kwargs.values()) if inspect.isfunction(each)]
+        _cann_node(node, cls.__name__, [cls, before_load, *choices, *given])
         return node
 
     def _teardowns(self, functions: Sequence[Function]) -> tuple[str, ...]:

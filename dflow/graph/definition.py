@@ -9,7 +9,7 @@ from dflow.graph.nodes import FlowData, FlowNode, FlowOutput, LatestPort
 from dflow.graph.notices import warn
 from dflow.graph.session import checked_options, init_options, other_names
 from dflow.plan.batches import check_count
-from dflow.plan.nodes import DEFAULT_MAX_BYTES, Alignment, Input, Plan, StartError
+from dflow.plan.nodes import DEFAULT_MAX_BYTES, Alignment, Input, Node, Plan, StartError
 from dflow.plan.options import check_flag
 
 if TYPE_CHECKING:
@@ -62,20 +62,21 @@ class GraphDefinition:
 
     def _build(self, *, nested: bool = False) -> "tuple[Plan, Layout]":
         """Read the graph as it now stands. Raises GraphError if it cannot run."""
+        from dflow.graph.isolation import isolated, with_watched_hook
         from dflow.graph.planning import find_parts, read_nodes
         from dflow.plan.lowering import lower
 
         parts = find_parts(self._outputs)
         self._inputs = parts.inputs
         nodes, outputs = read_nodes(parts, self._outputs)
-        if self._settings.by_value:
-            pairs = zip(nodes, parts.nodes, strict=True)
-            nodes = tuple(node._replace(body=made._snapshot or node.body) for node, made in pairs)
         inputs = tuple(Input(each.name, each.schema) for each in parts.inputs)
         plan = self._settings._replace(inputs=inputs, nodes=nodes, outputs=outputs)
-        plan = self._deployed(plan, parts.nodes, nested=nested)
+        plan, warnings = isolated(self._deployed(plan, parts.nodes, nested=nested))
+        if plan.by_value:
+            nodes = tuple(map(_as_saved, plan.nodes, parts.nodes))
+            plan = plan._replace(nodes=tuple(map(with_watched_hook, nodes)))
         layout = lower(plan)
-        for warning in layout.warnings:
+        for warning in (*warnings, *layout.warnings):
             if warning not in self._warned:
                 self._warned.add(warning)
                 warn(warning)
@@ -137,6 +138,12 @@ class GraphDefinition:
         seconds = None if align_timeout == -1 else align_timeout / 1000
         alignment = Alignment(cache, seconds, bool(dropout_when_not_align)) if cache else None
         self._settings = self._settings._replace(alignment=alignment)
+
+
+def _as_saved(node: Node, made: FlowNode) -> Node:
+    """With the arguments and the variables that it had at `fnode()`."""
+    node = node._replace(body=made._snapshot or node.body)
+    return node if made._restore is None else made._restore(node)
 
 
 def _checked_outputs(outputs: object) -> list[FlowOutput]:

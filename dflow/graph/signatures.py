@@ -97,12 +97,18 @@ def _tuple_length(annotation: object) -> int | None:
     return None if "..." in map(ast.unparse, parts) else len(parts) or None
 
 
-def all_as_inputs(function: Callable[..., Any], *, is_method: bool) -> tuple[int, Arguments]:
-    """CANN's rule: every parameter is an input, defaulted ones included."""
+def all_as_inputs(
+    function: Callable[..., Any], *, is_method: bool, has_siblings: bool = False
+) -> tuple[int, Arguments]:
+    """CANN's rule: every parameter is an input, defaulted ones included.
+
+    Only a method that `has_siblings` in its node may have none.
+    """
     signature = signature_of(function)
     parameters = list(signature.parameters.values())[is_method:] if signature else []
     variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-    if not parameters or any(parameter.kind in variadic for parameter in parameters):
+    is_source = has_siblings and signature is not None
+    if not (parameters or is_source) or any(parameter.kind in variadic for parameter in parameters):
         raise GraphError(
             f"{name_of(function)} needs a fixed number of parameters, one or more, to tell its "
             "inputs from; name each, or wire a function by calling it with ports"
