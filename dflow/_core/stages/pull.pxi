@@ -7,6 +7,8 @@
 #
 # Its state is in the function's own variables, so it serves one stream at a time, and all share
 # its queues. When that stream goes, or another's message comes, the function's call is aborted.
+#
+# With no inputs it is a source. It then serves the feed, and `depth` bounds its unfetched results.
 
 cimport cython
 from cpython.object cimport PyObject
@@ -240,6 +242,8 @@ cdef class PullStage(QueueStage):
         self.activate(instance)
 
     cdef inline bint is_closed(self) noexcept nogil:
+        if self.inputs == 0 and self.core.status.refusing:  # a drain would never end
+            return True
         return self.core.status.cancelled or self.core.status.stopping or self.crew.alive == 0
 
     cdef void end_traced(self, PullState* state) noexcept nogil:
@@ -345,9 +349,18 @@ cdef class PullStage(QueueStage):
         token.origin = self.index
         return token
 
+    cdef bint reader_has_room(self, Token* token) noexcept nogil:
+        """A source stops short of the reader's own limit, at which `feed` would have to wait."""
+        cdef int64_t limit = token.caller.limit
+        if self.inputs == 0:
+            token.caller.limit = self.depth
+        cdef bint has_room = may_grow(token, self)
+        token.caller.limit = limit
+        return has_room
+
     cdef bint can_put(self, int port, Token* token) noexcept nogil:
         cdef Lane* lane = lane_of(self, token.caller.stream)
-        if not may_grow(token, self):
+        if not self.reader_has_room(token):
             wait_for_reader(lane)
             return False
         return can_send(&self.outlets[port], lane.stream)

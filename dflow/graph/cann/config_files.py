@@ -69,7 +69,7 @@ def _functions(top: Section, inputs: int, outputs: int) -> tuple[Function, ...]:
         if len(entries) > 1 and "inputs_index" not in entry:
             entry.missing("inputs_index")
         taken = _ports(entry, "inputs_index", inputs)
-        if not taken:
+        if not taken and len(entries) == 1:
             entry.refuse("inputs_index", "it is empty, so nothing would ever start the function")
         for port in taken:
             if port in owners:

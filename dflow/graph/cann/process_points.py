@@ -272,9 +272,8 @@ def check_ports(functions: tuple[Function, ...]) -> None:
     """Raise ValueError unless each input has one function, and the numbers have no gap."""
     inputs = sorted(port for function in functions for port in function.inputs)
     outputs = sorted({port for function in functions for port in function.outputs})
-    for function in functions:
-        if not function.inputs:
-            raise ValueError(f"function {function.name!r} has no input; list one, as in i0")
+    if not inputs:
+        raise ValueError(f"function {functions[0].name!r} has no input; list one, as in i0")
     if inputs != list(range(len(inputs))):
         raise ValueError(f"the functions' inputs are {inputs}; number them from 0, each once")
     if outputs != list(range(len(outputs))):
