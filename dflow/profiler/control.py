@@ -2,6 +2,7 @@
 
 import atexit
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from dflow.profiler import hooks
@@ -38,6 +39,7 @@ class Profile:
         self.path = None if path is None else os.fsdecode(path)
         self._settings = (1 << (buffer_events - 1).bit_length(), bool(call_stack), bool(torch_ops))
         self._session: Session | None = None
+        self._end_watch: Callable[[], None] | None = None  # of torch, on the thread that started it
         self._trace: Trace | None = None
         self._analysis: Analysis | None = None
 
@@ -55,6 +57,7 @@ class Profile:
     def _start(self) -> bool:
         global _current
         from dflow.profiler.files import dump_file
+        from dflow.profiler.torch_hook import watch_this_thread
 
         if hooks.active is not None:
             return False
@@ -65,6 +68,7 @@ class Profile:
                 return False
             self.path, self._trace, self._analysis = path, None, None
             self._session = hooks.active = hooks.new_session(*self._settings)
+            self._end_watch = watch_this_thread() if self._session.torch_ops else None
             _current = self
         atexit.register(self._stop)
         return True
@@ -80,6 +84,8 @@ class Profile:
                 session, self._session = self._session, None
                 if session is not None:
                     hooks.active = _current = None
+                    if self._end_watch is not None:
+                        self._end_watch()
                     self._trace = session.end()
         atexit.unregister(self._stop)
         if session is not None and self.path is not None:

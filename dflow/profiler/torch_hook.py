@@ -24,6 +24,7 @@ _originals: dict[str, Callable[[], None]] = {}
 def operator_ranges() -> "_Watch | None":
     """A context for this thread, or None if PyTorch is not loaded or the thread is in one."""
     torch = sys.modules.get("torch")
+    _drop_ended_watch()
     if "torch.utils._python_dispatch" not in sys.modules or getattr(_thread, "watch", None):
         return None
     if torch is None or getattr(torch.__spec__, "_initializing", False):
@@ -31,6 +32,22 @@ def operator_ranges() -> "_Watch | None":
     if not _originals:
         _hear_of_their_profiler(torch.autograd.profiler)
     return _Watch(torch)
+
+
+def watch_this_thread() -> Callable[[], None]:
+    """Record its operators until the result is called, which any thread may do."""
+    watch = operator_ranges()
+    if watch is None:
+        return _drop_ended_watch
+    watch.__enter__()
+    return watch.end
+
+
+def _drop_ended_watch() -> None:
+    """Only its own thread can take a mode off the stack. Until then it records nothing."""
+    watch = getattr(_thread, "watch", None)
+    if watch is not None and watch.has_ended:
+        watch.__exit__(None, None, None)
 
 
 def withdraw() -> None:
@@ -57,6 +74,7 @@ class _Watch:
     def __init__(self, torch: Any) -> None:
         self._core = torch._C
         self._by_dispatch, self._by_function = (mode() for mode in _modes(torch))
+        self.has_ended = False
         self._beside_profiler = bool(torch.autograd._profiler_enabled())
 
     def __enter__(self) -> None:
@@ -66,6 +84,10 @@ class _Watch:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         _thread.watch = None
         self._remove()
+
+    def end(self) -> None:
+        self.has_ended = self._by_dispatch.is_off = self._by_function.is_off = True
+        _drop_ended_watch()
 
     def change(self, *, beside_profiler: bool) -> None:
         if self._depth() == 0:  # otherwise a mode of the user's is on top, and will pop itself
@@ -106,6 +128,8 @@ class _Watch:
 
 
 def _timed(name: str, function: Any, args: Any, kwargs: Any) -> Any:
+    if name.startswith("profiler::_record_function"):
+        return _record_function(name, function, args, kwargs)
     opened = start_tagged("torch_op", name)
     try:
         return function(*args, **(kwargs or {}))
@@ -113,10 +137,22 @@ def _timed(name: str, function: Any, args: Any, kwargs: Any) -> Any:
         stop_range(opened)
 
 
+def _record_function(name: str, function: Any, args: Any, kwargs: Any) -> Any:
+    """`record_function` begins and ends its range with an operator each, which share a handle."""
+    ranges: dict[int, int] = vars(_thread).setdefault("ranges", {})
+    result = function(*args, **(kwargs or {}))
+    if "_enter" in name:
+        ranges[hash(result)] = start_tagged("torch_op", args[0])
+    elif name.endswith("_exit"):
+        stop_range(ranges.pop(hash(args[0]), 0))
+    return result
+
+
 @functools.cache
 def _modes(torch: Any) -> tuple[Any, Any]:
     class ByDispatch(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[misc]
         supports_higher_order_operators = True
+        is_off = False
 
         @classmethod
         def ignore_compile_internals(cls) -> bool:
@@ -129,18 +165,23 @@ def _modes(torch: Any) -> tuple[Any, Any]:
         def __torch_dispatch__(
             self, op: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
+            if self.is_off:
+                return op(*args, **(kwargs or {}))
             return _timed(op.name().partition(".")[0], op, args, kwargs)
 
     class ByFunction(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        is_off = False
+
         def __torch_function__(self, f: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            name = (
-                "" if torch.compiler.is_compiling() else operator_name(getattr(f, "__name__", ""))
-            )
+            is_off = self.is_off or torch.compiler.is_compiling()
+            name = "" if is_off else operator_name(getattr(f, "__name__", ""))
             return _timed(name, f, args, kwargs) if name else f(*args, **(kwargs or {}))
 
     @functools.cache
     def operator_name(function: str) -> str:
         name = function.partition(".")[0]
+        if name.startswith("_record_function"):
+            return f"profiler::{name}"
         name = name[2:-2] if name.startswith("__") else name
         return f"aten::{name}" if name and hasattr(torch.ops.aten, name) else ""
 

@@ -1,9 +1,10 @@
 """PyTorch's operators appear as ranges, and PyTorch is left as it was."""
 
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
-from support.graphs import chain, finish, python
+from support.graphs import chain, finish, in_thread, python
 from support.profiles import is_inside, trace_of
 
 import dflow as df
@@ -34,12 +35,49 @@ def test_each_operator_inside_a_node_gets_a_range(torch, run_on, tmp_path):
             x.sin()
     assert all(torch.equal(result, x) for result in results)
     counts = operators(profile, tmp_path)
-    assert (counts["aten::mm"], counts["aten::relu"], counts["aten::sin"]) == (20, 20, 0)
+    assert (counts["aten::mm"], counts["aten::relu"], counts["aten::sin"]) == (20, 20, 1)
     trace = trace_of(profile, tmp_path)
     for event in trace.find(name="aten::mm"):
         assert any(is_inside(event, call) for call in trace.find(cat="node"))
         assert event["args"]["tag"] == "torch_op"
         assert any(frame.endswith(": layer") for frame in event["args"]["call_stack"].split(";"))
+
+
+@pytest.mark.parametrize("beside_theirs", [False, True])
+def test_the_thread_that_starts_it_has_its_operators_and_ranges(torch, beside_theirs, tmp_path):
+    x = torch.eye(2)
+    with df.profile() as profile, torch.profiler.profile() if beside_theirs else nullcontext():
+        with torch.profiler.record_function("step"):
+            x.relu()
+        x.sin()
+        in_thread(x.cos).result()
+    assert operators(profile, tmp_path) == {"step": 1, "aten::relu": 1, "aten::sin": 1}
+    trace = trace_of(profile, tmp_path)
+    (step,), (relu,), (sin,) = (trace.find(name=n) for n in ("step", "aten::relu", "aten::sin"))
+    assert is_inside(relu, step) and not is_inside(sin, step)
+    assert torch._C._len_torch_dispatch_stack() + torch._C._len_torch_function_stack() == 0
+
+
+def test_another_thread_may_stop_it(torch, tmp_path):
+    df.enable_profiler(tmp_path / "first")
+    in_thread(df.disable_profiler).result()
+    with df.profile(torch_ops=False) as without:
+        torch.ones(1)
+    with df.profile() as again:
+        torch.ones(1)
+    assert not operators(without, tmp_path) and operators(again, tmp_path) == {"aten::ones": 1}
+    assert torch._C._len_torch_dispatch_stack() == 0
+
+
+def test_a_module_can_be_exported_on_the_thread_that_started_it(torch):
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return layer(x)
+
+    descs = [df.TensorDesc(df.DT_FLOAT, [2, 2])]
+    node = df.npu_model(Layer, optimize_level=2, input_descs=descs).fnode()
+    with df.profile(), df.FlowGraph([node(df.FlowData())]) as graph:
+        assert torch.equal(graph(2 * torch.eye(2)), 4 * torch.eye(2))
 
 
 def test_operators_can_be_left_out(torch, tmp_path):
