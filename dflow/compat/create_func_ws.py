@@ -17,7 +17,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Ask, and on "y" or "yes" write the workspace. Raises ValueError for a wrong function list."""
     parser = argparse.ArgumentParser(prog="create_func_ws", description=__doc__)
     parser.add_argument(
-        "-f", "--functions", required=True, help="names and ports, as in Sub:i0:i2:o0,Add:i1:o1"
+        "-f",
+        "--functions",
+        required=True,
+        help="names and ports, as in Sub:i0:i2:o0,Add:i1:o1:stream_input",
     )
     parser.add_argument("-c", "--clz_name", help="the class; by default named after the functions")
     parser.add_argument("-w", "--workspace", default=".", help="the folder; by default this one")
@@ -27,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     folder = os.path.abspath(options.workspace)
     for function in functions:
         print(f"{name}.{function.name}: inputs {[*function.inputs]}, outputs {[*function.outputs]}")
+    print("The project builds only under dflow; for CANN, make it with CANN's own create_func_ws.")
     try:
         answer = input(f"Write this workspace in {folder}? [y/N] ")
     except EOFError:
@@ -40,12 +44,15 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _parse_functions(text: str) -> tuple[Function, ...]:
     functions: dict[str, Function] = {}
     for entry in text.split(","):
-        name, *ports = map(str.strip, entry.split(":"))
+        name, *words = map(str.strip, entry.split(":"))
+        ports = [word for word in words if word != "stream_input"]
         if len(ports) < 2:
             raise ValueError(f"{entry!r} needs a name and two or more ports, as in Add:i0:o0")
         if name in functions:
             raise ValueError(f"the function {name!r} is listed twice")
-        functions[name] = Function(_identifier(name), *parse_ports(ports))
+        inputs, outputs = parse_ports(ports)
+        has_queues = ports != words and bool(inputs)
+        functions[name] = Function(_identifier(name), inputs, outputs, stream_input=has_queues)
     check_ports(tuple(functions.values()))
     return tuple(functions.values())
 

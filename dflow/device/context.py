@@ -60,12 +60,14 @@ def create_context(
     compiler_process: bool = False,
     *,
     pace: bool = False,
+    accelerated: bool = True,
 ) -> "Context":
     """Open a simulated device.
 
     `device_profile` is a profile, the name of a shipped one, or the path of a JSON file. With
     `compiler_process`, graphs are compiled in a process whose crash the context survives. With
-    `pace`, dispatches and transfers last at least their modelled time.
+    `pace`, dispatches and transfers last at least their modelled time. `accelerated=False` asks for
+    the "cpu", unless `power_preference` is "high-performance", which is the stronger hint.
     """
     if device_type not in _DEVICE_TYPES:
         raise NotSupportedError(f"there is no {device_type!r} device; use one of {_DEVICE_TYPES}")
@@ -73,6 +75,8 @@ def create_context(
         raise TypeError(
             f"power_preference is one of {_POWER_PREFERENCES}, not {power_preference!r}"
         )
+    if not accelerated and power_preference != "high-performance":
+        device_type = "cpu"
     if device_profile is None:
         device_profile = DeviceProfile()
     elif isinstance(device_profile, str | os.PathLike):
@@ -126,6 +130,11 @@ class Context:
         weakref.finalize(self, self._timeline.put, None).atexit = False
         with _contexts_lock:
             _contexts.add(self)
+
+    @property
+    def accelerated(self) -> bool:
+        """Whether it stands for an NPU or a GPU, and not for the CPU."""
+        return self.device_type != "cpu"
 
     @property
     def memory_used(self) -> int:

@@ -25,9 +25,17 @@ class BalanceConfig:
         self._policy = AffinityPolicy(affinity_policy)
         self._positions: list[tuple[int, int]] = []
 
-    def set_data_pos(self, data_pos: Iterable[tuple[int, int]]) -> None:
-        """Give the (row, column) of each message to be sent."""
-        self._positions = [(row, column) for row, column in data_pos]
+    def set_data_pos(
+        self,
+        data_pos: Iterable[tuple[int, int]] | None = None,
+        *,
+        pos: Iterable[tuple[int, int]] | None = None,
+    ) -> None:
+        """Give the (row, column) of each message to be sent, under either name."""
+        given = [each for each in (data_pos, pos) if each is not None]
+        if len(given) != 1:
+            raise TypeError("set_data_pos takes one list of positions, as data_pos or as pos")
+        self._positions = [(row, column) for row, column in given[0]]
 
     def get_inner_config(self) -> "BalanceConfig":
         return self

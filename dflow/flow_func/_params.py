@@ -11,13 +11,21 @@ from dflow.errors import FLOW_FUNC_ERR_ATTR_NOT_EXITS, FLOW_FUNC_ERR_ATTR_TYPE_M
 
 
 def normalize_param(name: object, value: object) -> object:
-    """An init param as it is stored: ints fit 64 bits and floats are rounded to 32."""
+    """An init param as it is stored: ints fit 64 bits and floats are rounded to 32.
+
+    A tuple is stored as a list, and bytes as the text that they are in UTF-8.
+    """
     if not isinstance(name, str):
         raise TypeError(f"the name of an init param must be a str, not {name!r}")
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, str | DType):
-        return value
+        return str.__str__(value) if isinstance(value, str) else value  # NumPy's is a subclass
+    if isinstance(value, bytes | bytearray):
+        try:
+            return value.decode()
+        except UnicodeDecodeError as error:
+            raise TypeError(f"init param {name!r} is bytes, but not UTF-8 text: {error}") from None
     if isinstance(value, numbers.Integral):
         if not -(2**63) <= int(value) < 2**63:
             raise TypeError(f"init param {name!r} does not fit 64 bits: {value}")
@@ -25,7 +33,7 @@ def normalize_param(name: object, value: object) -> object:
     if isinstance(value, numbers.Real):
         with np.errstate(over="ignore"):
             return float(np.float32(float(value)))
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         items = [normalize_param(name, item) for item in value]
         kinds = {type(item) for item in items}
         rows = [item for item in items if isinstance(item, list)]

@@ -17,6 +17,7 @@ _CLASS_KEYWORDS = ("optimize_level", "input_descs")
 def npu_model(target: Any = None, /, **options: Any) -> Any:
     """As `pyflow`, for code that takes and gives torch tensors, one result for each call.
 
+    Any tensor message, such as a model's output, arrives as a torch tensor.
     A class also takes `optimize_level`: 1 runs it eagerly, and 2 runs the graph that
     `torch.export` makes of it for `input_descs`, a TensorDesc for each input in which a negative
     size is dynamic. Raises TypeError for any other keyword, a stream input or a generator.

@@ -120,6 +120,16 @@ def test_a_missing_file_fails_the_first_feed_and_may_still_be_written(caplog):
     assert graph(0) == (2, 0, 1)
 
 
+def test_a_file_may_name_nodes_that_the_graph_lacks():
+    closure = {"invoke_name": "of_absent", "logic_device_list": "0:0:0"}
+    entries = [
+        {"flow_node_list": ["gone"], "logic_device_list": "0:0:1"},
+        {"flow_node_list": ["where2", "where"], "logic_device_list": "0:0:2"},
+    ]
+    entries[1]["invoke_list"] = [closure]
+    assert identities({DEPLOY: write("d.json", {"batch_deploy_info": entries})}, 1) == [(2, 0, 1)]
+
+
 def test_the_file_of_init_may_serve_several_graphs():
     df.init(deploy_options({"a": "0:0:1", "b": "0:0:2"}))
     graphs = [graph_of(None, name)[0] for name in "ab"]

@@ -1,4 +1,7 @@
+import numpy as np
 import pytest
+from support.cann import write
+from support.onnx_models import from_text
 
 import dflow as df
 
@@ -78,3 +81,31 @@ def test_torch_tensors_of_every_kind_cross_to_a_process_and_back():
         torch.testing.assert_close(result, tensor, rtol=0, atol=0)
         assert result.requires_grad == tensor.requires_grad
     assert results[0].add_(1)[0, 0] == 1 and grid[0, 0] == 0
+
+
+@pytest.mark.extras
+def test_any_tensor_message_reaches_an_npu_model_as_a_torch_tensor():
+    import torch
+
+    double = df.npu_model(lambda t: t.mul_(2))
+    x = df.FlowData()
+    grid = np.arange(4, dtype=np.float32).reshape(2, 2)
+    bf16 = df.Tensor.wrap(torch.tensor([1.5], dtype=torch.bfloat16))
+    with df.FlowGraph([double(x), double(x)]) as graph:  # each gets a read-only view
+        for value in grid, grid.T, grid.astype(">f4"), df.Tensor(grid), grid[1, 1], grid[:0], bf16:
+            before = value.tolist()
+            results = [result.tolist() for result in graph(value)]
+            assert results == [(2 * np.array(before)).tolist()] * 2 and value.tolist() == before
+        with pytest.raises(df.NodeError, match="input 0 is strings"):
+            graph(df.Tensor(["a"]))
+
+
+@pytest.mark.extras
+def test_a_models_output_goes_into_an_npu_model():
+    import torch
+
+    file = write("m.onnx", from_text("neg (float[1] a) => (float[1] y) { y = Neg(a) }"))
+    model = df.GraphProcessPoint(df.Framework.ONNX, file).fnode(1, 1)
+    double = df.npu_model(lambda t: t * 2)
+    with df.FlowGraph([double(model(double(df.FlowData())))]) as graph:
+        assert torch.equal(graph(torch.ones(1)), torch.tensor([-4.0]))

@@ -168,6 +168,12 @@ def test_the_workspace_of_a_class_loads_again_and_keeps_the_users_files():
     assert result(point.compile_config_path, 5) == -5
 
 
+def test_the_workspace_of_a_class_has_no_pickle_file_for_cann_to_misread():
+    write("out/src_python/MyNeg.pkl", b"of an earlier release")
+    df.FuncProcessPoint(py_func=negator(), workspace_dir="out")
+    assert os.listdir("out/src_python") == ["func_my_neg.py"]
+
+
 def test_the_default_workspace_is_written_only_when_its_path_is_asked_for():
     point = df.FuncProcessPoint(py_func=negator())
     assert os.listdir() == []

@@ -400,3 +400,17 @@ def test_fork_raises_and_exit_leaves_a_busy_device_cleanly():
 
 def test_descriptor_takes_numpy_types():
     assert Descriptor(np.float16, np.array([2, 3])) == Descriptor("float16", (2, 3))
+
+
+@pytest.mark.parametrize(
+    ("options", "device_type", "accelerated"),
+    [
+        ({}, "npu", True),
+        ({"device_type": "cpu"}, "cpu", False),
+        ({"accelerated": False}, "cpu", False),
+        ({"accelerated": False, "power_preference": "high-performance"}, "npu", True),
+    ],
+)
+def test_a_context_says_whether_it_is_accelerated(options, device_type, accelerated):
+    with create_context(**options) as context:
+        assert (context.device_type, context.accelerated) == (device_type, accelerated)

@@ -4,14 +4,14 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 
-from dflow._suggestions import best_guess
+from dflow._suggestions import best_guess, nearest
 from dflow.graph.cann.config_files import portable
 from dflow.graph.cann.devices import Device, Machines, parse_devices
 from dflow.graph.cann.process_points import FlowGraphProcessPoint, FuncProcessPoint
 from dflow.graph.cann.sections import Section
 from dflow.graph.nodes import FlowNode, ReadyPoint
 from dflow.graph.planning import find_parts, unique_names
-from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION, node_names
+from dflow.graph.session import DEPLOY_OPTION, DEVICE_OPTION
 from dflow.plan.nodes import (
     Body,
     GatherBody,
@@ -25,16 +25,11 @@ from dflow.plan.nodes import (
 )
 
 
-def deploy(
-    plan: Plan, sources: Sequence[FlowNode], options: Mapping[str, str], *, shared: bool
-) -> Plan:
-    """`sources` are the plan's nodes as the user made them. Raises StartError.
-
-    A `shared` file serves every graph of the program, so it may name the nodes of others.
-    """
+def deploy(plan: Plan, sources: Sequence[FlowNode], options: Mapping[str, str]) -> Plan:
+    """`sources` are the plan's nodes as the user made them. Raises StartError."""
     path = options.get(DEPLOY_OPTION, "").strip()
     if path:
-        return _DeployFile(path, Machines()).apply(plan, sources, shared=shared)
+        return _DeployFile(path, Machines()).apply(plan, sources)
     device = options.get(DEVICE_OPTION, "").strip() or "0"
     if not (device.isascii() and device.isdigit() and len(device) < 10):
         raise StartError(f"the option {DEVICE_OPTION} must be a number from 0 up, not {device!r}")
@@ -87,10 +82,12 @@ class _DeployFile:
         self._machines = machines
         self._keeps_order = self._top.flag("keep_logic_device_order")
 
-    def apply(self, plan: Plan, sources: Sequence[FlowNode], *, shared: bool = False) -> Plan:
+    def apply(self, plan: Plan, sources: Sequence[FlowNode]) -> Plan:
+        """Names that the graph lacks are passed over, unless one may stand for an unlisted node."""
         positions = deploy_names(sources)
         aliases = {source.name: source.alias for source in sources if source.alias}
         nodes, waiting = list(plan.nodes), dict(positions)
+        strangers: list[tuple[Section, str, str]] = []
         for entry, names, devices in self._entries():
             listed = []
             for key, name in names:
@@ -98,11 +95,8 @@ class _DeployFile:
                     listed.append(waiting.pop(name))
                 elif name in positions:
                     entry.refuse(key, f"node {name!r} is listed twice; keep one")
-                elif name in aliases:
-                    entry.refuse(key, f"node {name!r} has an alias; write {aliases[name]!r}")
-                elif not (shared and name in node_names):
-                    mend = best_guess(name, positions)
-                    entry.refuse(key, f"graph {plan.name!r} has no node {name!r}; {mend}")
+                else:
+                    strangers.append((entry, key, name))
             for position in listed:
                 if len(devices) > 1 and _invoked_graphs(sources[position]):
                     entry.refuse(
@@ -112,7 +106,13 @@ class _DeployFile:
                     )
                 nodes[position] = _placed(nodes[position], devices)
             for invoke in entry.sections("invoke_list", []) if listed else ():
-                self._invoke(invoke, nodes, sources, listed)
+                self._invoke(invoke, nodes, sources, listed, len(listed) < len(names))
+        for entry, key, name in strangers:
+            if aliases.get(name) in waiting:
+                entry.refuse(key, f"node {name!r} has an alias; write {aliases[name]!r}")
+            if nearest(name, waiting):
+                mend = best_guess(name, waiting)
+                entry.refuse(key, f"graph {plan.name!r} has no node {name!r}; {mend}")
         if waiting:
             absent = ", ".join(map(repr, waiting))
             self._top.refuse("", f"every node must be listed, but these are not: {absent}")
@@ -145,9 +145,17 @@ class _DeployFile:
             entry.refuse(key, str(error))
 
     def _invoke(
-        self, invoke: Section, nodes: list[Node], sources: Sequence[FlowNode], listed: list[int]
+        self,
+        invoke: Section,
+        nodes: list[Node],
+        sources: Sequence[FlowNode],
+        listed: list[int],
+        has_strangers: bool,
     ) -> None:
-        """Place the closure that one of the `listed` nodes has under this entry's name."""
+        """Place the closure that one of the `listed` nodes has under this entry's name.
+
+        If the entry `has_strangers`, it may be one of theirs.
+        """
         key = invoke.text("invoke_name")
         owners = {
             name: (position, body)
@@ -155,6 +163,8 @@ class _DeployFile:
             if isinstance(body := nodes[position].body, UdfBody)
             for name in body.closures
         }
+        if key not in owners and has_strangers:
+            return
         if key not in owners:
             problem = f"the entry's nodes have no closure {key!r}; {best_guess(key, owners)}"
             invoke.refuse("invoke_name", problem)

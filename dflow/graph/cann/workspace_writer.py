@@ -14,7 +14,8 @@ _MARK = "Written by dflow, which rewrites this file for as long as this line is 
 
 _CMAKE = f"""\
 # {_MARK}
-# dflow loads src_python directly, so there is nothing to build.
+# This project builds only under dflow, which loads src_python directly and compiles nothing.
+# For CANN, make the workspace with CANN's own tools.
 cmake_minimum_required(VERSION 3.5)
 project(python_udf NONE)
 """
@@ -47,12 +48,20 @@ _METHOD = """
         return ff.FLOW_FUNC_SUCCESS
 """
 
+_STREAM_METHOD = """
+    @ff.proc_wrapper("{ports}")
+    def {name}(self, run_context, input_queues):
+        # Take messages with input_queues[i].get(), and send with run_context.set_output.
+        message = input_queues[0].get()
+        return ff.FLOW_FUNC_SUCCESS
+"""
+
+# Not in a file of its own: CANN would prefer a <Class>.pkl to the module that it writes itself.
 _UNPICKLER = """\
 # {mark}
 import pickle
-from pathlib import Path
 
-{name} = pickle.loads(Path(__file__).with_name("{name}.pkl").read_bytes())
+{name} = pickle.loads({pickled!r})
 """
 
 
@@ -69,7 +78,8 @@ def write_blank_workspace(folder: str, name: str, functions: Sequence[Function])
         text = _CLASS.format(name=name)
         for function in functions:
             ports = [f"i{i}" for i in function.inputs] + [f"o{o}" for o in function.outputs]
-            text += _METHOD.format(name=function.name, ports=",".join(ports))
+            method = _STREAM_METHOD if function.stream_input else _METHOD
+            text += method.format(name=function.name, ports=",".join(ports))
         source.write_text(text, encoding="utf-8")
     return config
 
@@ -81,8 +91,7 @@ def write_class_workspace(folder: str, cls: type, functions: Sequence[Function])
     source = Path(folder, "src_python", f"{module_name(name)}.py")
     if not _is_ours(source):
         return config
-    pickled = source.with_name(f"{name}.pkl")
-    pickled.unlink(missing_ok=True)
+    source.with_name(f"{name}.pkl").unlink(missing_ok=True)  # an earlier release wrote one
     module = sys.modules.get(cls.__module__)
     is_top_level = module is not None and not module.__package__ and module.__name__ != "__main__"
     try:
@@ -91,8 +100,7 @@ def write_class_workspace(folder: str, cls: type, functions: Sequence[Function])
         else:
             import cloudpickle
 
-            pickled.write_bytes(cloudpickle.dumps(cls))
-            text = _UNPICKLER.format(mark=_MARK, name=name)
+            text = _UNPICKLER.format(mark=_MARK, name=name, pickled=cloudpickle.dumps(cls))
     except Exception as error:  # this program has the class itself, and runs all the same
         problem = f"{name} could not be saved in its workspace: {error}"
         text = f"# {_MARK}\nraise ImportError({problem!r})\n"
@@ -111,6 +119,7 @@ def _write_project(folder: str, name: str, functions: Sequence[Function]) -> str
     config = {
         "func_list": [
             {"func_name": f.name, "inputs_index": f.inputs, "outputs_index": f.outputs}
+            | ({"stream_input": True} if f.stream_input else {})
             for f in functions
         ],
         "input_num": sum(len(function.inputs) for function in functions),

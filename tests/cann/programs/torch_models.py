@@ -57,7 +57,9 @@ assert dag.fetch()[0][3].item() in traced, "the exported graph ran the Python co
 
 assert dag.feed({images: torch.rand(1, 1, 9, 9), shifts: shift}) == 0
 assert [dag.fetch(indexes)[1] for indexes in ([0, 1], [2, 3, 4])] == [0, 564000]
-assert dag.feed({images: image.numpy(), shifts: shift}) == 0
+assert dag.feed_data({images: image.numpy(), shifts: shift.numpy()}) == 0
+torch.testing.assert_close(dag.fetch()[0][0], expected)
+assert dag.feed({images: image.tolist(), shifts: shift}) == 0
 assert dag.fetch() == ([], 564000)
 
 node = exported.fnode(3).options(run_on="process")

@@ -44,8 +44,11 @@ def error(msg: object, *args: object, **kwargs: Any) -> None:
     log(ERROR, msg, *args, **kwargs)
 
 
-def set_log_level(level: int | str) -> None:
-    get_logger().setLevel(level)
+def set_log_level(level: int | str | None = None, *, log_level: int | str | None = None) -> None:
+    given = [each for each in (level, log_level) if each is not None]
+    if len(given) != 1:
+        raise TypeError("set_log_level takes one level, as level or as log_level")
+    get_logger().setLevel(given[0])
 
 
 def get_log_level() -> int:
