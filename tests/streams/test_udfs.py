@@ -76,7 +76,7 @@ def test_init_params_of_every_type_arrive_even_if_set_last():
     assert (meta.get_running_instance_id(), meta.get_running_instance_num()) == (0, 1)
 
 
-@pytest.mark.parametrize("value", [None, {}, b"x", 2**63, [1, "a"], [[1.0]], [[[1]]]])
+@pytest.mark.parametrize("value", [None, {}, b"\xff", 2**63, [1, "a"], [[1.0]], [[[1]]]])
 def test_an_init_param_of_another_type_is_refused(value):
     with pytest.raises(TypeError, match="'depth'"):
         udf_point(None).set_init_param("depth", value)
