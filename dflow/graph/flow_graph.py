@@ -59,7 +59,7 @@ class FlowGraph(GraphDefinition, Doors):
             return plan
         from dflow.graph.cann.deployment import deploy
 
-        return deploy(plan, sources, options, shared=DEPLOY_OPTION not in self._own_options)
+        return deploy(plan, sources, options)
 
     def _prepared(self) -> "Runtime":
         """The runtime, which may not have started."""
@@ -91,6 +91,8 @@ class FlowGraph(GraphDefinition, Doors):
 
     def _for_one_result(self) -> "Runtime":
         runtime = self._prepared()
+        if runtime.layout.only_fed is not None:
+            raise GraphError(runtime.layout.only_fed)
         if runtime.layout.several is not None:
             raise GraphError(
                 f"this call needs one result for each input, but {runtime.layout.several}; "

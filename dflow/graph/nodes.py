@@ -1,7 +1,7 @@
 """Nodes, and the ports that the user wires them with."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dflow._core.data import Tensor
@@ -10,7 +10,7 @@ from dflow.errors import DfException, GraphError, logger
 from dflow.graph.notices import running_graph_of, warn
 from dflow.graph.session import node_names, other_names
 from dflow.plan.batches import CountBatch, TimeBatch, check_count
-from dflow.plan.nodes import Body, Function
+from dflow.plan.nodes import Body, Function, Node
 from dflow.plan.options import NodeOptions
 
 if TYPE_CHECKING:
@@ -107,6 +107,8 @@ class Mapping(NamedTuple):
 
 class FlowNode:
     """A node with `input_num` inputs and `output_num` outputs. Call it to wire its inputs."""
+
+    _restore: Callable[[Node], Node] | None = None  # gives it the variables of `fnode()`
 
     def __init__(self, input_num: int, output_num: int, name: str | None = None) -> None:
         self._set_up(input_num, output_num, node_names.take(name, "FlowNode"))

@@ -85,6 +85,7 @@ def read_nodes(
             body, functions = node._points[0]._describe(node)
         except GraphError as error:
             raise type(error)(f"node {name!r}: {error.message}") from error.__cause__
+        functions = tuple(f if f.inputs else f._replace(stream_input=True) for f in functions)
         order = _order(node, "input", node._input_map)
         wires = tuple(wire(node, order.index(i)) for i in range(node.input_num))
         nodes.append(

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from dflow._core.engine import current_identity
 from dflow.errors import DfException, logger
+from dflow.plan.identity import identity_outside_nodes
 
 DEPLOY_OPTION = "ge.experiment.data_flow_deploy_info_path"
 DEVICE_OPTION = "ge.exec.deviceId"
@@ -54,7 +55,6 @@ class Names:
 
 node_names = Names()
 other_names = Names()
-identity_outside_nodes: list[int | None] = [None, None, None]  # CANN's `set_running_*` write it
 _options: dict[str, str] | None = None
 
 

@@ -7,8 +7,11 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from dflow._core.data import Tensor
 from dflow._extras import require
-from dflow.dtypes import DT_BF16, DType, TensorDesc
+from dflow.dtypes import DT_BF16, DT_STRING, DType, TensorDesc
 from dflow.errors import DATATYPE_INVALID, SHAPE_INVALID, GraphError
 
 _MAX_GRAPHS = 16  # of one method; the one unused for longest makes way
@@ -22,14 +25,10 @@ def _torch() -> Any:
 
 
 def call_with_tensors(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Raises TypeError unless all that goes in and comes out is torch tensors."""
+    """Raises TypeError unless tensors of some kind go in, and torch tensors come out."""
     tensor = _torch().Tensor
-    for position, value in enumerate((*args, *kwargs.values())):
-        if not isinstance(value, tensor):
-            raise TypeError(
-                f"npu_model takes torch tensors, but input {position} is {type(value).__name__}; "
-                "send one with graph.feed"
-            )
+    inputs = [_as_torch(i, value) for i, value in enumerate((*args, *kwargs.values()))]
+    args, kwargs = tuple(inputs[: len(args)]), dict(zip(kwargs, inputs[len(args) :], strict=True))
 
     def output(value: Any) -> Any:
         if not isinstance(value, tensor):
@@ -40,6 +39,20 @@ def call_with_tensors(function: Callable[..., Any], /, *args: Any, **kwargs: Any
     if not isinstance(result, tuple | list):
         return output(result)
     return output(result[0]) if len(result) == 1 else tuple(map(output, result))
+
+
+def _as_torch(position: int, value: Any) -> Any:
+    """It shares a message's memory, unless that is read-only, which torch cannot respect."""
+    torch = _torch()
+    if isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        can_share = isinstance(value, np.ndarray) and value.flags.carray and value.dtype.isnative
+        value = Tensor.wrap(value) if can_share else Tensor(value)
+    if not isinstance(value, Tensor) or value.desc.dtype == DT_STRING:
+        kind = "strings" if isinstance(value, Tensor) else type(value).__name__
+        raise TypeError(f"npu_model takes tensors of numbers, but input {position} is {kind}")
+    return torch.from_dlpack(Tensor(value) if value.readonly else value)
 
 
 class TorchInstance:

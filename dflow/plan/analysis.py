@@ -15,6 +15,7 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
         for port, outlet in enumerate(step.inputs):
             outlet.step.consumers[outlet.port].append((step, port))
     _trace_outputs(steps)
+    only_fed = _follow_sources(steps)
     if plan.alignment is None:
         _keep_markers_in_order(steps)
         _keep_boundaries(steps)
@@ -27,7 +28,7 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
         capacity=1 + sum(_capacity(plan, step) for step in steps),
         slack=sum(step.ahead for step in steps if step.node and step.node.instances > 1),
         several=_why_several(steps),
-        no_streams=_why_no_streams(plan),
+        no_streams=only_fed or _why_no_streams(plan),
         keeps_data=keeps_data,
         serves_one_map=any(step.kind == "stream_input" for step in steps),
         n_mapping=plan.n_mapping or plan.catches or keeps_data,
@@ -35,6 +36,20 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
             step.by_arrival or step.kind == "stream_input" or plan.alignment for step in steps
         ),
         warnings=warnings,
+        only_fed=only_fed,
+    )
+
+
+def _follow_sources(steps: list[Step]) -> str | None:
+    """Mark what only functions with no inputs feed. If there are any, say why the graph is fed."""
+    for step in steps[1:]:
+        step.is_endless = step.kind != "teardown" and all(p.is_endless for p in _producers(step))
+    source = next((step for step in steps if step.is_endless), None)
+    if source is None or source.function is None:
+        return None
+    return (
+        f"function {source.function.name!r} of node {source.name!r} has no inputs, so its results "
+        "belong to no call, map or stream; run the graph by itself, with feed and fetch"
     )
 
 

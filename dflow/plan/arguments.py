@@ -20,6 +20,8 @@ class Arguments(NamedTuple):
     def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function of the inputs alone."""
         positional, keywords = self
+        if not (positional or keywords):
+            return function
         if not any(type(value) is Placeholder for value in keywords.values()):
             leading = next(i for i, value in enumerate(positional) if type(value) is Placeholder)
             rest = enumerate(positional[leading:])

@@ -33,6 +33,8 @@ def check_plan(plan: Plan) -> None:
             _context_problem(plan, node),
         ):
             if problem:
+                if "stream input" in problem and not all(f.inputs for f in node.functions):
+                    problem += " (a function with no inputs runs as a stream input does)"
                 raise GraphError(f"node {node.name!r}: {problem}")
     for node in plan.nodes:
         problem = _cann_problem(plan, node)
@@ -52,7 +54,7 @@ def _option_problem(node: Node) -> str | None:
         return f"a graph cannot have run_on={options.run_on!r}; give that to its nodes"
     for function in node.functions:
         wires = [node.inputs[port] for port in function.inputs]
-        if all(wire.latest for wire in wires):
+        if wires and all(wire.latest for wire in wires):
             return "nothing would ever start it; give it an input that is not `latest`"
         if function.stream_input and any(wire.latest for wire in wires):
             return "a stream input cannot be `latest`; read its queue without blocking instead"

@@ -71,9 +71,14 @@ class _Lowering:
         return self.outlets[port]
 
     def queue(self, node: Node, wires: list[Wire]) -> tuple[int, str | None]:
-        """A queue's depth and policy: the node's options, else CANN's attributes at either end."""
-        sources = [self.plan.nodes[w.source.node] for w in wires if w.source.node != GRAPH_INPUT]
-        ends = [end.queues for end in (node, *sources) if end.queues != QueueAttributes()]
+        """A queue's depth and policy: the node's options, else its producers' CANN attributes.
+
+        A graph input has none, so the node's own stand in.
+        """
+        owners = [
+            node if w.source.node == GRAPH_INPUT else self.plan.nodes[w.source.node] for w in wires
+        ]
+        ends = [owner.queues for owner in owners if owner.queues != QueueAttributes()]
         attributes = ends[0] if ends else QueueAttributes()
         options, batch = node.options, node.options.batch
         depth = options.depth or attributes.size

@@ -145,13 +145,13 @@ class Function(NamedTuple):
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     yields: bool = False
-    stream_input: bool = False
+    stream_input: bool = False  # set for a source too: a function that has no inputs, so no queues
     choice: Callable[[Any], object] | None = None
     awaits: bool = False  # it is `async def`
 
 
 class QueueAttributes(NamedTuple):
-    """CANN's settings for the queues into and out of a node."""
+    """CANN's settings for the queues out of a node, and for those from a graph input into it."""
 
     depth: int | None = None
     overwrite: bool = False

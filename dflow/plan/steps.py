@@ -56,6 +56,7 @@ class Step:
     in_order: bool = False  # markers must not overtake values
     keeps_boundaries: bool = False  # nor must those with EOS or SEG, which a window needs
     gathered: bool = False
+    is_endless: bool = False  # only functions with no inputs feed it, so no stream's end comes
     is_last: bool = False  # it feeds only outputs and gathers, so no node needs its calls in order
     feeds_only_outputs: bool = False
     has_rivals: bool = False  # a generator whose results may wait for those of another
@@ -78,3 +79,4 @@ class Layout(NamedTuple):
     n_mapping: bool
     needs_its_depths: bool  # with shorter queues, some node might wait for ever
     warnings: list[str]
+    only_fed: str | None = None  # why it serves only `feed` and `fetch`

@@ -143,7 +143,7 @@ class Assembly:
             stage.abort_with([instance.abort for instance in instances])
 
     def _edge(self, step: Step, consumer: Step, inlet: int) -> tuple[Stage, int, bool, bool]:
-        carries_end = not consumer.aside and inlet not in consumer.latest
+        carries_end = not (consumer.aside or step.is_endless) and inlet not in consumer.latest
         return self.stages[consumer], inlet, consumer.aside and not step.aside, carries_end
 
     def _offer_relays(self) -> None:
@@ -197,10 +197,11 @@ class Assembly:
         )
 
     def _stream_input(self, step: Step) -> Stage:
-        instances = len(self._loaded[step.name])
-        return PullStage(
-            step.name, len(step.inputs), step.outputs, instances=instances, **_queue(step)
-        )
+        instances, queue = len(self._loaded[step.name]), _queue(step)
+        if not step.inputs:  # a source pauses at a full output, and one that overwrites is never so
+            ends = [self._plan.nodes[self._plan.outputs[i].node].queues for i in step.reaches]
+            queue["depth"] = min((end.size + end.overwrite for end in ends), default=step.depth)
+        return PullStage(step.name, len(step.inputs), step.outputs, instances=instances, **queue)
 
     def _absorb(self, step: Step) -> Stage:
         how = step.absorber

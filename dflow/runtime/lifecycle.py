@@ -195,6 +195,7 @@ class Runtime:
             course=find_course(plan, layout, assembly.stages),
         )
         self.feeding = Feeding(plan, self.entrance, self._keys)
+        self._loader.outboxes.connect(scheduler, assembly.stages)
         for inner in self._nested:
             inner._nest_in([scheduler])
         hooks.add_graph(self)
@@ -478,6 +479,7 @@ class Runtime:
         if self._scheduler is not None:
             self._scheduler.stop()
         self.deadlines.stop()
+        self._loader.outboxes.close()
         crews = self._assembly.crews if self._assembly else {}
         unloading = Unloading(self._context, self._loader, self._scheduler, crews)
         with self._lock:

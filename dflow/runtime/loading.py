@@ -15,6 +15,7 @@ from dflow.plan.nodes import GatherBody, GraphBody, Node, Plan, UdfBody, WindowB
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.table import host_of
 from dflow.runtime.instances.base import Instance, Seat
+from dflow.runtime.services.outboxes import Outboxes
 from dflow.runtime.services.udf import Catcher, GraphServices, Invoke
 
 
@@ -39,6 +40,7 @@ class Loader:
         self._context, self._threads, self._shares = context, context.threads, shares
         self._catcher, self._nest = catcher, nest
         self.loaded: dict[str, list[tuple[Seat, Instance]]] = {}
+        self.outboxes = Outboxes(self._threads)
         self.own_threads: dict[tuple[str, int], LoadingThread] = {}  # by node and instance
 
     def load(self) -> None:
@@ -93,7 +95,8 @@ class Loader:
             if isinstance(node.body, GraphBody) and (inner is None or node.functions[0].yields):
                 inner = self._nest(node.name, node.body.plan).entrance
             identity = device, index, len(devices)
-            seats.append(Seat(node, identity, threads, self._services(node), inner, by_value))
+            seat = Seat(node, identity, threads, self._services(node), inner, by_value)
+            seats.append(seat._replace(outboxes=self.outboxes.make(seat.services, index)))
         return seats
 
     def _services(self, node: Node) -> list[GraphServices]:

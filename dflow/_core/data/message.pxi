@@ -203,13 +203,13 @@ cdef int msg_type_of(object value) except -1:
     cls = type(value)
     if value is None or cls is Tensor:
         return DF_MSG_TENSOR
+    registered = registered_types.get(cls) if registered_types else None
+    if registered is not None:
+        return registered
     # Another subclass of ndarray, such as a masked array, is more than its elements.
     if cls is ndarray or (isinstance(value, ndarray) and cls is np.memmap):
         if array_type(value) >= 0 or holds_strings(value):
             return DF_MSG_TENSOR
-    registered = registered_types.get(cls)
-    if registered is not None:
-        return registered
     return DF_MSG_RAW if cls is bytes or cls is bytearray or cls is memoryview else DF_MSG_PICKLED
 
 

@@ -3,10 +3,11 @@
 cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
 
+from dflow._core.data cimport FlowInfo
 from dflow._core.engine cimport ON_RESULT, Wait, begin_wait
 from dflow._core.system cimport deadline_after
 
-from dflow.errors import GraphClosed
+from dflow.errors import PARAM_INVALID, GraphClosed
 
 
 cdef class Doors:
@@ -52,6 +53,8 @@ cdef class Doors:
 
         An empty dict with the EOS flag sends an empty message to every input.
         """
+        if flow_info is not None and type(flow_info) is not FlowInfo:
+            return refuse(PARAM_INVALID, f"flow_info is a {type(flow_info).__name__}")
         code = self.open_feed() if self.feeder is None else None
         if code is not None:
             return code

@@ -10,7 +10,9 @@ from dflow._core.data cimport (
 from dflow._core.engine cimport Core, Payload, Token
 
 from dflow._core.runners.copies import copy_object
+from dflow.codecs import msg_type_register
 
+cdef dict registered_types = msg_type_register._by_class
 cdef frozenset IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 
@@ -37,6 +39,8 @@ cdef object snapshot(object value, int64_t* copied):
         return value
     if cnp.PyArray_CheckExact(value) and not cnp.PyArray_ISOBJECT(<cnp.ndarray>value):
         copied[0] += cnp.PyArray_NBYTES(<cnp.ndarray>value)
+        if registered_types and type(value) in registered_types:
+            return copy_object(value)
         return copy_ndarray(<cnp.ndarray>value)
     if type(value) is memoryview:
         copied[0] += value.nbytes

@@ -14,6 +14,7 @@ __all__ = [
     "Gather",
     "HoldingStage",
     "Join",
+    "LateSender",
     "LineStage",
     "LooseStage",
     "Merge",
@@ -125,6 +126,11 @@ class PullStage(QueueStage):
     def __init__(
         self, name: str, inputs: int, outputs: int, *, instances: int, depth: int, on_full: str
     ) -> None: ...
+
+@final
+class LateSender:
+    def __new__(cls, scheduler: Scheduler, stage: LooseStage, instance: int) -> LateSender: ...
+    def send(self, port: int, msg: FlowMsg) -> int: ...
 
 @final
 class Puller:

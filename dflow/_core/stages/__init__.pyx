@@ -4,6 +4,7 @@ cimport numpy as cnp
 
 __all__ = [
     "BatchStage", "BundleStage", "ExpandingStage", "Gather", "HoldingStage", "Join", "LineStage",
+    "LateSender",
     "LooseStage", "Merge", "NodeStage", "OneToOneStage", "PullStage", "Puller", "QueueStage",
     "Rivals", "RowsStage", "Sink", "Source", "TeardownStage",
 ]
@@ -22,6 +23,7 @@ include "one_to_one.pxi"
 include "rivals.pxi"
 include "expanding.pxi"
 include "loose.pxi"
+include "late.pxi"
 include "holding.pxi"
 include "rows.pxi"
 include "rounds.pxi"

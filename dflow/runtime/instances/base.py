@@ -7,6 +7,7 @@ from dflow._core.readers import Entrance
 from dflow.plan.nodes import Node
 
 if TYPE_CHECKING:
+    from dflow.runtime.services.outboxes import FarOutbox, Outbox
     from dflow.runtime.services.udf import GraphServices
 
 
@@ -73,3 +74,4 @@ class Seat(NamedTuple):
     services: Sequence["GraphServices"] = ()  # a UDF's, one for each function
     inner: Entrance | None = None  # of the graph that the node stands for
     copies_arguments: bool = False  # a class's constructor gets copies, for `by_value`
+    outboxes: Sequence["Outbox | FarOutbox"] = ()  # as `services`; none on another machine

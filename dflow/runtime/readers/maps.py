@@ -40,6 +40,8 @@ def start_map(
     *,
     ordered: bool,
 ) -> Iterator[Any]:
+    if graph.layout.only_fed is not None:
+        raise GraphError(graph.layout.only_fed)
     names = [each.name for each in graph.plan.inputs]
     if len(iterables) != len(names):
         raise GraphError(

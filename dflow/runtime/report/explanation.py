@@ -25,7 +25,12 @@ def explain(
         heading = f"The graph has {stats.in_flight} transaction(s) in flight"
     else:
         heading = "The graph is idle"
-    lines = [*ailing, *_unread(plan, unread), *dict.fromkeys(causes), *waits(plan, snapshot)]
+    lines = [
+        *ailing,
+        *_unread(plan, snapshot, unread),
+        *dict.fromkeys(causes),
+        *waits(plan, snapshot),
+    ]
     if len(lines) > MOST_LINES:
         lines[MOST_LINES:] = [f"{len(lines) - MOST_LINES} more wait further upstream."]
     lines += _notes(snapshot)
@@ -99,10 +104,12 @@ def full_streams(count: int, first: list[tuple[object, int]]) -> Iterator[str]:
         yield f"{count - len(first)} more stream(s) wait to be read."
 
 
-def _unread(plan: Plan, unread: tuple[int, ...]) -> Iterator[str]:
+def _unread(plan: Plan, snapshot: Snapshot, unread: tuple[int, ...]) -> Iterator[str]:
+    outlets = next(reversed(snapshot.steps)).inputs
     for output, count in enumerate(unread):
         node = plan.nodes[plan.outputs[output].node]
-        if count >= node.queues.size and not node.queues.overwrite:
+        is_fed = not outlets[output].step.is_endless  # a source pauses, and holds up nothing
+        if count >= node.queues.size and not node.queues.overwrite and is_fed:
             yield (
                 f"Output {output}, from node {node.name!r}, is full: its {count} unread results "
                 f"hold up feed. Fetch it too, or leave it out of the graph's outputs."

@@ -10,8 +10,10 @@ from typing import Any
 import cloudpickle
 
 from dflow._core.engine import call_as
+from dflow.plan.identity import claim_process
 from dflow.plan.nodes import ClassBody, FunctionBody, Node, UdfBody, Wire
 from dflow.runtime.instances.base import Seat
+from dflow.runtime.services.outboxes import Outbox
 from dflow.transport.workers import captures
 
 _by_value_lock = threading.Lock()
@@ -33,9 +35,9 @@ def portable(seat: Seat, *, same_modules: bool) -> tuple[object, Seat]:
     With `same_modules`, the other process can import whatever this one has.
     """
     node, body = seat.node, seat.node.body
-    first = None
+    first = [Deferred(claim_process, seat.identity)]
     if isinstance(body, FunctionBody | ClassBody) and _must_precede_imports(body.before_load):
-        first = Deferred(call_as, seat.identity, None, body.before_load)
+        first.append(Deferred(call_as, seat.identity, None, body.before_load))
         body = body._replace(before_load=None)
     if isinstance(body, FunctionBody) and same_modules:
         body = body._replace(function=_by_name(body.function))
@@ -48,7 +50,10 @@ def portable(seat: Seat, *, same_modules: bool) -> tuple[object, Seat]:
         functions=tuple(function._replace(choice=None) for function in node.functions),
         inputs=tuple(Wire(wire.source) for wire in node.inputs),
     )
-    return first, Seat(node, seat.identity, seat.threads)
+    outboxes = [
+        each.for_worker() for each in seat.outboxes if same_modules and type(each) is Outbox
+    ]
+    return first, Seat(node, seat.identity, seat.threads, outboxes=outboxes)
 
 
 def _must_precede_imports(hook: object) -> bool:

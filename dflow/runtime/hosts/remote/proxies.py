@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import time
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any
@@ -80,6 +81,9 @@ class _Requests:
     def _invoke(self, key: str, inputs: tuple[FlowMsg, ...], timeout_ms: int) -> Any:
         outputs = self._services.invoke(key, list(inputs), timeout_ms)
         return None if outputs is None else tuple(outputs)
+
+    def _pause(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def _doom(self) -> None:
         self.is_doomed = True

@@ -181,7 +181,7 @@ class Resident:
             return function(queues) if self._is_udf else function(*queues)
 
         within = partial(context.run, partial(call_as, self._identity, info))
-        return Dialogue(within, call, yields=declared.yields)
+        return Dialogue(within, call, yields=declared.yields, is_source=not declared.inputs)
 
 
 def _close(instance: Instance, objects: dict[int, Instance]) -> None:

@@ -14,6 +14,8 @@ Ask = Callable[..., Any]  # takes the name of a request, then its arguments
 
 _RAISED = -1
 _END = object()
+_GLANCE_SECONDS = 0.0005
+_LONGEST_PAUSE_SECONDS = 0.02
 
 
 class Run(Protocol):
@@ -58,12 +60,20 @@ class Dialogue:
     """A function that makes requests, on a thread of its own. Each request ends a call.
 
     So while it waits for a message, the instance is free for its other functions. `within` calls
-    its argument as the instance; `call` is given an `Ask`.
+    its argument as the instance; `call` is given an `Ask`. A source may wait for one of those
+    functions without a request, so while it is silent a request to pause is made for it.
     """
 
     def __init__(
-        self, within: Callable[..., Any], call: Callable[[Ask], Any], *, yields: bool
+        self,
+        within: Callable[..., Any],
+        call: Callable[[Ask], Any],
+        *,
+        yields: bool,
+        is_source: bool,
     ) -> None:
+        self._patience = _GLANCE_SECONDS if is_source else None
+        self._pause = 0.0  # the last that was asked for, unless the function has spoken since
         self._events: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
         self._turn = threading.Lock()  # the function may hand its queues to threads of its own
@@ -71,12 +81,17 @@ class Dialogue:
         self._thread = threading.Thread(target=within, args=(self._run, call, yields), daemon=True)
 
     def advance(self, answer: Any, error: BaseException | None) -> tuple[int, Any]:
-        if self._started:
-            self._answers.put((answer, error))
-        else:
+        if not self._started:
             self._started = True
             self._thread.start()
-        event, value = self._events.get()
+        elif not self._pause:
+            self._answers.put((answer, error))
+        try:
+            event, value = self._events.get(timeout=self._patience)
+        except queue.Empty:
+            self._pause = min(2 * self._pause + _GLANCE_SECONDS, _LONGEST_PAUSE_SECONDS)
+            return REQUESTED, ("pause", self._pause)
+        self._pause = 0.0
         if event == _RAISED:
             raise value
         return event, value

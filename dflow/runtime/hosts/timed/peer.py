@@ -82,6 +82,7 @@ class ThreadPeer:
         self._calls: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
         self._events: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+        self._asking = threading.RLock()  # one request at a time
         self._lock = threading.RLock()  # for the next three; a finaliser may kill it
         self._running: _Call | None = None
         self._clean_up: Callable[[], None] | None = None
@@ -256,12 +257,13 @@ class ThreadPeer:
         return True
 
     def _ask(self, *request: object) -> Any:
-        if threading.current_thread() is not self._thread:
-            raise GraphError("set_output works only during a call, on the thread that runs it")
-        if self._is_dismissed:
-            raise DfAbortException("the call has been abandoned")
-        self._events.put((_ASKED, request))
-        answer, error = self._answers.get()
+        if threading.current_thread() is not self._thread and request[0] != "send":
+            raise GraphError("that works only during a call, on the thread that runs it")
+        with self._asking:  # a context lets other threads send, but only during its call
+            if self._is_dismissed:
+                raise DfAbortException("the call has been abandoned")
+            self._events.put((_ASKED, request))
+            answer, error = self._answers.get()
         if error is not None:
             raise error
         return answer
