@@ -35,6 +35,8 @@ def check_plan(plan: Plan) -> None:
             _context_problem(plan, node),
         ):
             if problem:
+                if "stream input" in problem and not all(f.inputs for f in node.functions):
+                    problem += " (a function with no inputs runs as a stream input does)"
                 raise GraphError(f"node {node.name!r}: {problem}")
     for node in plan.nodes:
         problem = _cann_problem(plan, node)

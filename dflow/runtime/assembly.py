@@ -153,11 +153,12 @@ class Assembly:
             stage.abort_with([instance.abort for instance in instances])
 
     def _edge(self, step: Step, consumer: Step, inlet: int) -> tuple[Stage, int, bool, int]:
-        ending = _NO_END
-        if not consumer.unawaited and inlet not in consumer.sides:
+        if consumer.unawaited or step.is_endless:
+            ending = _NO_END
+        elif inlet in consumer.sides:
+            ending = _END_OF_SIDE if inlet in consumer.ports_with(Timed) else _NO_END
+        else:
             ending = _END_OF_INPUT
-        elif not consumer.unawaited and inlet in consumer.ports_with(Timed):
-            ending = _END_OF_SIDE
         return self.stages[consumer], inlet, consumer.aside and not step.aside, ending
 
     def _offer_relays(self) -> None:
@@ -221,10 +222,11 @@ class Assembly:
         )
 
     def _stream_input(self, step: Step) -> Stage:
-        instances = len(self._loaded[step.name])
-        return PullStage(
-            step.name, len(step.inputs), step.outputs, instances=instances, **_queue(step)
-        )
+        instances, queue = len(self._loaded[step.name]), _queue(step)
+        if not step.inputs:  # a source pauses at a full output, and one that overwrites is never so
+            ends = [self._plan.nodes[self._plan.outputs[i].node].queues for i in step.reaches]
+            queue["depth"] = min((end.size + end.overwrite for end in ends), default=step.depth)
+        return PullStage(step.name, len(step.inputs), step.outputs, instances=instances, **queue)
 
     def _absorb(self, step: Step) -> Stage:
         how = step.absorber

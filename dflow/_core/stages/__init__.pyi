@@ -16,6 +16,7 @@ __all__ = [
     "Gather",
     "HoldingStage",
     "Join",
+    "LateSender",
     "LatestInput",
     "LineStage",
     "LooseStage",
@@ -133,6 +134,11 @@ class PullStage(QueueStage):
     def __init__(
         self, name: str, inputs: int, outputs: int, *, instances: int, depth: int, on_full: str
     ) -> None: ...
+
+@final
+class LateSender:
+    def __new__(cls, scheduler: Scheduler, stage: LooseStage, instance: int) -> LateSender: ...
+    def send(self, port: int, msg: FlowMsg) -> int: ...
 
 @final
 class Puller:
