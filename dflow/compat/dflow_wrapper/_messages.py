@@ -1,7 +1,9 @@
 """The binding's tensors, messages and records."""
 
 import enum
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +16,50 @@ from dflow.dtypes import DT_STRING, DTYPES, DataType
 from dflow.errors import DfException
 
 
-class ReturnMessage(NamedTuple):
+class _Outcome(NamedTuple):
     ret_code: int = 0
     error_msg: str = "success"
+
+
+class ReturnMessage(_Outcome):
+    """A code and its text. Both can be assigned to, and it is also a named tuple of the two."""
+
+    # A tuple's items cannot change, so what is assigned goes in the instance's dict. These two hide
+    # the tuple's read-only fields to allow that, and the methods below read the new values.
+    ret_code = functools.cached_property(lambda self: tuple.__getitem__(self, 0))  # type: ignore[assignment]
+    error_msg = functools.cached_property(lambda self: tuple.__getitem__(self, 1))  # type: ignore[assignment]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.ret_code, self.error_msg))
+
+    def __getitem__(self, index: Any) -> Any:
+        return (*self,)[index]
+
+    def __eq__(self, other: object) -> bool:
+        return (*self,) == other
+
+    def __ne__(self, other: object) -> bool:
+        return (*self,) != other
+
+    def __hash__(self) -> int:
+        return hash((*self,))
+
+    def __repr__(self) -> str:
+        return f"ReturnMessage(ret_code={self.ret_code!r}, error_msg={self.error_msg!r})"
 
 
 class MsgType(enum.IntEnum):
     MSG_TYPE_TENSOR_DATA = 0
     MSG_TYPE_RAW_MSG = 1
+
+    @classmethod
+    def _missing_(cls, value: object) -> "MsgType | None":
+        """Every message type is a MsgType, though only two have names."""
+        if not isinstance(value, int | np.integer) or not 0 <= int(value) <= 0xFFFF:
+            return None
+        member = int.__new__(cls, value)
+        member._name_, member._value_ = f"MSG_TYPE_{value}", int(value)
+        return member
 
 
 class FlowInfo:
@@ -87,6 +125,10 @@ class Tensor(Exporter):
         items = np.array(self._inner.tolist(), dtype=object).flat
         return [s if isinstance(s, str) else s.decode("utf-8", "surrogateescape") for s in items]
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """For strings and bfloat16, which the buffer protocol cannot describe."""
+        return self._inner.__array__(dtype, copy)
+
     def __getattr__(self, name: str) -> Any:
         """The methods of the tensor that a UDF sees, such as `numpy`."""
         if name.startswith("_"):
@@ -111,24 +153,60 @@ class FlowMsg:
         number = self._inner.get_msg_type()
         return MsgType(number) if number <= MsgType.MSG_TYPE_RAW_MSG else number
 
-    def __getattr__(self, name: str) -> Any:
-        if not name.startswith(("get_", "set_")) or name == "set_route_label":
-            raise AttributeError(f"a FlowMsg has no attribute {name!r}")
-        return getattr(self._inner, name)
+    def set_msg_type(self, msg_type: int) -> None:
+        self._inner.set_msg_type(msg_type)
+
+    def get_raw_data(self) -> memoryview:
+        return self._inner.get_raw_data()
+
+    def get_ret_code(self) -> int:
+        return self._inner.get_ret_code()
+
+    def set_ret_code(self, ret_code: int) -> None:
+        self._inner.set_ret_code(ret_code)
+
+    def get_start_time(self) -> int:
+        return self._inner.get_start_time()
+
+    def set_start_time(self, start_time: int) -> None:
+        self._inner.set_start_time(start_time)
+
+    def get_end_time(self) -> int:
+        return self._inner.get_end_time()
+
+    def set_end_time(self, end_time: int) -> None:
+        self._inner.set_end_time(end_time)
+
+    def get_flow_flags(self) -> int:
+        return self._inner.get_flow_flags()
+
+    def set_flow_flags(self, flow_flags: int) -> None:
+        self._inner.set_flow_flags(flow_flags)
+
+    def get_transaction_id(self) -> int:
+        return self._inner.get_transaction_id()
+
+    def set_transaction_id(self, transaction_id: int) -> None:
+        self._inner.set_transaction_id(transaction_id)
 
     def __repr__(self) -> str:
-        return repr(self._inner)
+        return repr(self._inner).replace(", ret_code=", ", tensor=..., ret_code=")
+
+
+def _alignment(align: int) -> int:
+    """CANN's host takes any number, and ignores it. One that dflow can give is honoured."""
+    return align if operator.index(align) in (32, 64, 128, 256, 512, 1024) else 64
 
 
 class FlowBufferFactory:
     @staticmethod
     def alloc_tensor_msg(shape: Sequence[int], dtype: Any, align: int = 64) -> FlowMsg:
         dtype = DTYPES[dtype] if isinstance(dtype, DataType) else dtype
-        return FlowMsg(dflow.FlowMsg(dflow.alloc_tensor(shape, dtype, align)))
+        return FlowMsg(dflow.FlowMsg(dflow.alloc_tensor(shape, dtype, _alignment(align))))
 
     @staticmethod
     def alloc_raw_data_msg(size: int, align: int = 64) -> FlowMsg:
-        return FlowMsg(dflow.FlowMsg(alloc_bytes(size, align)))
+        return FlowMsg(dflow.FlowMsg(alloc_bytes(size, _alignment(align))))
 
     @staticmethod
     def alloc_empty_data_msg(type: int = MsgType.MSG_TYPE_TENSOR_DATA) -> FlowMsg:

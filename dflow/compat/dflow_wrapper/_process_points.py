@@ -1,15 +1,22 @@
 """The binding's process points, each around one of dflow's."""
 
+import os
+from typing import TYPE_CHECKING
+
 import dflow
 from dflow.compat.dflow_wrapper._arguments import expect
 from dflow.dtypes import DTYPES, DataType
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class ProcessPoint:
     _inner: dflow.FuncProcessPoint | dflow.GraphProcessPoint | dflow.FlowGraphProcessPoint
 
-    def set_compile_config(self, path: str) -> None:
+    def set_compile_config(self, path: str) -> "Self":
         self._inner.compile_config_path = path
+        return self
 
 
 class GraphPp(ProcessPoint):
@@ -39,16 +46,23 @@ class FunctionPp(ProcessPoint):
         self._inner = dflow.FuncProcessPoint()
         self._inner.name = name
 
-    def set_init_param(self, name: str, value: object) -> None:
-        self._inner.set_init_param(name, _with_dtypes(value))
+    def set_compile_config(self, path: str) -> "Self":
+        if path is not None:
+            os.fspath(path)  # raises TypeError
+        return super().set_compile_config(path)
 
-    def add_invoked_closure(self, name: str, pp: GraphPp | FlowGraphPp) -> None:
+    def set_init_param(self, name: str, value: object) -> "Self":
+        self._inner.set_init_param(name, _with_dtypes(value))
+        return self
+
+    def add_invoked_closure(self, name: str, pp: GraphPp | FlowGraphPp) -> "Self":
         graph = pp if isinstance(pp, FlowGraphPp) else expect(pp, GraphPp)
         self._inner.add_invoked_closure(name, graph._inner)
+        return self
 
 
 def _with_dtypes(value: object) -> object:
     """A DataType is an int, and would be stored as one."""
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_with_dtypes(item) for item in value]
     return DTYPES[value] if isinstance(value, DataType) else value

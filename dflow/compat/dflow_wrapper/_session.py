@@ -1,5 +1,6 @@
 """The binding's functions, and the session that runs its graphs."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from dflow.compat.dflow_wrapper._messages import FlowInfo, FlowMsg, ReturnMessag
 from dflow.compat.dflow_wrapper._process_points import FlowGraphPp, GraphPp
 from dflow.errors import FAILED, PARAM_INVALID, DfException
 from dflow.graph.session import checked_options
+from dflow.plan.nodes import Plan
 
 _MEANINGS = {
     errors.SUCCESS: "success",
@@ -33,8 +35,19 @@ def _refusal(error: DfException) -> ReturnMessage:
     return ReturnMessage(error.error_code, error.message)
 
 
+class _OptionsError(DfException, TypeError):
+    """CANN's binding raises a TypeError, where the rest of dflow raises a DfException."""
+
+
+def _checked(options: object) -> dict[str, str]:
+    try:
+        return checked_options({} if options is None else options, "options")
+    except DfException as error:
+        raise _OptionsError(error.message) from None
+
+
 def ge_initialize(options: Mapping[str, str]) -> int:
-    dflow.init(options)
+    dflow.init(_checked(options))
     return errors.SUCCESS
 
 
@@ -58,17 +71,38 @@ def load_graph_pp(
     """The files are read at the first feed."""
     kinds = {member.name.lower(): member for member in dflow.Framework}
     if framework not in kinds:
-        problem = f"the framework is one of {', '.join(kinds)}, not {framework!r}"
-        return ReturnMessage(PARAM_INVALID, problem), None
+        errors.logger().error("the framework is one of %s, not %r", ", ".join(kinds), framework)
+        return ReturnMessage(PARAM_INVALID, f"Unsupported framework: {framework}"), None
     point = dflow.GraphProcessPoint(kinds[framework], file, dict(params), config, name)
     return ReturnMessage(), GraphPp(point)
+
+
+class _NumberedClosure(dflow.FlowGraphProcessPoint):
+    """Keeps the numbers that its inputs have now, since another graph may renumber them."""
+
+    _renaming = threading.RLock()  # two closures may share a FlowData
+
+    def __init__(self, graph: FlowGraph, config: str, name: str) -> None:
+        super().__init__(graph._build({}), config, name)
+        self._inputs = [op._inner for op in graph._numbered_inputs()]
+
+    def _closure(self) -> Plan:
+        with self._renaming:
+            names = [data.name for data in self._inputs]
+            for number, data in enumerate(self._inputs):
+                data.name = f"{number:05} {data.name}"  # a closure numbers its inputs by name
+            try:
+                return super()._closure()
+            finally:
+                for data, name in zip(self._inputs, names, strict=True):
+                    data.name = name
 
 
 def load_flow_graph_pp(
     graph: FlowGraph, config: str, name: str
 ) -> tuple[ReturnMessage, FlowGraphPp | None]:
     try:
-        point = dflow.FlowGraphProcessPoint(expect(graph, FlowGraph)._build({}), config, name)
+        point = _NumberedClosure(expect(graph, FlowGraph), config, name)
     except DfException as error:
         return ReturnMessage(FAILED, error.message), None
     return ReturnMessage(), FlowGraphPp(point)
@@ -78,7 +112,7 @@ class DFlowSession:
     """Runs graphs by number. Timeouts are in milliseconds, and empty `indexes` mean all."""
 
     def __init__(self, options: Mapping[str, str] | None = None) -> None:
-        self._options = checked_options(options or {}, "options")
+        self._options = _checked(options or {})
         self._graphs: dict[int, tuple[dflow.FlowGraph, list[dflow.FlowData]]] = {}
 
     def add_flow_graph(
@@ -88,7 +122,7 @@ class DFlowSession:
             built = expect(graph, FlowGraph)._build(self._options | dict(options or {}))
         except DfException as error:
             return ReturnMessage(FAILED, error.message)
-        entry = built, [op._inner for op in graph._inputs]
+        entry = built, [op._inner for op in graph._numbered_inputs()]
         if self._graphs.setdefault(graph_id, entry) is not entry:
             return ReturnMessage(FAILED, f"the session has a graph {graph_id} already")
         return ReturnMessage()
