@@ -206,11 +206,9 @@ def test_the_workspace_that_the_tool_writes_builds_by_itself(monkeypatch):
 
 
 def test_the_headers_draw_no_warning():
-    headers = [
-        Path(df.get_include(), f"flow_func/meta_{kind}_func.h") for kind in ("flow", "multi")
-    ]
+    headers = sorted(Path(df.get_include(), "flow_func").glob("*.h"))
     write("all.cpp", "".join(f'#include "{header}"\n' for header in headers))
     warnings = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"]
-    for flags in (["-std=c++11"], ["-std=c++17", "-fno-exceptions", "-fno-rtti"]):
+    for flags in (["-std=c++11"], ["-std=c++17", "-fno-exceptions", "-fno-rtti", "-DDEBUG"]):
         command = [os.environ["CXX"], "-fsyntax-only", *warnings, *flags, "all.cpp"]
         subprocess.run(command, check=True, timeout=100)

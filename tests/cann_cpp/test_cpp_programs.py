@@ -2,14 +2,18 @@
 
 import json
 import re
+import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
-from support.cann import run
+from support.cann import run, write
 
 import dflow as df
 
-PROGRAMS = Path(__file__).with_name("programs")
+HERE = Path(__file__).parent
+PROGRAMS = HERE / "programs"
+NAMES = sorted(path.stem for path in PROGRAMS.glob("[a-z]*.py"))
 
 
 def one_call(name, number=0, params=None, **function):
@@ -17,7 +21,27 @@ def one_call(name, number=0, params=None, **function):
     return run(PROGRAMS / "_one_call.py", json.dumps(arguments))
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in PROGRAMS.glob("[a-z]*.py")))
+@pytest.fixture(scope="module")
+def released_workspace(tmp_path_factory):
+    """The workspace, built against dflow/include as it was first released. Never renew that."""
+    folder = shutil.copytree(HERE / "workspace", tmp_path_factory.mktemp("v1") / "workspace")
+    with tarfile.open(HERE / "headers-v1.tar.gz") as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            write(folder / "v1/include" / member.name, archive.extractfile(member).read())
+    cmake = folder / "CMakeLists.txt"
+    cmake.write_text(cmake.read_text().replace("${ASCEND}/include", "v1/include"))
+    with open(folder / "common.h", "a") as file:
+        file.write("#ifdef DFLOW_FLOW_FUNC_ATTR_VALUE_H\n#error these are later headers\n#endif\n")
+    return folder
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_library_built_against_the_released_headers_runs(name, released_workspace, monkeypatch):
+    monkeypatch.setenv("UDF_WORKSPACE", str(released_workspace))
+    run(PROGRAMS / f"{name}.py")
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_a_program_with_cpp_udfs_runs_unchanged(name):
     result = run(PROGRAMS / f"{name}.py")
     assert result.stderr.count("\n") == result.stderr.count("closure 'absent'"), result.stderr

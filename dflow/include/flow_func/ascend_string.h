@@ -19,6 +19,9 @@ public:
     friend bool operator==(const AscendString &a, const AscendString &b) { return a.text_ == b.text_; }
     friend bool operator!=(const AscendString &a, const AscendString &b) { return a.text_ != b.text_; }
     friend bool operator<(const AscendString &a, const AscendString &b) { return a.text_ < b.text_; }
+    friend bool operator>(const AscendString &a, const AscendString &b) { return a.text_ > b.text_; }
+    friend bool operator<=(const AscendString &a, const AscendString &b) { return a.text_ <= b.text_; }
+    friend bool operator>=(const AscendString &a, const AscendString &b) { return a.text_ >= b.text_; }
 
 private:
     std::string text_;

@@ -5,6 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#ifndef FLOW_FUNC_VISIBILITY
+#define FLOW_FUNC_VISIBILITY __attribute__((visibility("default")))
+#endif
+
 namespace FlowFunc {
 
 constexpr int32_t FLOW_FUNC_SUCCESS = 0;

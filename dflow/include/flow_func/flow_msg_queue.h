@@ -9,12 +9,14 @@ namespace FlowFunc {
 // For the thread that was called, until the function returns.
 class FlowMsgQueue {
 public:
+    FlowMsgQueue() : FlowMsgQueue(std::make_shared<dflow_detail::Invocation>(), 0) {}
     FlowMsgQueue(const std::shared_ptr<dflow_detail::Invocation> &call, uint32_t port)
         : call_(call), port_(port) {}
+    virtual ~FlowMsgQueue() = default;
 
     // Waits `timeout` ms, or with -1 for ever. Gives FLOW_FUNC_ERR_TIME_OUT_ERROR, or
     // FLOW_FUNC_STATUS_EXIT when the graph closes. A message's own code is in its GetRetCode.
-    int32_t Dequeue(std::shared_ptr<FlowMsg> &msg, int32_t timeout = -1) {
+    virtual int32_t Dequeue(std::shared_ptr<FlowMsg> &msg, int32_t timeout = -1) {
         dflow_context *context = call_->Own("Dequeue");
         if (!context) return FLOW_FUNC_ERR_NOT_SUPPORT;
         if (timeout < -1) {
@@ -27,8 +29,8 @@ public:
     }
 
     // How many messages can wait, and how many do.
-    int32_t Depth() const { return State("Depth").first; }
-    int32_t Size() const { return State("Size").second; }
+    virtual int32_t Depth() const { return State("Depth").first; }
+    virtual int32_t Size() const { return State("Size").second; }
 
 private:
     std::pair<int32_t, int32_t> State(const char *what) const {

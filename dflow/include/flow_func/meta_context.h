@@ -9,6 +9,7 @@ namespace FlowFunc {
 
 class MetaContext : public MetaParams, public MetaRunContext {
 public:
+    MetaContext() = default;
     MetaContext(dflow_context *node, const std::shared_ptr<dflow_detail::Invocation> &call)
         : MetaParams(node), MetaRunContext(call) {}
 };

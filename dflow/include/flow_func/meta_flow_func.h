@@ -5,10 +5,6 @@
 #include "detail/node.h"
 
 namespace FlowFunc {
-namespace dflow_detail {
-template <typename T>
-struct Single;
-}  // namespace dflow_detail
 
 // A code other than FLOW_FUNC_SUCCESS from Init or Proc, or an exception, ends the instance.
 class MetaFlowFunc {
@@ -21,40 +17,46 @@ public:
     // dflow never calls this.
     virtual int32_t ResetFlowFuncState() { return FLOW_FUNC_ERR_NOT_SUPPORT; }
 
-protected:
-    MetaContext *context_ = nullptr;  // set before Init
+    // dflow calls this before Init. A unit test, or a UDF that wraps another, calls it itself.
+    void SetContext(MetaContext *context) { context_ = context; }
 
-private:
-    template <typename T>
-    friend struct dflow_detail::Single;
+protected:
+    MetaContext *context_ = nullptr;
 };
+
+using FLOW_FUNC_CREATOR_FUNC = std::function<std::shared_ptr<MetaFlowFunc>()>;
+
+// Call it as the library loads. `creator` makes each instance's object. False if either is null.
+inline bool RegisterFlowFunc(const char *name, const FLOW_FUNC_CREATOR_FUNC &creator) noexcept {
+    if (!name || !creator) return false;
+    const auto create = [creator](std::string &problem) -> std::shared_ptr<void> {
+        problem = "gave null";
+        return creator();
+    };
+    const auto init = [](void *object, const std::shared_ptr<MetaContext> &context) {
+        MetaFlowFunc *udf = static_cast<MetaFlowFunc *>(object);
+        udf->SetContext(context.get());
+        return udf->Init();
+    };
+    const auto proc = [](void *object, const dflow_detail::Arguments &arguments) {
+        return static_cast<MetaFlowFunc *>(object)->Proc(arguments.msgs);
+    };
+    dflow_detail::Registrations().push_back({name, false, nullptr, nullptr, create, init, proc});
+    return true;
+}
 
 namespace dflow_detail {
 
 template <typename T>
-struct Single {
-    static bool Register(const std::string &name) {
-        Registrations().push_back(Registration{name, false, false, &Create<T>, &Init, &Proc});
-        return true;
-    }
-
-    static int32_t Init(void *object, const std::shared_ptr<MetaContext> &context) {
-        MetaFlowFunc *udf = static_cast<T *>(object);
-        udf->context_ = context.get();
-        return udf->Init();
-    }
-
-    static int32_t Proc(void *object, const Arguments &arguments) {
-        MetaFlowFunc *udf = static_cast<T *>(object);
-        return udf->Proc(arguments.msgs);
-    }
-};
+bool RegisterClass(const std::string &name) {
+    return RegisterFlowFunc(name.c_str(), [] { return std::shared_ptr<T>(new T()); });
+}
 
 }  // namespace dflow_detail
 }  // namespace FlowFunc
 
 // REGISTER_FLOW_FUNC("func_name", Class);
 #define REGISTER_FLOW_FUNC(name, ...) \
-    static const bool DFLOW_UNIQUE_ = ::FlowFunc::dflow_detail::Single<__VA_ARGS__>::Register(name)
+    static const bool DFLOW_UNIQUE_ = ::FlowFunc::dflow_detail::RegisterClass<__VA_ARGS__>(name)
 
 #endif

@@ -2,77 +2,45 @@
 #ifndef DFLOW_FLOW_FUNC_META_PARAMS_H
 #define DFLOW_FLOW_FUNC_META_PARAMS_H
 
+#include <memory>
 #include <mutex>
-#include <vector>
 
-#include "ascend_string.h"
-#include "flow_func_defines.h"
-#include "tensor_data_type.h"
+#include "attr_value.h"
 
 namespace FlowFunc {
 namespace dflow_detail {
-
 class Instance;
-
-// Each is false if the param is of another type.
-inline bool Read(const dflow_param &param, bool &value) {
-    value = param.integer != 0;
-    return param.kind == DFLOW_PARAM_BOOL;
-}
-inline bool Read(const dflow_param &param, int64_t &value) {
-    value = param.integer;
-    return param.kind == DFLOW_PARAM_INT;
-}
-inline bool Read(const dflow_param &param, float &value) {
-    value = static_cast<float>(param.real);
-    return param.kind == DFLOW_PARAM_FLOAT;
-}
-inline bool Read(const dflow_param &param, AscendString &value) {
-    value = AscendString(param.text, param.count);
-    return param.kind == DFLOW_PARAM_STRING;
-}
-inline bool Read(const dflow_param &param, TensorDataType &value) {
-    value = static_cast<TensorDataType>(param.integer);
-    return param.kind == DFLOW_PARAM_DTYPE;
-}
-template <typename T>
-bool Read(const dflow_param &param, std::vector<T> &values) {
-    if (param.kind != DFLOW_PARAM_LIST) return false;
-    for (size_t i = 0; i < param.count; ++i) {
-        T item = T();
-        if (!Read(param.items[i], item)) return false;
-        values.push_back(item);
-    }
-    return true;
-}
-
 }  // namespace dflow_detail
 
 // Valid on any thread, until the UDF's object has been destroyed.
 class MetaParams {
 public:
-    explicit MetaParams(dflow_context *node) : node_(node) {}
+    explicit MetaParams(dflow_context *node = nullptr) : node_(node) {}
+    virtual ~MetaParams() = default;
 
-    const char *GetName() const { return node_->name; }
-    const char *GetWorkPath() const { return node_->work_path; }
-    size_t GetInputNum() const { return node_->inputs; }
-    size_t GetOutputNum() const { return node_->outputs; }
-    int32_t GetRunningDeviceId() const { return node_->device_id; }
-    int32_t GetRunningInstanceId() const { return node_->instance_id; }
-    int32_t GetRunningInstanceNum() const { return node_->instance_count; }
+    virtual const char *GetName() const { return node_ ? node_->name : ""; }
+    virtual const char *GetWorkPath() const { return node_ ? node_->work_path : ""; }
+    virtual size_t GetInputNum() const { return node_ ? node_->inputs : 0; }
+    virtual size_t GetOutputNum() const { return node_ ? node_->outputs : 0; }
+    virtual int32_t GetRunningDeviceId() const { return node_ ? node_->device_id : 0; }
+    virtual int32_t GetRunningInstanceId() const { return node_ ? node_->instance_id : 0; }
+    virtual int32_t GetRunningInstanceNum() const { return node_ ? node_->instance_count : 1; }
 
-    // T is bool, int64_t, float, AscendString, TensorDataType, a vector of one of those, or a
-    // vector of vectors of int64_t. With FLOW_FUNC_ERR_ATTR_NOT_EXITS or _ATTR_TYPE_MISMATCH,
-    // `value` is left as it was.
+    // Null if there is no such init param.
+    virtual std::shared_ptr<const AttrValue> GetAttr(const char *name) const {
+        const dflow_param *param = Find(name);
+        if (!param) Miss(DFLOW_NO_PARAM, name, "is not set");
+        return param ? std::make_shared<AttrValue>(*param) : nullptr;
+    }
+
+    // T is one of the types of AttrValue::GetVal. With FLOW_FUNC_ERR_ATTR_NOT_EXITS or
+    // _ATTR_TYPE_MISMATCH, `value` is left as it was.
     template <typename T>
     int32_t GetAttr(const char *name, T &value) const {
-        const dflow_param *param = nullptr;
-        const int32_t code = Find(name, &param);
-        if (code != DFLOW_OK) return Miss(code, name, "is not set");
-        T found = T();
-        if (!dflow_detail::Read(*param, found)) return Miss(DFLOW_WRONG_TYPE, name, "has another type");
-        value = std::move(found);
-        return FLOW_FUNC_SUCCESS;
+        const std::shared_ptr<const AttrValue> attr = GetAttr(name);
+        if (!attr) return name ? FLOW_FUNC_ERR_ATTR_NOT_EXITS : FLOW_FUNC_ERR_PARAM_INVALID;
+        const int32_t code = attr->GetVal(value);
+        return code == FLOW_FUNC_SUCCESS ? code : Miss(code, name, "has another type");
     }
 
 private:
@@ -84,9 +52,11 @@ private:
         return mutex;
     }
 
-    int32_t Find(const char *name, const dflow_param **param) const {
+    const dflow_param *Find(const char *name) const {
         std::lock_guard<std::mutex> lock(Mutex());
-        return dflow_get_param(node_, name, -1, param);
+        const dflow_param *param = nullptr;
+        if (node_) dflow_get_param(node_, name, -1, &param);
+        return param;
     }
 
     // Asking for an optional param is no error, so this is told only if Init fails.

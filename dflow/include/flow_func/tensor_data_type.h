@@ -21,7 +21,19 @@ enum class TensorDataType {
     DT_BOOL = DFLOW_BOOL,
     DT_STRING = DFLOW_STRING,  // can be read and forwarded, but not allocated
     DT_BF16 = DFLOW_BFLOAT16,
-    DT_UNDEFINED  // no tensor has it
+    DT_UNDEFINED = 28,  // no tensor has it
+
+    // Only C++ UDFs can read these.
+    DT_QINT8 = 18,
+    DT_QINT16 = 19,
+    DT_QINT32 = 20,
+    DT_QUINT8 = 21,
+    DT_QUINT16 = 22,
+    DT_DUAL = 25,  // five bytes: a float and an int8
+    DT_INT4 = 29,  // this and the next three put several elements in a byte
+    DT_UINT1 = 30,
+    DT_INT2 = 31,
+    DT_UINT2 = 32
 };
 
 }  // namespace FlowFunc

@@ -2,12 +2,13 @@
 
 import itertools
 import json
+import os
 from pathlib import Path
 
 import dataflow as df
 import numpy as np
 
-WORKSPACE = str(Path(__file__).parents[1] / "workspace")
+WORKSPACE = os.environ.get("UDF_WORKSPACE", str(Path(__file__).parents[1] / "workspace"))
 WAIT = 60_000
 _numbers = itertools.count()
 

@@ -60,9 +60,11 @@ public:
     }
 
     // What other threads send is held until the called thread next sends, or returns.
-    int32_t Send(uint32_t port, const Msg *msgs, size_t count, const OutOptions &options) {
+    int32_t Send(uint32_t port, const Msg *msgs, size_t count, const BalanceConfig *balance) {
         for (size_t i = 0; i < count; ++i) {
-            if (!msgs[i]) return Refuse(DFLOW_INVALID, "cannot send a null message on output %u", port);
+            if (Handles::Of(msgs[i])) continue;
+            return Refuse(DFLOW_INVALID, "cannot send on output %u: the message %s", port,
+                          msgs[i] ? "is of the UDF's own class, and was not made by a context" : "is null");
         }
         std::unique_lock<std::mutex> lock(mutex_);
         dflow_context *context = is_init_ ? nullptr : context_;
@@ -70,9 +72,11 @@ public:
             const bool holds = !held_.empty();
             lock.unlock();
             if (holds) SendHeld(context, false);
-            return Emit(context, port, msgs, count, options.GetBalanceConfig());
+            return Emit(context, port, msgs, count, balance);
         }
         if (context && !context->streams) {
+            OutOptions options;
+            if (balance) *options.MutableBalanceConfig() = *balance;
             held_.push_back(Held{port, Msgs(msgs, msgs + count), options});
             return DFLOW_OK;
         }

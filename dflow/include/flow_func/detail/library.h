@@ -19,6 +19,7 @@ struct Library {
     std::atomic<const dflow_api *> api{nullptr};  // null until the first instance starts
     std::atomic<int> instances{0};
     std::atomic<int32_t> log_level{DFLOW_LOG_ERROR};
+    char log_header[48] = {};  // written before any of the UDF's objects is made
 };
 
 inline Library &TheLibrary() {
@@ -27,7 +28,10 @@ inline Library &TheLibrary() {
 }
 
 // The log's level is read once, because asking for it takes the GIL.
-inline void Attach(const dflow_api *api) {
+inline void Attach(const dflow_context &node) {
+    const dflow_api *api = node.api;
+    std::snprintf(TheLibrary().log_header, sizeof(Library::log_header), "[device %d, instance %d]",
+                  node.device_id, node.instance_id);
     int32_t level = DFLOW_LOG_DEBUG;
     while (level <= DFLOW_LOG_ERROR && !api->log_enabled(level)) ++level;
     TheLibrary().api = api;

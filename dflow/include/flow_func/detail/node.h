@@ -30,24 +30,29 @@ struct Arguments {
     Queues queues;
 };
 
+// How one function gets its object, and is called.
 struct Registration {
     std::string name;
     bool streams;
-    bool shares_object;  // with the other functions that have the same `create`
-    std::shared_ptr<void> (*create)();
+    // The functions of one kind share an object, if it `serves` them. Null for one that never shares.
+    const void *kind;
+    bool (*serves)(const void *object, const std::string &name);
+    // Gives null, and sets `problem`, if it fails.
+    std::function<std::shared_ptr<void>(std::string &problem)> create;
     int32_t (*init)(void *object, const std::shared_ptr<MetaContext> &context);
     std::function<int32_t(void *object, const Arguments &arguments)> proc;
 };
+
+template <typename T>
+const void *KindOf() {
+    static char kind;
+    return &kind;
+}
 
 // Hidden, or the dynamic linker could merge those of two libraries.
 __attribute__((visibility("hidden"))) inline std::vector<Registration> &Registrations() {
     static std::vector<Registration> registrations;
     return registrations;
-}
-
-template <typename T>
-std::shared_ptr<void> Create() {
-    return std::shared_ptr<T>(new T());
 }
 
 #ifdef __cpp_exceptions
@@ -130,7 +135,7 @@ private:
         std::shared_ptr<void> object;
     };
 
-    explicit Instance(dflow_context *node) : functions_(node->function_count) { Attach(node->api); }
+    explicit Instance(dflow_context *node) : functions_(node->function_count) { Attach(*node); }
 
     static int32_t Find(dflow_context *node, const char *name, Registration &found) {
         std::string names;
@@ -152,14 +157,19 @@ private:
         function.call = std::make_shared<Invocation>();
         const auto context = std::make_shared<MetaContext>(node, function.call);
         function.arguments.context = context;
-        for (uint32_t i = 0; registration.shares_object && i < index; ++i) {
-            if (functions_[i].registration.create == registration.create) {
+        for (uint32_t i = 0; registration.kind && i < index; ++i) {
+            if (functions_[i].registration.kind == registration.kind &&
+                registration.serves(functions_[i].object.get(), registration.name)) {
                 function.object = functions_[i].object;
                 return DFLOW_OK;
             }
         }
         const Invocation::Scope scope(*function.call, node, true);
-        function.object = registration.create();
+        std::string problem;
+        function.object = registration.create(problem);
+        if (!function.object) {
+            return dflow_fail(node, "the creator of '%s' %s", registration.name.c_str(), problem.c_str());
+        }
         const int32_t code = registration.init(function.object.get(), context);
         if (code == DFLOW_OK) return DFLOW_OK;
         return dflow_fail(node, "Init of '%s' returned %d, not 0%s", registration.name.c_str(), code,

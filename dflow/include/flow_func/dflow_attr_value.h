@@ -1,0 +1,2 @@
+// Another name for attr_value.h.
+#include "attr_value.h"

@@ -1,0 +1,2 @@
+// Another name for ascend_string.h.
+#include "ascend_string.h"

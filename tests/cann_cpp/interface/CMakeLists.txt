@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.5)
+project(interface CXX)
+add_library(${UDF_TARGET_LIB} SHARED udfs.cpp)
+target_include_directories(${UDF_TARGET_LIB} PRIVATE $ENV{ASCEND_HOME_PATH}/include)
+target_compile_options(${UDF_TARGET_LIB} PRIVATE -std=c++11 -fvisibility=hidden -Wall -Wextra -Werror)
+target_link_libraries(${UDF_TARGET_LIB} PRIVATE -pthread -Wl,--no-undefined)
