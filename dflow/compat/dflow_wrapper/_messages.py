@@ -26,8 +26,8 @@ class ReturnMessage(_Outcome):
 
     # A tuple's items cannot change, so what is assigned goes in the instance's dict. These two hide
     # the tuple's read-only fields to allow that, and the methods below read the new values.
-    ret_code = functools.cached_property(lambda self: tuple.__getitem__(self, 0))  # type: ignore[assignment]
-    error_msg = functools.cached_property(lambda self: tuple.__getitem__(self, 1))  # type: ignore[assignment]
+    ret_code = functools.cached_property(lambda self: tuple.__getitem__(self, 0))
+    error_msg = functools.cached_property(lambda self: tuple.__getitem__(self, 1))
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.ret_code, self.error_msg))
