@@ -18,7 +18,7 @@
 extern "C" {
 #endif
 
-#define DFLOW_VERSION 1
+#define DFLOW_VERSION 2
 #define DFLOW_MAGIC UINT64_C(0x65646f6e776c6664)
 #define DFLOW_MAX_RANK 32
 #define DFLOW_MAX_USER_DATA 64
@@ -152,6 +152,13 @@ typedef struct dflow_node {
 #define DFLOW_NODE(symbol, init, process, destroy, flags) \
     DFLOW_EXPORT const dflow_node symbol = {DFLOW_MAGIC, DFLOW_VERSION, flags, init, process, destroy}
 
+/* The places of some messages in a grid. `positions` has a row and a column for each. */
+typedef struct dflow_grid {
+    int32_t policy, rows, columns;
+    const int32_t *positions;
+    size_t position_count;
+} dflow_grid;
+
 /* There is one table in a process, and it lasts for ever. */
 struct dflow_api {
     uint32_t version;
@@ -230,6 +237,10 @@ struct dflow_api {
     int32_t (*raise_exception)(dflow_context *, int32_t code, uint64_t context_id);
     /* In a call with no inputs, and once: DFLOW_OK and another function's exception. */
     int32_t (*get_exception)(dflow_context *, int32_t *code, uint64_t *context_id);
+    /* Since version 2. Emits for that function of the context's instance, but as no part of a call.
+     * Any number of threads may do so at once, until the node is destroyed. `grid` may be NULL. */
+    int32_t (*emit_late)(const dflow_context *, uint32_t function, uint32_t port,
+                         dflow_msg *const *msgs, size_t count, const dflow_grid *grid);
 };
 
 #define DFLOW_MODULE "dflow._core.native.api"

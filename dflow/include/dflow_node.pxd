@@ -62,6 +62,11 @@ cdef extern from "dflow.h" nogil:
         int32_t (*process)(dflow_context* context, void* state) noexcept nogil
         void (*destroy)(void* state) noexcept nogil
 
+    ctypedef struct dflow_grid:
+        int32_t policy, rows, columns
+        const int32_t* positions
+        size_t position_count
+
     cdef struct dflow_api:
         uint32_t version
 
@@ -120,6 +125,10 @@ cdef extern from "dflow.h" nogil:
         ) noexcept nogil
         int32_t (*raise_exception)(dflow_context*, int32_t code, uint64_t context_id) noexcept nogil
         int32_t (*get_exception)(dflow_context*, int32_t* code, uint64_t* context_id) noexcept nogil
+        int32_t (*emit_late)(
+            const dflow_context*, uint32_t function, uint32_t port, dflow_msg* const* msgs,
+            size_t count, const dflow_grid* grid,
+        ) noexcept nogil
 
     int32_t dflow_fail(dflow_context*, const char* format, ...)
     int32_t dflow_input(dflow_context*, uint32_t port, dflow_msg** msg)

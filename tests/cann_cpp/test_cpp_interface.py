@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import c_nodes
-from support.cann import deploy_options, write
+from support.cann import deploy_options
+from support.cpp_udfs import udf
 
 import dflow as df
 from dflow.flow_func import proc_wrapper
@@ -18,22 +19,6 @@ from dflow.flow_func import proc_wrapper
 HERE = Path(__file__).parent
 WAIT = 60_000
 LIST = [2, *(6, 6, 12, 10, 21, 2, 3), *(11, 1, 8, 20, 27), *(0, 0, 0, 0, 2), *(29, 3, 2, 40, 41, 3)]
-
-
-def udf(functions, inputs=1, outputs=1, *, name=None, **params):
-    config = {
-        "workspace": str(HERE / "interface"),
-        "target_bin": "libinterface.so",
-        "input_num": inputs,
-        "output_num": outputs,
-        "func_list": [{"func_name": functions}] if isinstance(functions, str) else functions,
-    }
-    point = df.FuncProcessPoint(write(f"{len(os.listdir())}.json", config))
-    for key, value in params.items():
-        point.set_init_param(key, value)
-    node = df.FlowNode(inputs, outputs, name)
-    node.add_process_point(point)
-    return node
 
 
 def through(nodes, *values, **options):

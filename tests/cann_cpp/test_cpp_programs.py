@@ -3,11 +3,11 @@
 import json
 import re
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
-from support.cann import run, write
+from support.cann import run
+from support.released_headers import unpack_version_1
 
 import dflow as df
 
@@ -23,11 +23,8 @@ def one_call(name, number=0, params=None, **function):
 
 @pytest.fixture(scope="module")
 def released_workspace(tmp_path_factory):
-    """The workspace, built against dflow/include as it was first released. Never renew that."""
     folder = shutil.copytree(HERE / "workspace", tmp_path_factory.mktemp("v1") / "workspace")
-    with tarfile.open(HERE / "headers-v1.tar.gz") as archive:
-        for member in filter(tarfile.TarInfo.isfile, archive):
-            write(folder / "v1/include" / member.name, archive.extractfile(member).read())
+    unpack_version_1(folder / "v1/include")
     cmake = folder / "CMakeLists.txt"
     cmake.write_text(cmake.read_text().replace("${ASCEND}/include", "v1/include"))
     with open(folder / "common.h", "a") as file:

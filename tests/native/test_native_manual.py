@@ -52,7 +52,7 @@ def test_c_gets_the_table_before_any_native_node_is_loaded(tmp_path):
     )
     library = compile_library(source, tmp_path / "v.so", f"-I{sysconfig.get_path('include')}")
     program = "import ctypes, sys; print(ctypes.PyDLL(sys.argv[1]).version())"
-    assert run(sys.executable, "-c", program, library, env=ENVIRONMENT).stdout == "1\n"
+    assert run(sys.executable, "-c", program, library, env=ENVIRONMENT).stdout == "2\n"
 
 
 def test_the_pxd_declares_all_of_the_header():

@@ -237,7 +237,7 @@ def test_a_failed_init_stops_the_start_with_its_text(before):
     [
         ("absent", {}, r"libnodes.so' has no symbol 'absent'"),
         ("let_through", {}, "'let_through' in the library .* is not a node"),
-        ("from_the_future", {}, "version 99 of dflow.h, but this dflow has version 1"),
+        ("from_the_future", {}, "version 99 of dflow.h, but this dflow has version 2"),
         ("without_process", {}, "no process function"),
         ("a b", {}, "symbol must be"),
         ("forward", {"inputs": 0}, "inputs"),

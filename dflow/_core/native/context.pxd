@@ -4,6 +4,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, uint32_t
 
 from dflow._core.data cimport Msg, count_up, release_msg
+from dflow._core.engine cimport Job
 from dflow_node cimport (
     DFLOW_FAILED, DFLOW_INVALID, DFLOW_NO_MEMORY, DFLOW_OK, dflow_context, dflow_param,
 )
@@ -43,6 +44,7 @@ cdef struct Context:
     const dflow_param* params  # a list of names and values in turn
     PyObject* services  # borrowed: a UDF's line to its graph, or NULL
     int32_t (*send)(Context*, int position, const Msg*) noexcept nogil  # in place of the services'
+    Job* job  # of a UDF's call in progress, for which its other threads may send too
     bint has_raised  # the UDF has reported an exception through its services
 
 

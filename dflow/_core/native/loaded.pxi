@@ -218,6 +218,7 @@ cdef class NativeFunction:
             for message in messages:
                 self.call.inputs[count] = native_from_message(<FlowMsg?>message)
                 count += 1
+            self.call.job = this_thread().job
             with nogil:
                 code = run_call(self.call, self.inputs if self.call.context.streams else count)
             count = 0

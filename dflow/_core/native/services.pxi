@@ -5,15 +5,16 @@
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from dflow._core.data cimport FlowMsg, Msg, message_from_native, native_from_message, release_msg
+from dflow._core.engine cimport Job, this_thread
 from dflow._core.system cimport raise_later
 from dflow_node cimport (
     DFLOW_CLOSING, DFLOW_FAILED, DFLOW_INVALID, DFLOW_OK, DFLOW_UNSUPPORTED, dflow_api,
-    dflow_context, dflow_msg,
+    dflow_context, dflow_grid, dflow_msg,
 )
 
 from dflow._core.engine.outcomes import summary
 from dflow._core.engine.signals import is_interrupt
-from dflow.errors import DfAbortException
+from dflow.errors import DfAbortException, logger
 
 cdef dict hooks = {}
 
@@ -67,12 +68,62 @@ cdef list raise_all(dflow_msg* const* msgs, size_t count):
     return [message_from_native(<const Msg*>msgs[i]) for i in range(count)]
 
 
+cdef tuple raise_grid(const dflow_grid* grid):
+    cdef size_t i
+    cells = [(grid.positions[2 * i], grid.positions[2 * i + 1]) for i in range(grid.position_count)]
+    return grid.policy, grid.rows, grid.columns, cells
+
+
+cdef int32_t send_in_call(
+    Context* call, uint32_t port, dflow_msg* const* msgs, size_t count, const dflow_grid* grid
+) noexcept with gil:
+    """The services send for the thread's job, so another thread of the UDF's borrows that."""
+    cdef Job* own = this_thread().job
+    this_thread().job = call.job
+    try:
+        if grid == NULL:
+            return services(&call.context).send(port, message_from_native(<const Msg*>msgs[0]))
+        return services(&call.context).emit_balanced(port, raise_all(msgs, count), raise_grid(grid))
+    except BaseException as error:
+        return failed(&call.context, error)
+    finally:
+        this_thread().job = own
+
+
 cdef int32_t send_at_once(Context* call, uint32_t port, const Msg* msg) noexcept nogil:
-    with gil:
-        try:
-            return services(&call.context).send(port, message_from_native(msg))
-        except BaseException as error:
-            return failed(&call.context, error)
+    return send_in_call(call, port, <dflow_msg**>&msg, 1, NULL)
+
+
+cdef int32_t emit_late(
+    const dflow_context* context, uint32_t function, uint32_t port, dflow_msg* const* msgs,
+    size_t count, const dflow_grid* grid,
+) noexcept nogil:
+    """Writes to no context, since each may be in a call on another thread."""
+    if context == NULL or function >= context.function_count or not are_messages(msgs, count):
+        return DFLOW_INVALID
+    if grid != NULL and grid.positions == NULL and grid.position_count:
+        return DFLOW_INVALID
+    cdef Context* call = <Context*>context - context.function + function
+    return DFLOW_UNSUPPORTED if call.services == NULL else send_late(call, port, msgs, count, grid)
+
+
+cdef int32_t send_late(
+    Context* call, uint32_t port, dflow_msg* const* msgs, size_t count, const dflow_grid* grid
+) noexcept with gil:
+    cdef size_t i
+    try:
+        messages = raise_all(msgs, count)
+        for i in range(count):
+            if (<const Msg*>msgs[i]).origin == NULL:
+                messages[i].get_tensor()  # one made with no context would be an ndarray
+        balance = None if grid == NULL else raise_grid(grid)
+        return services(&call.context).emit_late(port, messages, balance)
+    except DfAbortException:
+        return DFLOW_CLOSING
+    except BaseException as error:
+        name = call.context.name.decode("utf-8", "replace")
+        logger().error("node %r cannot send on output %d: %s", name, port, summary(error))
+        return DFLOW_FAILED
 
 
 cdef int32_t dequeue(
@@ -136,16 +187,8 @@ cdef int32_t emit_balanced(
     cdef int32_t code = check(
         context, are_messages(msgs, count) and (positions != NULL or position_count == 0)
     )
-    if code != DFLOW_OK:
-        return code
-    with gil:
-        try:
-            cells = [(positions[2 * i], positions[2 * i + 1]) for i in range(position_count)]
-            return services(context).emit_balanced(
-                port, raise_all(msgs, count), policy, rows, columns, cells
-            )
-        except BaseException as error:
-            return failed(context, error)
+    cdef dflow_grid grid = dflow_grid(policy, rows, columns, positions, position_count)
+    return code or send_in_call(<Context*>context, port, msgs, count, &grid)
 
 
 cdef int32_t raise_exception(
@@ -184,5 +227,6 @@ cdef void install_services(dflow_api* api) noexcept:
     api.queue_state = queue_state
     api.invoke = invoke
     api.emit_balanced = emit_balanced
+    api.emit_late = emit_late
     api.raise_exception = raise_exception
     api.get_exception = get_exception

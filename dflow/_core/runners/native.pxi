@@ -10,7 +10,7 @@ from dflow._core.data cimport (
 )
 from dflow._core.engine cimport (
     NOTICE, SKIPPED, VALUE, Emission, Job, Payload, Runner, Token, coded_input, emit_blank,
-    may_relay, publish, relay, this_thread,
+    may_relay, publish, relay,
 )
 from dflow._core.native cimport (
     Context, NativeFunction, drop_sent, error_of, no_memory, prefetch_call, run_call, sort_sent,
@@ -109,7 +109,7 @@ cdef class UdfRunner(NativeRunner):
             return
         cdef int count = take_inputs(job, call)
         if count >= 0:
-            call.has_raised = False
+            call.has_raised, call.job = False, job
             code = run_call(call, count)
             if code != DFLOW_OK or call.has_raised:
                 conclude(job, call, code)
@@ -117,7 +117,7 @@ cdef class UdfRunner(NativeRunner):
 
 cdef int32_t send_now(Context* call, int position, const Msg* msg) noexcept nogil:
     """As function.send_message."""
-    cdef Job* job = this_thread().job
+    cdef Job* job = call.job
     cdef Msg* copy = share_msg(msg)
     if job.core.graph.by_value:
         if not copy_data(copy):

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import threading
+from functools import partial
 from typing import Any
 
 from dflow._core.data import FlowMsg
@@ -19,9 +20,11 @@ from dflow.errors import (
     GraphError,
 )
 from dflow.flow_func import AffinityPolicy, BalanceConfig, FlowMsgQueue, MetaRunContext
+from dflow.flow_func._services import SendLate
 from dflow.plan.nodes import Function, UdfBody
 from dflow.runtime.instances.base import Instance, Seat
 from dflow.runtime.instances.native import find_node
+from dflow.runtime.instances.udf import late_sender
 from dflow.runtime.services.udf import GraphServices
 
 SYMBOL = "dflow_flow_func"  # of flow_func/detail/node.h
@@ -34,8 +37,8 @@ class CppInstance(Instance):
     def __init__(self, seat: Seat, body: UdfBody) -> None:
         node = seat.node
         functions = [
-            _Function(function, services, body.balance)
-            for function, services in zip(node.functions, seat.services, strict=True)
+            _Function(function, seat.services[number], body.balance, late_sender(seat, number))
+            for number, function in enumerate(node.functions)
         ]
         self._native = NativeInstance(
             _load_apart(str(body.construct())),
@@ -87,6 +90,42 @@ def _load(file: str, library: str) -> int:
     return find_node(file, SYMBOL)
 
 
+def _emit(
+    context: MetaRunContext,
+    port: int,
+    msgs: list[FlowMsg],
+    grid: tuple[int, int, int, list[tuple[int, int]]] | None,
+) -> int:
+    if grid is None:
+        return context.set_multi_outputs(port, msgs, None)
+    policy, rows, columns, positions = grid
+    if policy not in list(AffinityPolicy):
+        return FLOW_FUNC_ERR_PARAM_INVALID
+    config = BalanceConfig(rows, columns, AffinityPolicy(policy))
+    config.set_data_pos(positions)
+    return context.set_multi_outputs(port, msgs, config)
+
+
+class _LateContext(MetaRunContext):
+    """Sends as no part of a call. The UDF's library knows when one is in progress."""
+
+    def __init__(
+        self,
+        services: GraphServices,
+        outputs: tuple[int, ...],
+        balance: str | None,
+        late: SendLate | None,
+    ) -> None:
+        super().__init__(services, outputs, balance)
+        self._late = late
+
+    def _deliver(self, position: int, msg: FlowMsg) -> int:
+        if self._late is not None:
+            return self._late(position, msg)
+        self._services.send(position, msg)
+        return 0
+
+
 class _Function:
     """A function's services, as the entries of dflow.h that are for flow_func/ call them.
 
@@ -96,7 +135,13 @@ class _Function:
 
     native: NativeFunction
 
-    def __init__(self, function: Function, services: GraphServices, balance: str | None) -> None:
+    def __init__(
+        self,
+        function: Function,
+        services: GraphServices,
+        balance: str | None,
+        late: SendLate | None,
+    ) -> None:
         self._function, self._services = function, services
         self._context = context = MetaRunContext(services, function.outputs, balance)
         self._queues: list[FlowMsgQueue] = []
@@ -105,6 +150,8 @@ class _Function:
         self.raise_exception = context.raise_exception
         self.get_exception = context.get_exception
         self.invoke = context.run_flow_model
+        self.emit_balanced = partial(_emit, context)
+        self.emit_late = partial(_emit, _LateContext(services, function.outputs, balance, late))
 
     def __call__(self, inputs: list[Any]) -> None:
         if self._function.stream_input:
@@ -134,18 +181,3 @@ class _Function:
 
     def queue_state(self, port: int) -> tuple[int, int]:
         return self._queues[port].maxsize, self._queues[port].qsize()
-
-    def emit_balanced(
-        self,
-        port: int,
-        msgs: list[FlowMsg],
-        policy: int,
-        rows: int,
-        columns: int,
-        positions: list[tuple[int, int]],
-    ) -> int:
-        if policy not in list(AffinityPolicy):
-            return FLOW_FUNC_ERR_PARAM_INVALID
-        config = BalanceConfig(rows, columns, AffinityPolicy(policy))
-        config.set_data_pos(positions)
-        return self._context.set_multi_outputs(port, msgs, config)

@@ -10,3 +10,4 @@ using Context = std::shared_ptr<MetaRunContext>;
 
 #include "packs.h"
 #include "registering.h"
+#include "threads.h"

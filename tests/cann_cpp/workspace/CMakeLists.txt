@@ -1,5 +1,5 @@
 # Written as for CANN: it knows nothing of dflow. These sources are also built against
-# headers-v1.tar.gz, so UDFs that need later names go in ../interface.
+# the released headers, so UDFs that need later names go in ../interface.
 cmake_minimum_required(VERSION 3.1)
 project(udfs)
 if(NOT RESOURCE_TYPE MATCHES "^(X86|Aarch)$")

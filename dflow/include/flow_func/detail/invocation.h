@@ -1,5 +1,5 @@
-// One function's call in progress. A dflow_context serves only the thread that dflow called, and
-// only until it returns, but a UDF can reach its context from any thread at any time.
+// One function's calls. A dflow_context serves one thread at a time, and only during a call, but a
+// UDF can reach its context from any thread at any time.
 #ifndef DFLOW_FLOW_FUNC_DETAIL_INVOCATION_H
 #define DFLOW_FLOW_FUNC_DETAIL_INVOCATION_H
 
@@ -18,6 +18,10 @@ struct Closing {};
 
 class Invocation {
 public:
+    Invocation() = default;  // of no graph, so it sends nothing
+    Invocation(const dflow_context *node, uint32_t function, bool streams)
+        : node_(node), function_(function), streams_(streams) {}
+
     // From construction to destruction the call is in progress, on this thread.
     class Scope {
     public:
@@ -26,11 +30,11 @@ public:
             call.context_ = context;
             call.thread_ = pthread_self();
             call.is_init_ = is_init;
+            if (!is_init) call.streams_ = context->streams != 0;
         }
         Scope(const Scope &) = delete;
         Scope &operator=(const Scope &) = delete;
         ~Scope() {
-            if (!call_.context_) return;  // only this thread writes it
             std::lock_guard<std::mutex> lock(call_.mutex_);
             call_.context_ = nullptr;
         }
@@ -59,7 +63,9 @@ public:
         return context;
     }
 
-    // What other threads send is held until the called thread next sends, or returns.
+    // As a part of the call in progress, if there is one. The lock keeps a call from beginning or
+    // ending meanwhile, and so keeps the order of what a thread sends. But the sends of a stream
+    // function or a source wait for room, and one full output must not hold up the others.
     int32_t Send(uint32_t port, const Msg *msgs, size_t count, const BalanceConfig *balance) {
         for (size_t i = 0; i < count; ++i) {
             if (Handles::Of(msgs[i])) continue;
@@ -67,39 +73,37 @@ public:
                           msgs[i] ? "is of the UDF's own class, and was not made by a context" : "is null");
         }
         std::unique_lock<std::mutex> lock(mutex_);
-        dflow_context *context = is_init_ ? nullptr : context_;
-        if (context && IsOwn()) {
-            const bool holds = !held_.empty();
-            lock.unlock();
-            if (holds) SendHeld(context, false);
-            return Emit(context, port, msgs, count, balance);
+        const dflow_context *node = node_;
+        dflow_context *context = is_init_ || (streams_ && !IsOwn()) ? nullptr : context_;
+        if (!node) return DFLOW_CLOSING;
+        if (is_init_ && IsOwn()) return Refuse(DFLOW_UNSUPPORTED, "Init cannot send on output %u", port);
+        if (context && streams_) lock.unlock();
+        if (context && !balance) return Emit(context, port, msgs, count);
+
+        const Sending sending(senders_);
+        if (streams_ && lock) lock.unlock();
+        const std::vector<dflow_msg *> handles = Handles::Of(Msgs(msgs, msgs + count));
+        if (!balance) return node->api->emit_late(node, function_, port, handles.data(), count, nullptr);
+        std::vector<int32_t> cells;
+        for (const auto &position : balance->GetDataPos()) {
+            cells.insert(cells.end(), {position.first, position.second});
         }
-        if (context && !context->streams) {
-            OutOptions options;
-            if (balance) *options.MutableBalanceConfig() = *balance;
-            held_.push_back(Held{port, Msgs(msgs, msgs + count), options});
-            return DFLOW_OK;
-        }
-        lock.unlock();
-        return Refuse(DFLOW_UNSUPPORTED, "cannot send on output %u: %s", port,
-                      context ? "a stream function must send from the thread that was called"
-                              : "a context can send only until the call of its function returns");
+        const dflow_grid grid = {static_cast<int32_t>(balance->GetAffinityPolicy()),
+                                 balance->GetBalanceWeight().rowNum, balance->GetBalanceWeight().colNum,
+                                 cells.data(), cells.size() / 2};
+        if (!context) return node->api->emit_late(node, function_, port, handles.data(), count, &grid);
+        return node->api->emit_balanced(context, port, handles.data(), count, grid.policy, grid.rows,
+                                        grid.columns, grid.positions, grid.position_count);
     }
 
-    // With `is_last` nothing more can be held, so that no message is taken and then never sent.
-    void SendHeld(dflow_context *context, bool is_last) {
-        std::vector<Held> held;
+    // The node is about to go, but a thread may keep its context. Waits for the sends in progress.
+    void Close() {
         {
             std::lock_guard<std::mutex> lock(mutex_);
-            held.swap(held_);
-            if (is_last) context_ = nullptr;
+            node_ = nullptr;
         }
-        for (const Held &each : held) {
-            const BalanceConfig *balance = each.options.GetBalanceConfig();
-            if (Emit(context, each.port, each.msgs.data(), each.msgs.size(), balance) != DFLOW_OK) {
-                dflow_fail(context, "output %u refused what another thread sent", each.port);
-            }
-        }
+        pthread_rwlock_wrlock(&senders_);
+        pthread_rwlock_unlock(&senders_);
     }
 
     // Passes on the code of a queue's call. A loop that ignores DFLOW_CLOSING would keep the graph
@@ -115,18 +119,16 @@ public:
     }
 
 private:
-    struct Held {
-        uint32_t port;
-        Msgs msgs;
-        OutOptions options;
+    struct Sending {
+        explicit Sending(pthread_rwlock_t &senders) : held(senders) { pthread_rwlock_rdlock(&held); }
+        ~Sending() { pthread_rwlock_unlock(&held); }
+        pthread_rwlock_t &held;
     };
     enum { kMaxClosings = 64 };
 
     bool IsOwn() const { return context_ && pthread_equal(thread_, pthread_self()); }
 
-    static int32_t Emit(dflow_context *context, uint32_t port, const Msg *msgs, size_t count,
-                        const BalanceConfig *balance) {
-        if (balance) return EmitBalanced(context, port, Msgs(msgs, msgs + count), *balance);
+    static int32_t Emit(dflow_context *context, uint32_t port, const Msg *msgs, size_t count) {
         for (size_t i = 0; i < count; ++i) {
             const int32_t code = dflow_emit(context, port, Handles::Of(msgs[i]));
             if (code == DFLOW_INVALID) {
@@ -138,24 +140,14 @@ private:
         return DFLOW_OK;
     }
 
-    static int32_t EmitBalanced(dflow_context *context, uint32_t port, const Msgs &msgs,
-                                const BalanceConfig &balance) {
-        std::vector<int32_t> cells;
-        for (const auto &position : balance.GetDataPos()) {
-            cells.push_back(position.first);
-            cells.push_back(position.second);
-        }
-        const BalanceWeight &grid = balance.GetBalanceWeight();
-        return context->api->emit_balanced(context, port, Handles::Of(msgs).data(), msgs.size(),
-                                           static_cast<int32_t>(balance.GetAffinityPolicy()),
-                                           grid.rowNum, grid.colNum, cells.data(), cells.size() / 2);
-    }
-
-    std::mutex mutex_;  // guards the next four
-    dflow_context *context_ = nullptr;
+    std::mutex mutex_;  // guards the next six
+    const dflow_context *node_ = nullptr;  // null once it is closed
+    uint32_t function_ = 0;
+    bool streams_ = false;
+    dflow_context *context_ = nullptr;  // null between calls
     pthread_t thread_ = {};
     bool is_init_ = false;
-    std::vector<Held> held_;
+    pthread_rwlock_t senders_ = PTHREAD_RWLOCK_INITIALIZER;  // a late send holds it to read
     int closings_ = 0;
 };
 

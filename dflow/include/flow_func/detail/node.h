@@ -113,7 +113,6 @@ public:
         const Invocation::Scope scope(*function.call, context, false);
         const int32_t code = Guarded(context, [&] { return Run(function, context); });
         function.arguments.msgs.clear();
-        function.call->SendHeld(context, true);
         return code;
     }
 
@@ -123,6 +122,9 @@ public:
     Instance &operator=(const Instance &) = delete;
 
     ~Instance() {
+        for (Function &function : functions_) {
+            if (function.call) function.call->Close();
+        }
         for (Function &function : functions_) function.object.reset();  // these may use the rest
         Detach();
     }
@@ -154,7 +156,7 @@ private:
         Function &function = functions_[index];
         const Registration &registration = function.registration;
         DFLOW_TRY(Find(node, node->function_names[index], function.registration));
-        function.call = std::make_shared<Invocation>();
+        function.call = std::make_shared<Invocation>(node, index, registration.streams);
         const auto context = std::make_shared<MetaContext>(node, function.call);
         function.arguments.context = context;
         for (uint32_t i = 0; registration.kind && i < index; ++i) {
@@ -178,7 +180,8 @@ private:
 
     static int32_t Run(Function &function, dflow_context *context) {
         Arguments &arguments = function.arguments;
-        if (function.registration.streams != (context->streams != 0)) {
+        const bool is_source = context->streams && !context->input_count;  // it may take either
+        if (!is_source && function.registration.streams != (context->streams != 0)) {
             return dflow_fail(context, "it takes %s, so its stream_input must be %s in func_list",
                               context->streams ? "messages" : "queues",
                               context->streams ? "false" : "true");
