@@ -28,8 +28,8 @@ public:
 
     // One message of MSG_TYPE_TENSOR_LIST, with a tensor for each shape and type. Each is aligned.
     virtual std::shared_ptr<FlowMsg> AllocTensorListMsg(const std::vector<std::vector<int64_t>> &shapes,
-                                   const std::vector<TensorDataType> &types,
-                                   uint32_t align = dflow_detail::kDefaultAlign) {
+                                                        const std::vector<TensorDataType> &types,
+                                                        uint32_t align = dflow_detail::kDefaultAlign) {
         return Handles::Adopt(call_->With([&](dflow_context *context) {
             return dflow_detail::NewPacked(context, shapes, types, align, true);
         }));

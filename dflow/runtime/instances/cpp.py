@@ -11,6 +11,7 @@ from typing import Any
 from dflow._core.data import FlowMsg
 from dflow._core.native import NativeFunction, NativeInstance
 from dflow.errors import (
+    FLOW_FUNC_ERR_NOT_SUPPORT,
     FLOW_FUNC_ERR_PARAM_INVALID,
     FLOW_FUNC_ERR_TIME_OUT_ERROR,
     FLOW_FUNC_FAILED,
@@ -18,13 +19,13 @@ from dflow.errors import (
     DfAbortException,
     DfException,
     GraphError,
+    logger,
 )
 from dflow.flow_func import AffinityPolicy, BalanceConfig, FlowMsgQueue, MetaRunContext
 from dflow.flow_func._services import SendLate
 from dflow.plan.nodes import Function, UdfBody
 from dflow.runtime.instances.base import Instance, Seat
 from dflow.runtime.instances.native import find_node
-from dflow.runtime.instances.udf import late_sender
 from dflow.runtime.services.udf import GraphServices
 
 SYMBOL = "dflow_flow_func"  # of flow_func/detail/node.h
@@ -37,7 +38,7 @@ class CppInstance(Instance):
     def __init__(self, seat: Seat, body: UdfBody) -> None:
         node = seat.node
         functions = [
-            _Function(function, seat.services[number], body.balance, late_sender(seat, number))
+            _Function(function, seat.services[number], body.balance, _late_sender(seat, number))
             for number, function in enumerate(node.functions)
         ]
         self._native = NativeInstance(
@@ -90,6 +91,18 @@ def _load(file: str, library: str) -> int:
     return find_node(file, SYMBOL)
 
 
+def _late_sender(seat: Seat, number: int) -> SendLate:
+    def refuse(position: int, msg: FlowMsg) -> int:
+        logger().error(
+            'node %r has run_on="ray", so its own threads can send only during a call, and not '
+            "for a stream function or a source",
+            seat.node.name,
+        )
+        return FLOW_FUNC_ERR_NOT_SUPPORT
+
+    return seat.outboxes[number].send if seat.outboxes else refuse
+
+
 def _emit(
     context: MetaRunContext,
     port: int,
@@ -114,16 +127,13 @@ class _LateContext(MetaRunContext):
         services: GraphServices,
         outputs: tuple[int, ...],
         balance: str | None,
-        late: SendLate | None,
+        late: SendLate,
     ) -> None:
         super().__init__(services, outputs, balance)
         self._late = late
 
     def _deliver(self, position: int, msg: FlowMsg) -> int:
-        if self._late is not None:
-            return self._late(position, msg)
-        self._services.send(position, msg)
-        return 0
+        return self._late(position, msg)
 
 
 class _Function:
@@ -140,7 +150,7 @@ class _Function:
         function: Function,
         services: GraphServices,
         balance: str | None,
-        late: SendLate | None,
+        late: SendLate,
     ) -> None:
         self._function, self._services = function, services
         self._context = context = MetaRunContext(services, function.outputs, balance)
