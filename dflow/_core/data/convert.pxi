@@ -23,6 +23,8 @@ cdef int copy_value(object data, df_tensor* out) except -1:
         array = data
     elif starts_with_string(data):
         return pack_strings(data, out)
+    elif PyObject_CheckBuffer(data) and hasattr(type(data), "__array__"):
+        array = data.__array__()  # NumPy would take the buffer, which calls bfloat16 uint16
     else:
         try:
             array = np.asarray(data)

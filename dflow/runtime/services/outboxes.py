@@ -1,6 +1,7 @@
 """Takes what a UDF's own threads send between its calls to the graph, from a worker too."""
 
 import contextlib
+import copy
 import os
 import pickle
 import threading
@@ -22,11 +23,22 @@ if TYPE_CHECKING:
 
 
 class Outbox:
-    """That of one function of one instance. The graph connects `sender` when it starts."""
+    """That of one function of one instance. The graph connects it when it starts.
+
+    What comes before that, from a thread that a C++ UDF's Init has begun, is kept until then.
+    """
 
     def __init__(self, among: "Outboxes", services: GraphServices, instance: int) -> None:
         self._among, self._services, self.instance = among, services, instance
         self.sender: LateSender | None = None
+        self._lock = threading.Lock()  # for the next
+        self._early: list[tuple[int, FlowMsg]] = []
+
+    def connect(self, sender: LateSender) -> None:
+        with self._lock:
+            for position, msg in self._early:
+                sender.send(position, msg)
+            self.sender, self._early = sender, []
 
     def send(self, position: int, msg: FlowMsg) -> int:
         if self._services.function.stream_input:
@@ -35,7 +47,11 @@ class Outbox:
             except DfAbortException:
                 return FLOW_FUNC_STATUS_EXIT
             return 0
-        code = FLOW_FUNC_STATUS_EXIT if self.sender is None else self.sender.send(position, msg)
+        with self._lock:
+            if self.sender is None:
+                self._early.append((position, copy.deepcopy(msg)))
+                return 0
+        code = self.sender.send(position, msg)
         if code == FLOW_FUNC_ERR_NOT_SUPPORT:
             _refuse(self._services.node.name, "the results of a map, stream or call end with it")
         return code
@@ -99,7 +115,7 @@ class Outboxes:
         for step, stage in stages.items():
             if isinstance(stage, LooseStage):
                 for outbox in self._waiting.get((step.name, id(step.function)), ()):
-                    outbox.sender = LateSender(scheduler, stage, outbox.instance)
+                    outbox.connect(LateSender(scheduler, stage, outbox.instance))
         self._waiting.clear()
 
     def open_to_workers(self, outbox: Outbox) -> FarOutbox:
