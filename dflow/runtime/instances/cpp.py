@@ -5,11 +5,13 @@ import os
 import shutil
 import tempfile
 import threading
+from functools import partial
 from typing import Any
 
 from dflow._core.data import FlowMsg
 from dflow._core.native import NativeFunction, NativeInstance
 from dflow.errors import (
+    FLOW_FUNC_ERR_NOT_SUPPORT,
     FLOW_FUNC_ERR_PARAM_INVALID,
     FLOW_FUNC_ERR_TIME_OUT_ERROR,
     FLOW_FUNC_FAILED,
@@ -17,8 +19,10 @@ from dflow.errors import (
     DfAbortException,
     DfException,
     GraphError,
+    logger,
 )
 from dflow.flow_func import AffinityPolicy, BalanceConfig, FlowMsgQueue, MetaRunContext
+from dflow.flow_func._services import SendLate
 from dflow.plan.nodes import Function, UdfBody
 from dflow.runtime.instances.base import Instance, Seat
 from dflow.runtime.instances.native import find_node
@@ -34,8 +38,8 @@ class CppInstance(Instance):
     def __init__(self, seat: Seat, body: UdfBody) -> None:
         node = seat.node
         functions = [
-            _Function(function, services, body.balance)
-            for function, services in zip(node.functions, seat.services, strict=True)
+            _Function(function, seat.services[number], body.balance, _late_sender(seat, number))
+            for number, function in enumerate(node.functions)
         ]
         self._native = NativeInstance(
             _load_apart(str(body.construct())),
@@ -87,6 +91,51 @@ def _load(file: str, library: str) -> int:
     return find_node(file, SYMBOL)
 
 
+def _late_sender(seat: Seat, number: int) -> SendLate:
+    def refuse(position: int, msg: FlowMsg) -> int:
+        logger().error(
+            'node %r has run_on="ray", so its own threads can send only during a call, and not '
+            "for a stream function or a source",
+            seat.node.name,
+        )
+        return FLOW_FUNC_ERR_NOT_SUPPORT
+
+    return seat.outboxes[number].send if seat.outboxes else refuse
+
+
+def _emit(
+    context: MetaRunContext,
+    port: int,
+    msgs: list[FlowMsg],
+    grid: tuple[int, int, int, list[tuple[int, int]]] | None,
+) -> int:
+    if grid is None:
+        return context.set_multi_outputs(port, msgs, None)
+    policy, rows, columns, positions = grid
+    if policy not in list(AffinityPolicy):
+        return FLOW_FUNC_ERR_PARAM_INVALID
+    config = BalanceConfig(rows, columns, AffinityPolicy(policy))
+    config.set_data_pos(positions)
+    return context.set_multi_outputs(port, msgs, config)
+
+
+class _LateContext(MetaRunContext):
+    """Sends as no part of a call. The UDF's library knows when one is in progress."""
+
+    def __init__(
+        self,
+        services: GraphServices,
+        outputs: tuple[int, ...],
+        balance: str | None,
+        late: SendLate,
+    ) -> None:
+        super().__init__(services, outputs, balance)
+        self._late = late
+
+    def _deliver(self, position: int, msg: FlowMsg) -> int:
+        return self._late(position, msg)
+
+
 class _Function:
     """A function's services, as the entries of dflow.h that are for flow_func/ call them.
 
@@ -96,7 +145,13 @@ class _Function:
 
     native: NativeFunction
 
-    def __init__(self, function: Function, services: GraphServices, balance: str | None) -> None:
+    def __init__(
+        self,
+        function: Function,
+        services: GraphServices,
+        balance: str | None,
+        late: SendLate,
+    ) -> None:
         self._function, self._services = function, services
         self._context = context = MetaRunContext(services, function.outputs, balance)
         self._queues: list[FlowMsgQueue] = []
@@ -105,6 +160,8 @@ class _Function:
         self.raise_exception = context.raise_exception
         self.get_exception = context.get_exception
         self.invoke = context.run_flow_model
+        self.emit_balanced = partial(_emit, context)
+        self.emit_late = partial(_emit, _LateContext(services, function.outputs, balance, late))
 
     def __call__(self, inputs: list[Any]) -> None:
         if self._function.stream_input:
@@ -134,18 +191,3 @@ class _Function:
 
     def queue_state(self, port: int) -> tuple[int, int]:
         return self._queues[port].maxsize, self._queues[port].qsize()
-
-    def emit_balanced(
-        self,
-        port: int,
-        msgs: list[FlowMsg],
-        policy: int,
-        rows: int,
-        columns: int,
-        positions: list[tuple[int, int]],
-    ) -> int:
-        if policy not in list(AffinityPolicy):
-            return FLOW_FUNC_ERR_PARAM_INVALID
-        config = BalanceConfig(rows, columns, AffinityPolicy(policy))
-        config.set_data_pos(positions)
-        return self._context.set_multi_outputs(port, msgs, config)

@@ -30,24 +30,29 @@ struct Arguments {
     Queues queues;
 };
 
+// How one function gets its object, and is called.
 struct Registration {
     std::string name;
     bool streams;
-    bool shares_object;  // with the other functions that have the same `create`
-    std::shared_ptr<void> (*create)();
+    // The functions of one kind share an object, if it `serves` them. Null for one that never shares.
+    const void *kind;
+    bool (*serves)(const void *object, const std::string &name);
+    // Gives null, and sets `problem`, if it fails.
+    std::function<std::shared_ptr<void>(std::string &problem)> create;
     int32_t (*init)(void *object, const std::shared_ptr<MetaContext> &context);
     std::function<int32_t(void *object, const Arguments &arguments)> proc;
 };
+
+template <typename T>
+const void *KindOf() {
+    static char kind;
+    return &kind;
+}
 
 // Hidden, or the dynamic linker could merge those of two libraries.
 __attribute__((visibility("hidden"))) inline std::vector<Registration> &Registrations() {
     static std::vector<Registration> registrations;
     return registrations;
-}
-
-template <typename T>
-std::shared_ptr<void> Create() {
-    return std::shared_ptr<T>(new T());
 }
 
 #ifdef __cpp_exceptions
@@ -108,7 +113,6 @@ public:
         const Invocation::Scope scope(*function.call, context, false);
         const int32_t code = Guarded(context, [&] { return Run(function, context); });
         function.arguments.msgs.clear();
-        function.call->SendHeld(context, true);
         return code;
     }
 
@@ -118,6 +122,9 @@ public:
     Instance &operator=(const Instance &) = delete;
 
     ~Instance() {
+        for (Function &function : functions_) {
+            if (function.call) function.call->Close();
+        }
         for (Function &function : functions_) function.object.reset();  // these may use the rest
         Detach();
     }
@@ -130,7 +137,7 @@ private:
         std::shared_ptr<void> object;
     };
 
-    explicit Instance(dflow_context *node) : functions_(node->function_count) { Attach(node->api); }
+    explicit Instance(dflow_context *node) : functions_(node->function_count) { Attach(*node); }
 
     static int32_t Find(dflow_context *node, const char *name, Registration &found) {
         std::string names;
@@ -149,17 +156,22 @@ private:
         Function &function = functions_[index];
         const Registration &registration = function.registration;
         DFLOW_TRY(Find(node, node->function_names[index], function.registration));
-        function.call = std::make_shared<Invocation>();
+        function.call = std::make_shared<Invocation>(node, index, registration.streams);
         const auto context = std::make_shared<MetaContext>(node, function.call);
         function.arguments.context = context;
-        for (uint32_t i = 0; registration.shares_object && i < index; ++i) {
-            if (functions_[i].registration.create == registration.create) {
+        for (uint32_t i = 0; registration.kind && i < index; ++i) {
+            if (functions_[i].registration.kind == registration.kind &&
+                registration.serves(functions_[i].object.get(), registration.name)) {
                 function.object = functions_[i].object;
                 return DFLOW_OK;
             }
         }
         const Invocation::Scope scope(*function.call, node, true);
-        function.object = registration.create();
+        std::string problem;
+        function.object = registration.create(problem);
+        if (!function.object) {
+            return dflow_fail(node, "the creator of '%s' %s", registration.name.c_str(), problem.c_str());
+        }
         const int32_t code = registration.init(function.object.get(), context);
         if (code == DFLOW_OK) return DFLOW_OK;
         return dflow_fail(node, "Init of '%s' returned %d, not 0%s", registration.name.c_str(), code,
@@ -168,7 +180,8 @@ private:
 
     static int32_t Run(Function &function, dflow_context *context) {
         Arguments &arguments = function.arguments;
-        if (function.registration.streams != (context->streams != 0)) {
+        const bool is_source = context->streams && !context->input_count;  // it may take either
+        if (!is_source && function.registration.streams != (context->streams != 0)) {
             return dflow_fail(context, "it takes %s, so its stream_input must be %s in func_list",
                               context->streams ? "messages" : "queues",
                               context->streams ? "false" : "true");
