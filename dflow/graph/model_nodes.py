@@ -1,4 +1,4 @@
-"""`df.model`: an ONNX model, or a graph compiled for the simulated device, as a node."""
+"""`df.model`: an ONNX or LiteRT model, or a graph compiled for the simulated device, as a node."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +21,12 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from dflow.device import CompiledGraph, Context
+    from dflow.models.settings import Providers
     from dflow.plan.options import OptionKeywords
+
+_OWN_OPTIONS = (
+    "device", "threads", "fallback", "state", "initial_state", "providers", "session_options"
+)  # fmt: skip
 
 
 def model(
@@ -32,19 +37,26 @@ def model(
     fallback: Literal["cpu"] | None = None,
     state: Mapping[str, str] | None = None,
     initial_state: Mapping[str, Any] | None = None,
+    providers: "Providers | None" = None,
+    session_options: Mapping[str, Any] | None = None,
     **options: "Unpack[OptionKeywords]",
 ) -> "FlowModel":
-    """An ONNX file, its bytes, or a CompiledGraph, which takes and gives ndarrays.
+    """An ONNX or LiteRT file, its bytes, or a CompiledGraph, which takes and gives ndarrays.
 
     Call the result with ports, by position or input name, to add a node, or with values to run
     it at once. `threads` defaults to its share of the CPUs among the graph's models. `device` runs
     it on a simulated NPU; with `fallback="cpu"` it carries on when that is lost.
 
+    `providers` lists ONNX Runtime's providers or LiteRT's delegates, each as a name or as
+    `(name, options)`; the start fails unless the first is in use. `session_options` is a dict.
+
     `state` maps inputs to the outputs that are fed back to them, for each stream. Those ports leave
     the node, and start as zeros, or as `initial_state` has them by input. Raises GraphError for a
     file or a state that cannot be used.
     """
-    return FlowModel(source, device, threads, fallback, options, state, initial_state)
+    return FlowModel(
+        source, device, threads, fallback, options, state, initial_state, providers, session_options
+    )
 
 
 class FlowModel:
@@ -61,16 +73,18 @@ class FlowModel:
         options: Mapping[str, object],
         state: Mapping[str, str] | None = None,
         initial_state: Mapping[str, Any] | None = None,
+        providers: "Providers | None" = None,
+        session_options: Mapping[str, Any] | None = None,
     ) -> None:
         from dflow.graph.model_state import read_state
         from dflow.runtime.instances.model_sources import model_source
 
-        self._source = model_source(source, device, threads, fallback, options.get("name"))
-        self._name = self._source.name
-        self._options = NodeOptions().updated(
-            self._name, options, ("device", "threads", "fallback", "state", "initial_state")
+        self._source = model_source(
+            source, device, threads, fallback, options.get("name"), providers, session_options
         )
-        self._threads = threads
+        self._name = self._source.name
+        self._options = NodeOptions().updated(self._name, options, _OWN_OPTIONS)
+        self._threads = _fixed_threads(self._name, threads, self._source.settings.session_options)
         self._lock = threading.Lock()
         self._direct: Any = None
         inputs, outputs = self._source.inputs, self._source.outputs
@@ -90,7 +104,7 @@ class FlowModel:
             )
         if not ports:
             with self._lock:
-                self._direct = self._direct or self._source.open(self._threads)
+                self._direct = self._direct or self._source.opener()(self._threads)
             results = self._direct.run(*values)
             return results[0] if len(results) == 1 else tuple(results)
         from dflow.models.ports import as_input
@@ -128,14 +142,15 @@ class FlowModel:
                     f"node {self._name!r} has no input {name!r}; {suggestion(name, names)}"
                 )
         rest = names[len(args) :]
-        if len(args) > len(names) or set(kwargs) != set(rest):
-            missing = [name for name in rest if name not in kwargs]
+        optional = [port.name for port in self.inputs if port.optional]
+        missing = [name for name in rest if name not in kwargs and name not in optional]
+        if len(args) > len(names) or missing or not kwargs.keys() <= set(rest):
             raise OptionError(
                 f"node {self._name!r} takes {len(names)} input(s), {', '.join(map(repr, names))}, "
                 f"but was given {len(args) + len(kwargs)}; give each once"
                 + (f", {missing[0]!r} too" if missing else "")
             )
-        return [*args, *(kwargs[name] for name in rest)]
+        return [*args, *(kwargs.get(name) for name in rest)]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_lock": None, "_direct": None}
@@ -171,4 +186,16 @@ class _ModelPoint(ReadyPoint):
                 "depends on its neighbours in the batch; for repeatable results use the float or "
                 "a statically quantized model, or no batch"
             )
-        return super()._describe(node)
+        body, functions = super()._describe(node)
+        assert isinstance(body, ModelBody)
+        return body._replace(open=self.source.opener(options.replicas, options.run_on)), functions
+
+
+def _fixed_threads(node: str, threads: int | None, options: Mapping[str, Any]) -> int | None:
+    """The library's own word for `threads` counts in the graph's budget too."""
+    for key in ("intra_op_num_threads", "num_threads"):
+        if key in options and threads is not None:
+            raise OptionError(f"node {node!r} has both threads and {key}; give only one")
+        if type(options.get(key)) is int and options[key] > 0:
+            return int(options[key])
+    return threads

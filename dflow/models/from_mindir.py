@@ -15,7 +15,8 @@ from dflow._extras import require
 from dflow.errors import FLOW_FUNC_FAILED, GraphClosed, GraphError
 from dflow.models.load_options import LoadOptions
 from dflow.models.ports import Port, as_inputs
-from dflow.models.source import read_bytes
+from dflow.models.replicas import twin
+from dflow.models.source import read_protobuf
 
 _PURPOSE = "Loading a MindIR file"
 _NUMPY_NAMES = {"FLOAT": "float32", "STRING": "object", "UNDEFINED": "object"}
@@ -44,7 +45,7 @@ class MindIRModel:
     def __init__(self, path: str, options: LoadOptions) -> None:
         self.name = options.model
         self._options = options
-        self._content = read_bytes(path)
+        self._content = read_protobuf(path)
         self.nbytes = len(self._content)
         self._mindspore = _import_mindspore()
         graph = self._parse().graph
@@ -77,6 +78,11 @@ class MindIRModel:
                 return list(_arrays(result))
             except Exception as error:
                 raise GraphError(f"{self.name} failed: {error}", FLOW_FUNC_FAILED) from error
+
+    def replica(self) -> "MindIRModel | None":
+        """A handle that is closed on its own, unless this one is closed."""
+        other = twin(self)
+        return None if other._cell is None else other
 
     def terminate(self) -> None:
         """Does nothing: a run in flight goes on to its end."""

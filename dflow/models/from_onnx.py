@@ -7,26 +7,31 @@ from dflow.errors import GraphError
 from dflow.models.load_options import LoadOptions
 from dflow.models.onnx_model import Model
 from dflow.models.ports import Port, warn_of_rounding
+from dflow.models.settings import Settings
 from dflow.models.source import check_fits_in_bytes, describe, graphs, read_onnx
 
 if TYPE_CHECKING:
     import onnx
 
 
-def load_onnx(path: str, options: LoadOptions, threads: int | None) -> Model:
+def load_onnx(path: str, options: LoadOptions, threads: int | None, settings: Settings) -> Model:
     description = describe(path)
     inputs = options.inputs(description.inputs)
     if not options.output_names and tuple(inputs) == description.inputs:
-        return Model(path, threads=threads)
+        return Model(path, threads=threads, settings=settings)
     check_fits_in_bytes(path, description.nbytes, "rewritten", "export it with the ports you need")
     model = read_onnx(path, external_data=True)
     if options.output_names:
         _choose_outputs(model.graph, options)
-    return with_inputs(model, inputs, options.model, threads)
+    return with_inputs(model, inputs, options.model, threads, settings)
 
 
 def with_inputs(
-    model: "onnx.ModelProto", inputs: Sequence[Port], name: str, threads: int | None
+    model: "onnx.ModelProto",
+    inputs: Sequence[Port],
+    name: str,
+    threads: int | None,
+    settings: Settings,
 ) -> Model:
     """Open `model` with exactly these inputs.
 
@@ -34,9 +39,13 @@ def with_inputs(
     If the graph cannot take it, as with float weights, the input is cast to the declared type.
     """
     try:
-        return Model(_rewrite(model, inputs, cast=False), threads=threads, name=name)
+        return Model(
+            _rewrite(model, inputs, cast=False), threads=threads, name=name, settings=settings
+        )
     except GraphError:
-        casting = Model(_rewrite(model, inputs, cast=True), threads=threads, name=name)
+        casting = Model(
+            _rewrite(model, inputs, cast=True), threads=threads, name=name, settings=settings
+        )
     warn_of_rounding(name, inputs, describe(model.SerializeToString()).inputs)
     return casting
 
@@ -52,7 +61,7 @@ def _rewrite(original: "onnx.ModelProto", inputs: Sequence[Port], *, cast: bool)
     _forget_inferred_types(model, keep_element_types=cast)
     del graph.input[:]
     for port in inputs:
-        if not port.is_tensor:
+        if port.optional or not port.is_tensor:
             graph.input.append(declared[port.name])
             continue
         wanted = helper.np_dtype_to_tensor_dtype(port.dtype)

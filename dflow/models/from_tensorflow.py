@@ -1,24 +1,31 @@
 """Converts a TensorFlow frozen graph to ONNX with tf2onnx."""
 
 import copy
+import importlib.metadata
 import json
 import re
 import threading
 import warnings
 from typing import Any
 
+import numpy as np
+
 from dflow._extras import require
 from dflow.errors import GraphError
+from dflow.models.conversions import Conversion
 from dflow.models.from_onnx import with_inputs
 from dflow.models.load_options import LoadOptions
 from dflow.models.onnx_model import Model
 from dflow.models.ports import Port
 from dflow.models.sessions import onnxruntime
-from dflow.models.source import read_bytes
+from dflow.models.settings import Settings
+from dflow.models.source import read_protobuf
 from dflow.models.tensorflow_model import TensorFlowModel, import_graph, port_of, tensorflow
 
 _PURPOSE = "Loading a TensorFlow graph"
 _OPSET = 18
+_RECIPE = 1  # raise it with any change to what a conversion gives, so that kept ones go unused
+_INPUTS_KEY = "dflow.inputs"
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
@@ -26,13 +33,22 @@ _converting = threading.Lock()  # tf2onnx keeps its name counter and handlers in
 
 
 def load_frozen_graph(
-    path: str, options: LoadOptions, threads: int | None
+    path: str, options: LoadOptions, threads: int | None, settings: Settings
 ) -> Model | TensorFlowModel:
-    """What cannot be converted runs on TensorFlow, with a warning."""
-    onnxruntime()  # first, since tf2onnx may import it
-    tf, model = tensorflow(), options.model
+    """What cannot be converted runs on TensorFlow, with a warning.
+
+    A conversion is kept, and the next load imports neither TensorFlow nor tf2onnx.
+    """
+    onnxruntime("tensorflow")  # first, since tf2onnx may import it
+    onnx, model = require("onnx", "tensorflow", _PURPOSE), options.model
+    content = read_protobuf(path)
+    kept = Conversion(content, (_RECIPE, _OPSET, _converter_version(), options.key()))
+    if (found := kept.read()) is not None:
+        converted = onnx.load_from_string(found)
+        return with_inputs(converted, _noted_inputs(converted), model, threads, settings)
+    tf = tensorflow()
     tf2onnx = require("tf2onnx", "tensorflow", _PURPOSE)
-    graph_def = _parse(tf, path, model)
+    graph_def = _parse(tf, content, model)
     try:
         inputs, outputs = _set_ports(tf, graph_def, options)
     except GraphError:
@@ -47,15 +63,43 @@ def load_frozen_graph(
                 output_names=outputs,
                 opset=_OPSET,
             )
-        return with_inputs(converted, inputs, model, threads)
+        loaded = with_inputs(converted, inputs, model, threads, settings)
     except Exception as error:
+        if isinstance(error, GraphError) and settings.are_given:  # they may be the cause
+            raise
         reason = str(error.__cause__ or error)
+    else:
+        _note_inputs(converted, inputs)
+        kept.write(converted.SerializeToString())
+        return loaded
+    settings.refuse(model, f"it has no form in ONNX: {reason}")
     try:
         native = TensorFlowModel(graph_def, inputs, outputs, model, threads)
     except Exception as error:
         raise _unreadable(model, error) from error
     warnings.warn(f"{model} runs on TensorFlow, having no form in ONNX: {reason}", stacklevel=2)
     return native
+
+
+def _converter_version() -> str | None:
+    try:
+        return importlib.metadata.version("tf2onnx")
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _note_inputs(converted: Any, inputs: list[Port]) -> None:
+    """They are as the options ask, which the converted graph's own are not."""
+    ports = [(port.name, port.dtype.name, port.shape) for port in inputs]
+    converted.metadata_props.add(key=_INPUTS_KEY, value=json.dumps(ports))
+
+
+def _noted_inputs(converted: Any) -> list[Port]:
+    (noted,) = (entry.value for entry in converted.metadata_props if entry.key == _INPUTS_KEY)
+    return [
+        Port(name, np.dtype(dtype), None if shape is None else tuple(shape))
+        for name, dtype, shape in json.loads(noted)
+    ]
 
 
 def _unreadable(model: str, error: Exception) -> GraphError:
@@ -80,11 +124,11 @@ def _set_ports(tf: Any, graph_def: Any, options: LoadOptions) -> tuple[list[Port
     return [port._replace(name=f"{port.name}:0") for port in inputs], outputs
 
 
-def _parse(tf: Any, path: str, model: str) -> Any:
+def _parse(tf: Any, content: bytes, model: str) -> Any:
     """A GraphDef, in binary or in text."""
     message = require("google.protobuf.message", "tensorflow", _PURPOSE)
     text_format = require("google.protobuf.text_format", "tensorflow", _PURPOSE)
-    content, graph_def = read_bytes(path), tf.compat.v1.GraphDef()
+    graph_def = tf.compat.v1.GraphDef()
     try:
         graph_def.ParseFromString(content)
     except message.DecodeError:

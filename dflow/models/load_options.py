@@ -38,8 +38,12 @@ class LoadOptions:
                 raise GraphError(f"{model}: load_params[{key!r}] must be text, not {value!r}")
         self.input_names = _split(params.get("input_data_names", ""), "[,;]")
         self.output_names = _split(params.get("out_nodes", ""), "[,;]")
-        self._shapes = dict(map(self._parse_shape, _split(params.get("input_shape", ""), ";")))
+        self._shapes = [self._parse_shape(e) for e in _split(params.get("input_shape", ""), ";")]
         self._descriptions = list(inputs_tensor_desc or ())
+
+    def key(self) -> object:
+        """Plain data that is the same for options which ask the same."""
+        return self.input_names, self.output_names, self._shapes, self._descriptions
 
     def pick(self, key: str, name: str, known: Collection[str]) -> str:
         """The one of `known` that `name` means, with or without the suffix ":0"."""
@@ -55,11 +59,20 @@ class LoadOptions:
     def inputs(self, declared: Sequence[Port]) -> list[Port]:
         """The model's inputs in the order asked for, with the types and shapes asked for."""
         ports = {port.name: port for port in declared}
-        for name, shape in self._shapes.items():
-            name = self.pick("input_shape", name, ports)
-            ports[name] = ports[name]._replace(shape=shape)
         named = [self.pick("input_data_names", name, ports) for name in self.input_names]
-        ordered = [ports[name] for name in dict.fromkeys([*named, *ports])]
+        order = list(dict.fromkeys([*named, *ports]))
+        by_position = len(order) == len(self._shapes)
+        if not by_position and not all(name for name, _ in self._shapes):
+            warnings.warn(
+                f"{self.model} has the inputs {order}, but {len(self._shapes)} shape(s) are given, "
+                "so those with no name are ignored; give one for each, or name them",
+                stacklevel=2,
+            )
+        for position, (name, shape) in enumerate(self._shapes):
+            if name or by_position:
+                name = self.pick("input_shape", name, ports) if name else order[position]
+                ports[name] = ports[name]._replace(shape=shape)
+        ordered = [ports[name] for name in order]
         if not self._descriptions:
             return ordered
         if len(self._descriptions) != len(ordered):
@@ -83,8 +96,9 @@ class LoadOptions:
         return Port(port.name, dtype, shape)
 
     def _parse_shape(self, entry: str) -> tuple[str, tuple[int | None, ...] | None]:
+        """Its name is "" if it goes by its position."""
         name, _, sizes = entry.rpartition(":")
-        if not name or not all(re.fullmatch(r"-?\d+", size) for size in _split(sizes, ",")):
+        if not all(re.fullmatch(r"-?\d+", size) for size in _split(sizes, ",")):
             raise GraphError(
                 f"{self.model}: load_params['input_shape'] has {entry!r}; write 'a:1,3;b:-1,8'"
             )

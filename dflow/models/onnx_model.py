@@ -6,26 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from dflow.errors import GraphError
-from dflow.models.ports import Port, as_input, as_inputs, check_count
+from dflow.errors import GraphClosed, GraphError
+from dflow.models.ports import Port, as_input, as_inputs, completed
+from dflow.models.replicas import twin
 from dflow.models.sessions import onnxruntime, open_session
+from dflow.models.settings import DEFAULTS, Settings
 from dflow.models.source import Source, describe, label, resolve, self_contained
+from dflow.models.threads import check_threads
 
 
 class Model:
-    """An ONNX file or its bytes, loaded on the CPU. Pickles by content.
+    """An ONNX file or its bytes, loaded in ONNX Runtime. Pickles by content.
 
     `threads` defaults to every CPU. Errors call the model `name`, by default its path.
     """
 
     def __init__(
-        self, source: Source, *, threads: int | None = None, name: str | None = None
+        self,
+        source: Source,
+        *,
+        threads: int | None = None,
+        name: str | None = None,
+        settings: Settings = DEFAULTS,
     ) -> None:
-        self._source = resolve(source)
-        self._threads = threads
-        self.name = name or label(self._source)
-        self.inputs, self.outputs, self.dynamically_quantized, self.nbytes = describe(self._source)
-        self._session = open_session(self._source, threads=threads, name=self.name)
+        check_threads(threads)
+        self.source = resolve(source)
+        self._threads, self._settings = threads, settings
+        self.name = name or label(self.source)
+        self.inputs, self.outputs, self.dynamically_quantized, self.nbytes = describe(self.source)
+        # Replicas pool their workers. Of each one's threads, one is that which calls it.
+        pooled = threads and 1 + (threads - 1) * settings.replicas
+        self._session = open_session(self.source, threads=pooled, name=self.name, settings=settings)
+        self.assignment = self._session.assignment
         # An ndarray whose dtype is the very object here goes to ONNX Runtime as it is.
         self._direct = [(p.name, None if p.dtype == object else p.dtype, p) for p in self.inputs]
         self._opaque = any(map(_is_opaque, self.inputs + self.outputs))
@@ -40,14 +52,15 @@ class Model:
     def run(self, *values: Any) -> list[Any]:
         """Give the outputs for one value per input. Releases the GIL; any thread may call it.
 
-        Lists and scalars are converted to the input's dtype; an array must have it already.
+        Lists and scalars are converted to the input's dtype; an array must have it already. An
+        optional input may be None, or left out at the end.
         Raises GraphError for a wrong input or a failed run, and GraphClosed if aborted.
         """
         if self._opaque:
             return self._run_opaque(values)
         direct = self._direct
         if len(values) != len(direct):
-            check_count(self.name, self.inputs, len(values))
+            values = completed(self.name, self.inputs, values)
         feed = {}
         for index, value in enumerate(values):
             name, dtype, port = direct[index]
@@ -66,17 +79,29 @@ class Model:
         from onnx.helper import np_dtype_to_tensor_dtype
 
         wrap = onnxruntime().OrtValue.ortvalue_from_numpy_with_onnx_type
-        arrays = [np.asarray(a, order="C") for a in as_inputs(self.name, self.inputs, values)]
-        feed = {
-            port.name: wrap(array.view(f"u{array.itemsize}"), np_dtype_to_tensor_dtype(port.dtype))
-            for port, array in zip(self.inputs, arrays, strict=True)
-        }
-        results = []
+        feed = {}
+        for port, value in zip(self.inputs, as_inputs(self.name, self.inputs, values), strict=True):
+            if value is not None:
+                bits = np.asarray(value, order="C").view(f"u{value.itemsize}")
+                feed[port.name] = wrap(bits, np_dtype_to_tensor_dtype(port.dtype))
+        results: list[Any] = []
         for port, value in zip(self.outputs, self._session.run(feed), strict=True):
+            if not value.has_value():
+                results.append(None)
+                continue
             result = np.empty(value.shape(), port.dtype)
             ctypes.memmove(result.ctypes.data, value.data_ptr(), result.nbytes)
             results.append(result)
         return results
+
+    def replica(self) -> "Model | None":
+        """A handle that is terminated and closed on its own, unless this one is closed."""
+        other = twin(self)
+        try:
+            other._session = self._session.sibling()
+        except GraphClosed:
+            return None
+        return other
 
     def terminate(self) -> None:
         """Abort the runs in flight, which raise GraphClosed. Later runs are not affected."""
@@ -91,14 +116,17 @@ class Model:
         self._session.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self_contained(self._source), self._threads, self.name)
+        settings = self._settings._replace(replicas=1)
+        return _unpickle, (self_contained(self.source), self._threads, self.name, settings)
 
     def __repr__(self) -> str:
         return f"<{self.name}>"
 
 
-def _unpickle(content: bytes, threads: int | None, name: str) -> Model:
-    return Model(content, threads=threads, name=name)
+def _unpickle(
+    content: bytes, threads: int | None, name: str, settings: Settings = DEFAULTS
+) -> Model:
+    return Model(content, threads=threads, name=name, settings=settings)
 
 
 def _is_opaque(port: Port) -> bool:

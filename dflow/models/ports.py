@@ -1,29 +1,76 @@
 """A model's inputs and outputs, and the checks of the values given for them."""
 
+import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dflow._core.data import Tensor
+from dflow.dtypes import AxisScaleOffset, Encoding, ScaleOffset
 from dflow.errors import DATATYPE_INVALID, SHAPE_INVALID, GraphError
 
 
-class Port(NamedTuple):
-    """One input or output. A dynamic axis is None or its name; an unknown rank is `shape=None`.
-
-    Strings have the dtype `object`. So do sequences and maps, which have `is_tensor=False`.
-    """
-
+class _Fields(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str | None, ...] | None
     is_tensor: bool = True
 
 
+class Port(_Fields):
+    """One input or output. A dynamic axis is None or its name; an unknown rank is `shape=None`.
+
+    Strings have the dtype `object`. So do sequences and maps, which have `is_tensor=False`. An
+    `optional` port may have None for its value, and a quantized one has an `encoding`. Those two
+    traits are no part of the tuple, which programs may unpack.
+    """
+
+    optional: bool = False
+    encoding: Encoding | None = None
+
+    def with_traits(self, **traits: object) -> "Port":
+        port = Port(*self)
+        vars(port).update(vars(self), **{key: value for key, value in traits.items() if value})
+        return port
+
+    def _replace(self, **fields: Any) -> "Port":  # type: ignore[override]
+        return Port(*super()._replace(**fields)).with_traits(**vars(self))
+
+    def __repr__(self) -> str:
+        parts = (f"{key}={value!r}" for key, value in (self._asdict() | vars(self)).items())
+        return f"Port({', '.join(parts)})"
+
+
+def encoding_of(
+    port: Port, scales: Iterable[float], zero_points: Iterable[int], axis: int
+) -> Encoding | None:
+    """None if they do not describe quantized integers."""
+    if port.dtype.kind not in "iu":
+        return None
+    factors, offsets = list(map(float, scales)), [-int(point) for point in zero_points]
+    try:
+        if len(factors) == 1:
+            return ScaleOffset(factors[0], *offsets[:1])
+        return AxisScaleOffset(axis, factors, offsets or None) if factors else None
+    except ValueError:  # such as a scale of 0, which converters write for "none"
+        return None
+
+
+def completed(model: str, ports: Sequence[Port], values: Sequence[Any]) -> tuple[Any, ...]:
+    """`values`, and None for each optional input that is left out after them."""
+    check_count(model, ports, len(values))
+    return (*values, *[None] * (len(ports) - len(values)))
+
+
+def takes(ports: Sequence[Port], count: int) -> bool:
+    return count <= len(ports) and all(port.optional for port in ports[count:])
+
+
 def check_count(model: str, ports: Sequence[Port], count: int) -> None:
-    if count != len(ports):
+    if not takes(ports, count):
         names = ", ".join(repr(port.name) for port in ports)
         raise GraphError(
             f"{model} takes {len(ports)} input(s) ({names}) but got {count}; "
@@ -33,8 +80,11 @@ def check_count(model: str, ports: Sequence[Port], count: int) -> None:
 
 def as_input(model: str, port: Port, value: Any) -> Any:
     """`value` as an array of the port's dtype. Lists and scalars are converted; arrays never."""
-    if not port.is_tensor:
+    if not port.is_tensor or (port.optional and value is None):
         return value
+    if isinstance(value, Tensor):
+        _check_encoding(model, port, value.encoding)
+        value = value.__array__()  # NumPy would take its buffer, in which bfloat16 is uint16
     if port.dtype == object:
         return _as_strings(model, port, value)
     try:
@@ -60,6 +110,18 @@ def as_input(model: str, port: Port, value: Any) -> Any:
         found = "text" if array.dtype.kind != "O" else f"a {type(value).__name__}"
         raise _wrong_type(model, port, found, "pass an array of numbers")
     raise _wrong_type(model, port, f"{array.dtype}", f"convert it with .astype('{port.dtype}')")
+
+
+def _check_encoding(model: str, port: Port, given: Encoding | None) -> None:
+    own = port.encoding
+    if not (isinstance(own, ScaleOffset) and isinstance(given, ScaleOffset)):
+        return
+    if given.offset != own.offset or not math.isclose(given.scale, own.scale, rel_tol=1e-3):
+        raise GraphError(
+            f"{model}: input {port.name!r} has the encoding {own}, but got a Tensor with {given}; "
+            "quantize it with the port's",
+            DATATYPE_INVALID,
+        )
 
 
 def _as_strings(model: str, port: Port, value: Any) -> NDArray[np.object_]:
@@ -109,10 +171,10 @@ def check_shape(model: str, port: Port, shape: tuple[int, ...]) -> None:
 
 def as_inputs(model: str, ports: Sequence[Port], values: Sequence[Any]) -> list[Any]:
     """Convert and check all of a call's values."""
-    check_count(model, ports, len(values))
+    values = completed(model, ports, values)
     arrays = [as_input(model, port, value) for port, value in zip(ports, values, strict=True)]
     for port, array in zip(ports, arrays, strict=True):
-        if port.is_tensor:
+        if port.is_tensor and array is not None:
             check_shape(model, port, array.shape)
     return arrays
 

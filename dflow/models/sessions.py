@@ -11,8 +11,17 @@ from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from dflow._extras import require
 from dflow.errors import FLOW_FUNC_FAILED, GraphClosed, GraphError
+from dflow.models.onnx_providers import (
+    assignment_of,
+    available_providers,
+    choose_providers,
+    set_options,
+)
+from dflow.models.settings import DEFAULTS, Assignment, Settings
 from dflow.models.source import Source, label, resolve
 from dflow.models.threads import available_cpus, check_threads
 
@@ -32,10 +41,10 @@ _inside: list[None] = []  # one entry for each thread that is in ONNX Runtime
 _exiting_thread = 0  # once set, no other thread may enter
 
 
-def onnxruntime() -> ModuleType:
+def onnxruntime(extra: str = "onnx") -> ModuleType:
     """Import ONNX Runtime with its telemetry off, unless the user chose otherwise."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    return require("onnxruntime", "onnx", "Running a model")
+    return require("onnxruntime", extra, "Running a model")
 
 
 def session_options(threads: int | None = None, *, optimize: Optimize = True) -> Any:
@@ -59,6 +68,8 @@ class Session:
         self.name = name
         self.input_names = [value.name for value in session.get_inputs()]
         self.output_names = [value.name for value in session.get_outputs()]
+        self.assignment: Assignment | None = None  # if it was given providers
+        self._echoes = frozenset(self.input_names).intersection(self.output_names)
         self._session = session
         self._load: Any = load
         self._takes_ort_values = False
@@ -80,7 +91,10 @@ class Session:
                 raise self._closed()
             if self.is_unwanted():
                 raise GraphClosed(f"the run of {self.name} was terminated")
-            return native(outputs or self.output_names, feed, options)
+            results = native(outputs or self.output_names, feed, options)
+            if self._echoes:
+                return self._copy_echoes(feed, outputs or self.output_names, results)
+            return results
         except GraphClosed:
             raise
         except Exception as error:
@@ -89,6 +103,20 @@ class Session:
             raise GraphError(f"{self.name} failed: {error}", FLOW_FUNC_FAILED) from error
         finally:
             _inside.pop()
+
+    def _copy_echoes(
+        self, feed: Mapping[str, Any], outputs: Sequence[str], results: list[Any]
+    ) -> list[Any]:
+        """Before 1.26, an output that is also an input points at memory that it does not hold.
+
+        That may be a temporary, and freed already, so it is the input that is copied.
+        """
+        return [
+            np.array(feed[name], result.dtype, order="C")
+            if name in self._echoes and isinstance(result, np.ndarray)
+            else result
+            for name, result in zip(outputs, results, strict=True)
+        ]
 
     def output_types(self) -> list[tuple[str, list[int | str | None]]]:
         """Each output's inferred type, as in "tensor(float)", and shape; [] if that is unknown."""
@@ -100,7 +128,13 @@ class Session:
 
     def sibling(self) -> "Session":
         """Another handle on the same loaded model, which is terminated and closed on its own."""
-        return Session(self._session, self.name, self._load)
+        with _lock:
+            if self._native is None:
+                raise self._closed()
+            other = Session(self._session, self.name, self._load)
+        if self._takes_ort_values:
+            other.exchange_ort_values()
+        return other
 
     def exchange_ort_values(self) -> None:
         """Take and give `OrtValue`s from now on, for types that NumPy does not have."""
@@ -150,10 +184,11 @@ def open_session(
     options: Any = None,
     disabled_optimizers: Sequence[str] = (),
     name: str | None = None,
+    settings: Settings = DEFAULTS,
 ) -> Session:
-    """Load a model on the CPU. `options`, from `session_options`, replaces the two before it.
+    """Load a model. `options`, from `session_options`, replaces the two before it.
 
-    Raises GraphError if ONNX Runtime refuses the model.
+    Raises GraphError if ONNX Runtime refuses the model, or does not use the first provider.
     """
     source = resolve(source)
     name = name or label(source)
@@ -163,22 +198,30 @@ def open_session(
         _inside.append(None)
         if _exiting_thread not in (0, threading.get_ident()):
             raise GraphClosed(f"{name} cannot be loaded: the process is exiting")
+        set_options(options, settings.session_options, name)
         load = functools.partial(
             runtime.InferenceSession,
             source,
             options,
-            providers=["CPUExecutionProvider"],
+            providers=choose_providers(runtime, options, settings, name),
             disabled_optimizers=set(disabled_optimizers),
             enable_fallback=False,
         )
         try:
             session = load()
         except Exception as error:
+            mend = "export it with operators and an opset that this version supports"
+            if settings.providers:
+                available = ", ".join(available_providers(runtime))
+                mend = f"check its providers and their options (available: {available}), or {mend}"
             raise GraphError(
                 f"ONNX Runtime {runtime.__version__} cannot load {name}: {str(error).strip()}; "
-                "export it with operators and an opset that this version supports"
+                + mend
             ) from error
-        return Session(session, name, load)
+        opened = Session(session, name, load)
+        if first := next(iter(settings.providers), None):
+            opened.assignment = assignment_of(runtime, session, first, name)
+        return opened
     finally:
         _inside.pop()
 

@@ -1,13 +1,13 @@
 """Reads ONNX files: their ports, their content, and what is wrong with a broken one."""
 
+import io
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeAlias
 
 from dflow._extras import require
 from dflow.errors import GraphError
+from dflow.models.onnx_ports import read_ports
 from dflow.models.ports import Port
 
 if TYPE_CHECKING:
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 _PROTOBUF_LIMIT = 2**31 - 1
+_GRAPH_TAG = 7 << 3 | 2  # ModelProto's field 7, which has a length
+_MOST_FIELDS_BEFORE_GRAPH = 10_000
 _DYNAMIC_QUANTIZERS = {"DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul"}
 _LOOKALIKES = {
     b"PK\x03\x04": "is a ZIP archive, such as a PyTorch or Keras file; unpack it or export to ONNX",
@@ -64,6 +66,8 @@ def read_bytes(source: str | bytes, limit: int = -1) -> bytes:
         inside = sorted(name for name in os.listdir(os.fsdecode(source)) if name.endswith(".onnx"))
         problem = "is a folder; name the model file in it"
         problem += f", such as {inside[0]!r}" if inside else ""
+    except MemoryError:
+        problem = "is too large for the memory that this process may use"
     except OSError as error:
         problem = f"cannot be read ({error.strerror}); check the path and its permissions"
     else:
@@ -74,6 +78,22 @@ def read_bytes(source: str | bytes, limit: int = -1) -> bytes:
         else:
             return content
     raise GraphError(f"{label(source)} {problem}")
+
+
+def read_protobuf(source: str | bytes) -> bytes:
+    """All of a file that is one message. One that is too large for that is refused unread."""
+    read_bytes(source, 64)
+    size = os.path.getsize(source) if isinstance(source, str) else len(source)
+    if size > _PROTOBUF_LIMIT:
+        raise GraphError(
+            f"{label(source)} holds {size:,} bytes, but a model's own file has at most 2 GiB; "
+            "name that file, and not its weights"
+        )
+    return read_bytes(source)
+
+
+def is_litert(source: str | bytes) -> bool:
+    return read_bytes(source, 64)[4:8] == b"TFL3"
 
 
 def read_onnx(source: Source, *, external_data: bool = False) -> "onnx.ModelProto":
@@ -96,6 +116,8 @@ def self_contained(source: str | bytes) -> bytes:
     """The model as one string of bytes, external data included."""
     if isinstance(source, bytes):
         return source
+    if is_litert(source):
+        return read_bytes(source)
     mend = "open it by its path in the process that runs it"
     check_fits_in_bytes(source, _parse(source)[1], "sent by content", mend)
     content: bytes = read_onnx(source, external_data=True).SerializeToString()
@@ -111,29 +133,63 @@ def check_fits_in_bytes(path: str, size: int, action: str, mend: str) -> None:
 
 def describe(source: Source) -> Description:
     """Read a model's ports without opening a session. Raises GraphError for a broken file."""
-    model, size = _parse(resolve(source))
-    graph = model.graph
-    weights = {tensor.name for tensor in graph.initializer}
-    weights.update(tensor.values.name for tensor in graph.sparse_initializer)
-    return Description(
-        tuple(_port(value) for value in graph.input if value.name not in weights),
-        tuple(_port(value) for value in graph.output),
-        any(node.op_type in _DYNAMIC_QUANTIZERS for node in _nodes(model)),
-        size,
-    )
+    source = resolve(source)
+    model, size = _parse(source)
+    try:
+        inputs, outputs = read_ports(model.graph)
+    except (ValueError, TypeError, KeyError) as error:
+        raise GraphError(
+            f"{label(source)} is damaged, or too new for the package onnx: {error}; "
+            "download or export it again"
+        ) from None
+    is_dynamic = any(node.op_type in _DYNAMIC_QUANTIZERS for node in _nodes(model))
+    return Description(inputs, outputs, is_dynamic, size)
 
 
 def _parse(source: str | bytes) -> tuple["onnx.ModelProto", int]:
+    refusal = f"{label(source)} {_diagnose(read_bytes(source, 64))}"
+    with open(source, "rb") if isinstance(source, str) else io.BytesIO(source) as file:
+        if not _has_graph(file):
+            raise GraphError(refusal)
     model: onnx.ModelProto = require("onnx", "onnx", "Reading a model").ModelProto()
-    content = read_bytes(source)
+    content = read_protobuf(source)
     try:
         model.ParseFromString(content)
     except require("google.protobuf.message", "onnx", "Reading a model").DecodeError:
-        raise GraphError(f"{label(source)} {_diagnose(content)}") from None
+        raise GraphError(refusal) from None
     # A file cut between two fields still parses. The opsets come after the graph.
     if not (model.graph.output and model.opset_import):
-        raise GraphError(f"{label(source)} {_diagnose(content)}")
+        raise GraphError(refusal)
     return model, len(content) + _check_external_data(source, model)
+
+
+def _has_graph(file: BinaryIO) -> bool:
+    """Whether its first fields lead to a whole graph. The parser would read all of any file."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    for _ in range(_MOST_FIELDS_BEFORE_GRAPH):
+        tag, number = _varint(file), _varint(file)
+        if tag < 8 or number < 0 or tag & 7 not in (0, 2):  # it has only numbers and messages
+            return False
+        if tag & 7 == 2:
+            if file.tell() + number > size:
+                return False
+            file.seek(number, os.SEEK_CUR)
+        if tag == _GRAPH_TAG:
+            return True
+    return False
+
+
+def _varint(file: BinaryIO) -> int:
+    """-1 if there is none."""
+    number = 0
+    for shift in range(0, 70, 7):
+        if not (byte := file.read(1)):
+            break
+        number |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return number
+    return -1
 
 
 def _diagnose(content: bytes) -> str:
@@ -142,6 +198,8 @@ def _diagnose(content: bytes) -> str:
             return problem
     if content[4:8] == b"ORTM":
         return "is in ONNX Runtime's own format; use the .onnx file that it was made from"
+    if content[4:8] == b"TFL3":
+        return "is a LiteRT model, but only ONNX will do here; df.model runs it as it is"
     if content.startswith(b"\x08"):  # the tag of `ir_version`, which ONNX writers put first
         return "is a truncated or damaged ONNX file; download or export it again"
     return "is not an ONNX model; export it to ONNX"
@@ -156,7 +214,7 @@ def _check_external_data(source: str | bytes, model: "onnx.ModelProto") -> int:
         folder = os.path.dirname(source)
         try:
             path, offset, length = _external_span(folder, tensor)
-        except (KeyError, ValueError):
+        except (KeyError, TypeError, ValueError):
             raise GraphError(
                 f"{label(source)} has a damaged record of external data; export it again"
             ) from None
@@ -175,7 +233,10 @@ def _check_external_data(source: str | bytes, model: "onnx.ModelProto") -> int:
 def _external_span(folder: str, tensor: "onnx.TensorProto") -> tuple[str, int, int]:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     path = os.path.normpath(os.path.join(folder, entries["location"]))
-    return path, int(entries.get("offset", 0)), int(entries.get("length", -1))
+    offset, length = int(entries.get("offset", 0)), int(entries.get("length", -1))
+    if offset < 0:
+        raise ValueError(offset)
+    return path, offset, length
 
 
 def _external_tensors(model: "onnx.ModelProto") -> list["onnx.TensorProto"]:
@@ -201,19 +262,3 @@ def graphs(model: "onnx.ModelProto") -> Iterator["onnx.GraphProto"]:
 def _nodes(model: "onnx.ModelProto") -> Iterator["onnx.NodeProto"]:
     bodies: list[Any] = [*graphs(model), *model.functions]
     return (node for body in bodies for node in body.node)
-
-
-def _port(value: "onnx.ValueInfoProto") -> Port:
-    from onnx.helper import tensor_dtype_to_np_dtype
-
-    tensor = value.type.tensor_type
-    if not tensor.elem_type:
-        return Port(value.name, np.dtype(object), None, is_tensor=False)
-    shape = tuple(
-        axis.dim_value
-        if axis.HasField("dim_value") and axis.dim_value >= 0
-        else axis.dim_param or None
-        for axis in tensor.shape.dim
-    )
-    dtype = np.dtype(tensor_dtype_to_np_dtype(tensor.elem_type))
-    return Port(value.name, dtype, shape if tensor.HasField("shape") else None)

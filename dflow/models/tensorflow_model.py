@@ -8,6 +8,7 @@ import numpy as np
 from dflow._extras import require
 from dflow.errors import FLOW_FUNC_FAILED, GraphClosed, GraphError
 from dflow.models.ports import Port, as_inputs, warn_of_rounding
+from dflow.models.replicas import twin
 
 
 def tensorflow() -> Any:
@@ -64,6 +65,11 @@ class TensorFlowModel:
         # Copies, since TensorFlow hands back an input that passes through unchanged.
         pairs = zip(results, self.outputs, strict=True)
         return [np.array(result, port.dtype) for result, port in pairs]
+
+    def replica(self) -> "TensorFlowModel | None":
+        """A handle that is closed on its own, unless this one is closed."""
+        other = twin(self)
+        return None if other._session is None else other
 
     def terminate(self) -> None:
         """Does nothing: a run in flight goes on to its end."""

@@ -8,13 +8,21 @@ import numpy as np
 import pytest
 from support.onnx_models import affine, from_text
 
+import dflow as df
 from dflow.errors import GraphClosed, GraphError
 from dflow.models import Port, load_graph_model
+from dflow.models.settings import read_settings
 
 Framework = enum.Enum("Framework", "TENSORFLOW ONNX MINDSPORE")
 WEIGHT = np.arange(6, dtype=np.float32).reshape(3, 2)
 INT32_MATRIX = {"data_type": "DT_INT32", "shape": [-1, 3]}
 INTS = np.array([[2**24 + 1, 2, 3]], np.int32)  # the first has no float32
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DFLOW_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "models"
 
 
 @pytest.fixture
@@ -29,6 +37,35 @@ def test_onnx_inputs_and_outputs_are_chosen_by_name(subtract):
     params = {"input_data_names": "b, a", "out_nodes": "d;y", "input_shape": "a:-1;b:-1"}
     results = load_graph_model("onnx", subtract, params).run([5], [1])
     assert [result.tolist() for result in results] == [[-4], [4]]
+
+
+def test_shapes_may_be_given_by_position(subtract):
+    model = load_graph_model("onnx", subtract, {"input_shape": "1;-1", "input_data_names": "b"})
+    assert [(port.name, port.shape) for port in model.inputs] == [("b", (1,)), ("a", (None,))]
+    with pytest.warns(UserWarning, match=r"\['a', 'b'\], but 1 shape"):
+        assert load_graph_model("onnx", subtract, {"input_shape": "7"}).inputs[0].shape == (2,)
+
+
+def test_the_input_shape_option_of_a_graph_config_goes_by_position_too(subtract, tmp_path):
+    (tmp_path / "g.json").write_text('{"build_options": {"ge.inputShape": "1~8;1~8"}}')
+    point = df.GraphProcessPoint(df.Framework.ONNX, subtract, {}, str(tmp_path / "g.json"))
+    with df.FlowGraph([point.fnode(2, 1)(df.FlowData(), df.FlowData())]) as graph:
+        assert graph(np.float32([1, 2, 3]), np.float32([3, 3, 3])).tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize("name", ["sub.air", "sub.onnx"])
+def test_mindspore_runs_the_onnx_file_beside_an_air_file_or_in_its_place(subtract, name):
+    subtract.with_suffix(".air").write_bytes(b"only for Ascend")
+    model = load_graph_model(Framework.MINDSPORE, subtract.with_name(name))
+    assert model.run([1, 2], [5, 5])[0].tolist() == [4, 3]
+
+
+@pytest.mark.parametrize("missing", ["onnxruntime", "onnx", "tensorflow"])
+def test_a_frozen_graph_names_the_extra_that_has_all_it_needs(tmp_path, monkeypatch, missing):
+    (tmp_path / "g.pb").write_bytes(b"a graph")
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(ImportError, match=f"'{missing}'; install dflow's 'tensorflow' extra"):
+        load_graph_model("tensorflow", tmp_path / "g.pb")
 
 
 def test_a_new_type_and_shape_are_carried_through_the_graph(subtract):
@@ -71,7 +108,7 @@ def test_an_option_without_effect_is_reported(subtract):
 @pytest.mark.parametrize(
     ("framework", "name", "words"),
     [
-        ("mindspore", "net.air", "AIR file.*MINDIR"),
+        ("mindspore", "net.air", "AIR file.*'net.onnx', which then runs in its place.*MINDIR"),
         ("onnx", "net.OM", "OM file.*compiled from"),
         ("tensorflow", "net.onnx", "use Framework.ONNX"),
         ("tensorflow", "saved_model.pb", "SavedModel; freeze"),
@@ -116,6 +153,42 @@ def test_frozen_graph_takes_the_types_and_order_asked_for(tmp_path, as_text):
     )
     (result,) = model.run(INTS * 0, INTS)
     assert (result.dtype, result.tolist()) == (np.int32, INTS.tolist())
+
+
+@pytest.mark.extras
+def test_a_conversion_is_kept_for_the_same_file_and_options(tmp_path, cache, monkeypatch):
+    def load(descriptions=(INT32_MATRIX,)):
+        return load_graph_model("tensorflow", path, None, descriptions)
+
+    path = write_graph(tmp_path / "g.pb", lambda tf: -tf.placeholder(tf.float32, [2]))
+    first = load()
+    with monkeypatch.context() as patch:
+        for name in "tensorflow", "tf2onnx":
+            patch.setitem(sys.modules, name, None)
+        again = load()
+    assert (again.inputs, again.outputs) == (first.inputs, first.outputs)
+    assert again.run(INTS)[0].tolist() == (-INTS).tolist()
+    (entry,) = cache.iterdir()
+    entry.write_bytes(entry.read_bytes().replace(b"Neg", b"Abs"))
+    assert load().run(INTS)[0].tolist() == (-INTS).tolist()
+    assert load(None).inputs[0].dtype == np.float32
+    write_graph(path, lambda tf: tf.abs(tf.placeholder(tf.float32, [2])))
+    assert load().run(-INTS)[0].tolist() == INTS.tolist()
+    monkeypatch.setenv("DFLOW_CACHE_DIR", str(path))  # a file, in which nothing can be kept
+    assert load().run(-INTS)[0].tolist() == INTS.tolist()
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize(
+    ("function", "provider", "words"),
+    [("abs", "Absent", "first provider"), ("lgamma", "CPUExecutionProvider", "Lgamma")],
+)
+def test_a_frozen_graph_never_goes_without_its_provider(tmp_path, function, provider, words):
+    path = write_graph(
+        tmp_path / "g.pb", lambda tf: getattr(tf, function)(tf.placeholder(tf.float32, [2]))
+    )
+    with pytest.raises(GraphError, match=words):
+        load_graph_model("tensorflow", path, settings=read_settings([provider], None))
 
 
 @pytest.mark.extras

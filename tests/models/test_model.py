@@ -139,6 +139,36 @@ def test_a_file_cut_anywhere_is_refused():
             describe(whole[:length])
 
 
+def test_a_file_with_any_byte_changed_is_read_or_refused():
+    text = """g (int8[n, 2] x) => (float[n, 2] y) { y = DequantizeLinear(x, s, z) }"""
+    whole = from_text(text, s=np.array(0.5, "f"), z=np.array(3, "b"))
+    refused = 0
+    for position in range(len(whole)):
+        for byte in 0, 1, 0x63, 0xFF:
+            try:
+                describe(whole[:position] + bytes([byte]) + whole[position + 1 :])
+            except GraphError:
+                refused += 1
+    assert refused > len(whole)
+
+
+@pytest.mark.parametrize(
+    ("head", "words"),
+    [
+        (b"", "not an ONNX model"),
+        (b"GGUF", "GGUF file"),
+        (b"x" * 100_000, "not an ONNX model"),
+        (affine(WEIGHT), "at most 2 GiB"),
+    ],
+    ids=["zeros", "gguf", "text", "onnx"],
+)
+def test_a_huge_file_is_refused_unread(tmp_path, head, words):
+    (tmp_path / "huge.onnx").write_bytes(head)
+    os.truncate(tmp_path / "huge.onnx", 2**40)  # sparse
+    with pytest.raises(GraphError, match=words):
+        describe(tmp_path / "huge.onnx")
+
+
 def test_unknown_operator_is_named():
     with pytest.raises(GraphError, match="Imaginary"):
         Model(from_text("g (float x) => (float y) { y = Imaginary(x) }"))

@@ -1,13 +1,18 @@
-"""Where a `df.model` comes from and runs: a file on the CPU, or a graph on the simulated device."""
+"""Where a `df.model` comes from and runs: a file, or a graph on the simulated device."""
 
 import os
+import pickle
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from dflow.errors import DeviceError, GraphError, OptionError, logger
-from dflow.models import Model, Port, describe
-from dflow.models.source import resolve
+from dflow.models import Model, Port
+from dflow.models.formats import describe_model, open_model, runs_on_litert
+from dflow.models.litert_model import LiteRTModel
+from dflow.models.replicas import Replicas
+from dflow.models.settings import DEFAULTS, Settings, read_settings
+from dflow.models.source import label, resolve, self_contained
 from dflow.models.threads import check_threads
 
 
@@ -19,55 +24,105 @@ class ModelSource(NamedTuple):
     weight: float  # its claim on the graph's threads
     is_local: bool  # it is bound to a context of this process
     open: Callable[[int | None], Any]
+    settings: Settings = DEFAULTS
+
+    def opener(self, replicas: int = 1, run_on: str = "pool") -> Callable[[int | None], Any]:
+        """What opens the instances of one node."""
+        load = self.open
+        if isinstance(load, _OnCpu):
+            return Replicas(load.bound_for(run_on), self.settings._replace(replicas=replicas))
+        if isinstance(load, partial) and load.func is _OnDevice:
+            return partial(_OnDevice, load.args[0].bound_for(run_on), *load.args[1:])
+        return load
 
 
 def model_source(
-    source: Any, device: Any, threads: int | None, fallback: str | None, name: object
+    source: Any,
+    device: Any,
+    threads: int | None,
+    fallback: str | None,
+    name: object,
+    providers: object = None,
+    session_options: object = None,
 ) -> ModelSource:
     check_threads(threads)
     if fallback not in (None, "cpu"):
         raise OptionError(f'fallback can only be "cpu", not {fallback!r}')
-    if hasattr(source, "context") and hasattr(source, "run"):
+    settings = read_settings(providers, session_options)
+    is_compiled = hasattr(source, "context") and hasattr(source, "run")
+    if settings.are_given and (is_compiled or device not in (None, "cpu")):
+        raise OptionError(
+            "the simulated NPU takes no providers or session_options; for a real accelerator, "
+            "give df.model the file and leave device out"
+        )
+    if is_compiled:
         if device not in (None, source.context) or fallback:
             raise OptionError(
                 "a CompiledGraph is bound to its context and has no CPU form; for device= or "
                 "fallback=, give df.model the ONNX model itself"
             )
-        label = str(name or "model")
         ports = source.inputs, source.outputs, source.dynamically_quantized
-        return ModelSource(label, *ports, 0, True, partial(_Borrowed, source))
+        return ModelSource(str(name or "model"), *ports, 0, True, partial(_Borrowed, source))
     stem = (
         os.path.splitext(os.path.basename(source))[0]
         if isinstance(source, str | os.PathLike)
         else ""
     )
-    label = str(name or stem or "model")
+    node = str(name or stem or "model")
     try:
         source = resolve(source)
-        inputs, outputs, dynamic, nbytes = describe(source)
+        inputs, outputs, dynamic, nbytes = describe_model(source)
     except GraphError as error:
-        raise type(error)(f"node {label!r}: {error.message}", error.error_code) from None
+        raise type(error)(f"node {node!r}: {error.message}", error.error_code) from None
+    on_cpu = _OnCpu(source)
     if device in (None, "cpu"):
-        return ModelSource(label, inputs, outputs, dynamic, nbytes or 1, False, _OnCpu(source))
+        return ModelSource(node, inputs, outputs, dynamic, nbytes or 1, False, on_cpu, settings)
     if device != "npu" and not hasattr(device, "compile"):
-        raise OptionError(f'node {label!r}: device is "cpu", "npu" or a context, not {device!r}')
-    on_device = partial(_OnDevice, _OnCpu(source), device, fallback is not None)
-    return ModelSource(label, inputs, outputs, dynamic, 0, device != "npu", on_device)
+        raise OptionError(f'node {node!r}: device is "cpu", "npu" or a context, not {device!r}')
+    if runs_on_litert(source):
+        raise OptionError(
+            f"node {node!r}: the simulated NPU takes only ONNX; name a LiteRT delegate in providers"
+        )
+    on_device = partial(_OnDevice, on_cpu, device, fallback is not None)
+    return ModelSource(node, inputs, outputs, dynamic, 0, device != "npu", on_device)
 
 
 class _OnCpu:
     """Opens the model. Pickles by content, so that it reaches a worker on another machine."""
 
-    def __init__(self, source: Any, name: str | None = None) -> None:
-        self.source, self._name = source, name
+    def __init__(self, source: Any, name: str | None = None, by_path: bool = False) -> None:
+        self.source, self._name, self._by_path = source, name, by_path
 
-    def __call__(self, threads: int | None) -> Model:
-        return Model(self.source, threads=threads, name=self._name)
+    def bound_for(self, run_on: str) -> "_OnCpu":
+        """A worker process sees this machine's files, so it needs only the path."""
+        return _OnCpu(self.source, self._name, by_path=run_on == "process")
+
+    def __call__(self, threads: int | None, settings: Settings = DEFAULTS) -> Model | LiteRTModel:
+        return open_model(self.source, threads, self._name, settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from dflow.models.source import label, self_contained
-
+        if self._by_path:
+            return _OnCpu, (self.source, self._name, True)
         return _OnCpu, (self_contained(self.source), self._name or label(self.source))
+
+
+def by_content(opener: Any, threads: int | None) -> Replicas:
+    """A process point's opener, for a machine that may have neither its file nor its converter.
+
+    The model is loaded here without its settings, since this machine may lack their hardware.
+    """
+    model = opener.load(threads, DEFAULTS)
+    try:
+        if isinstance(model, Model | LiteRTModel):
+            return Replicas(_OnCpu(self_contained(model.source), model.name), opener.settings)
+        opener.settings.refuse(model.name, "neither ONNX Runtime nor LiteRT runs it")
+        return Replicas(partial(_unpickled, pickle.dumps(model)), DEFAULTS)
+    finally:
+        model.close()
+
+
+def _unpickled(pickled: bytes, threads: int | None, settings: Settings) -> Any:
+    return pickle.loads(pickled)
 
 
 class _Borrowed:
@@ -92,7 +147,7 @@ class _OnDevice:
         self._owns_context = device == "npu"
         self._context = create_context() if self._owns_context else device
         self._on_cpu = partial(on_cpu, threads) if falls_back else None
-        self._cpu: Model | None = None
+        self._cpu: Model | LiteRTModel | None = None
         try:
             self._compiled = self._context.compile(on_cpu.source)
         except DeviceError:
