@@ -25,12 +25,13 @@ def graph_of(node, inputs=1):
 
 
 WEIGH_REPLICAS = """
-import gc, sys, numpy as np, dflow as df, onnxruntime
+import sys, numpy as np, dflow as df, onnxruntime
 def resident():
     return int(open("/proc/self/statm").read().split()[1]) * 4096
 path, how, run_on = sys.argv[1:]
 if how == "point":
-    node = df.GraphProcessPoint(df.Framework.ONNX, path).fnode(1, 1).options(replicas=4, run_on=run_on)
+    point = df.GraphProcessPoint(df.Framework.ONNX, path)
+    node = point.fnode(1, 1).options(replicas=4, run_on=run_on)
 else:
     node = df.model(path, replicas=4, run_on=run_on)
 before = resident()

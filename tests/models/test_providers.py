@@ -28,7 +28,9 @@ TELLS = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_inf
 WEIGHT = np.arange(6, dtype=np.float32).reshape(3, 2)
 X = np.float32([[1, 2, 3], [4, 5, 6]])
 # None of those providers has the operator Det.
-PARTLY = from_text("g (float[2, 2] x) => (float y) { a = Relu(x) b = Det(a) y = Add(b, b) }")
+PARTLY = from_text("""g (float[2, 2] x) => (float y) {
+    a = Relu(x)  b = Mul(a, a)  c = Det(b)  d = Sqrt(c)  y = Add(d, c)
+}""")
 NOT_AT_ALL = from_text("g (float[2, 2] x) => (float y) { y = Det(x) }")
 
 
@@ -50,10 +52,10 @@ def graph_of(model):
 @pytest.mark.parametrize("name", [OPENVINO, QNN, CUDA])
 def test_stats_and_explain_say_what_fell_back(name, options):
     with graph_of(df.model(PARTLY, providers=need(name), **options)) as graph:
-        assert graph([[2, -1], [1, 3]]) == pytest.approx(12, rel=1e-2)
+        assert graph([[2, -1], [1, 3]]) == pytest.approx(42, rel=1e-2)
         stats = graph.stats().to_dict()["nodes"]["model"]
-        assert (stats["provider"], stats["fallback"]) == (name, 1 / 3)
-        assert f"runs on {name}, but 1 of its 3 operators fell back: 1 Det." in graph.explain()
+        assert (stats["provider"], stats["fallback"]) == (name, 1 / 5)
+        assert f"runs on {name}, but 1 of its 5 operators fell back: 1 Det." in graph.explain()
 
 
 @pytest.mark.parametrize("name", [OPENVINO, QNN, CUDA])
@@ -92,10 +94,11 @@ def test_replicas_batch_streams_with_state_on_a_provider(name):
 
 
 REGISTERED_BY_HAND = """
-import os, sys, onnxruntime, onnxruntime_qnn as plug_in, dflow as df
+import sys, onnxruntime, onnxruntime_qnn as plug_in, dflow as df
 onnxruntime.register_execution_provider_library("Mine", plug_in.get_library_path())
 model = df.model(sys.argv[1], providers=[("Mine", {"backend_type": "htp"})], run_on="process")
 with df.FlowGraph([model(df.FlowData())]) as graph:
+    graph.start()
     print(graph.explain())
 """
 
@@ -107,7 +110,7 @@ def test_a_plug_in_that_the_program_has_registered_reaches_its_workers(tmp_path)
     (tmp_path / "m.onnx").write_bytes(PARTLY)
     command = [sys.executable, "-c", REGISTERED_BY_HAND, tmp_path / "m.onnx"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=100)
-    assert "runs on Mine, but 1 of its 3" in done.stdout, done.stderr
+    assert "runs on Mine, but 1 of its 5" in done.stdout, done.stderr
 
 
 # With any ONNX Runtime
