@@ -31,7 +31,7 @@ Direct = Callable[[Any], Any]
 OPENVINO = "OpenVINOExecutionProvider"
 SUPPORT = Path(__file__).parents[1] / "tests" / "support"
 LAYERS, CHANNELS = 4, 64
-LARGE, TINY = 56, 2  # a picture's height and width; the first are ResNet-18's first four layers
+LARGE, TINY = 56, 2  # a picture's height and width; at 56, these are four of ResNet-18's layers
 
 
 def kernels() -> np.ndarray:

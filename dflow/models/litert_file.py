@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dflow._extras import require
+from dflow.dtypes import DT_BF16
 from dflow.errors import GraphError
 from dflow.models.ports import Port, encoding_of
 from dflow.models.source import Description, is_litert, label, read_bytes
@@ -93,11 +94,12 @@ def _named_tensors(model: Any, side: str) -> list[tuple[str, int]]:
 
 def _port(name: str, tensor: Any, types: dict[int, str]) -> Port:
     kind = types.get(tensor.Type(), "unknown")
-    if kind not in _DTYPES:
+    dtype = DT_BF16.to_numpy() if kind == "BFLOAT16" else _DTYPES.get(kind)
+    if dtype is None:
         raise ValueError(f"{name!r} has the type {kind}, which LiteRT does not exchange with NumPy")
     sizes = list(_each(tensor, "ShapeSignature")) or list(_each(tensor, "Shape"))
     shape = tuple(None if size < 0 else size for size in sizes)
-    port = Port(name, np.dtype(_DTYPES[kind]), shape if shape or tensor.HasRank() else None)
+    port = Port(name, np.dtype(dtype), shape if shape or tensor.HasRank() else None)
     if (quantization := tensor.Quantization()) is None:
         return port
     scales, zero_points = (list(_each(quantization, field)) for field in ("Scale", "ZeroPoint"))

@@ -32,6 +32,9 @@ _exiting_thread = 0  # once set, no other thread may run a model
 class LiteRTModel:
     """A LiteRT model with the face of `Model`. Its calls run one at a time, and none is aborted."""
 
+    _interpreter: Any  # None while the next run has to make one
+    _allocated: list[Any] | None  # the dtype and the shape of each input, as its tensor now is
+
     def __init__(
         self,
         source: str | bytes,
@@ -99,8 +102,8 @@ class LiteRTModel:
     def _start(self) -> Assignment | None:
         """Make this instance's interpreter. Says what the first provider takes, if one is named."""
         self._lock = threading.RLock()
-        self._allocated: list[Any] | None = None
-        self._interpreter: Any = self._open(delegates := self._delegates())
+        self._allocated = None
+        self._interpreter = self._open(delegates := self._delegates())
         _models.add(self)
         first = next(iter(self._settings.providers), None)
         nodes = None

@@ -36,7 +36,7 @@ class Port(_Fields):
         vars(port).update(vars(self), **{key: value for key, value in traits.items() if value})
         return port
 
-    def _replace(self, **fields: Any) -> "Port":  # type: ignore[override]
+    def _replace(self, **fields: Any) -> "Port":
         return Port(*super()._replace(**fields)).with_traits(**vars(self))
 
     def __repr__(self) -> str:

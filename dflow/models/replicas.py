@@ -26,6 +26,8 @@ class Replicas:
         self._left = 0
 
     def __call__(self, threads: int | None) -> Any:
+        if self.settings.replicas == 1:
+            return self.load(threads, self.settings)
         with self._lock:
             model = self._first.replica() if self._left else None  # None too if that is closed
             if model is None:

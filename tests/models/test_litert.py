@@ -113,6 +113,19 @@ def test_strings_go_in_as_text_and_come_out_as_bytes():
         model(np.array([1, 2], object))
 
 
+def test_a_bfloat16_tensor_goes_in_and_a_port_of_four_bits_is_refused():
+    def cast(kind):
+        b = Builder()
+        x, y = b.tensor("x", [2], kind), b.tensor("y", [2])
+        b.add("CAST", [x], [y])
+        return df.model(b.finish([x], [y]))
+
+    tensor = df.Tensor(np.array([1.5, -3], df.DT_BF16.to_numpy()))
+    assert cast("BFLOAT16")(tensor).tolist() == [1.5, -3]
+    with pytest.raises(df.GraphError, match="'x' has the type INT4"):
+        cast("INT4")
+
+
 def test_empty_and_scalar_outputs_are_arrays():
     b = Builder()
     x, found = b.tensor("x", [-1], "BOOL"), b.tensor("found", [-1, 1], "INT64")
