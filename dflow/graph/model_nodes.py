@@ -188,7 +188,7 @@ class _ModelPoint(ReadyPoint):
             )
         body, functions = super()._describe(node)
         assert isinstance(body, ModelBody)
-        return body._replace(open=self.source.opener(options.replicas, options.run_on)), functions
+        return body._replace(open=self.source.opener(options.replicas)), functions
 
 
 def _fixed_threads(node: str, threads: int | None, options: Mapping[str, Any]) -> int | None:

@@ -9,6 +9,7 @@ import pytest
 from support.onnx_models import affine
 
 import dflow as df
+from dflow.runtime.instances import model_sources
 
 CPU = "CPUExecutionProvider"
 TELLS = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
@@ -37,6 +38,16 @@ def test_on_onnx_runtime(tmp_path, run_on, as_point):
     assert (stats["provider"], stats["fallback"]) == (CPU, 0 if TELLS else None)
     assert (f"all its 1 operator(s) on {CPU}" if TELLS else "does not say") in words
     assert saved.exists()
+
+
+@pytest.mark.parametrize("device", ["cpu", "npu"])
+def test_only_ray_gets_a_model_by_content(tmp_path, remote, device, monkeypatch):
+    sent = []
+    monkeypatch.setattr(model_sources, "self_contained", lambda s: sent.append(s) or affine(WEIGHT))
+    (path := tmp_path / "m.onnx").write_bytes(affine(WEIGHT))
+    with df.FlowGraph([df.model(path, device=device, run_on=remote)(df.FlowData())]) as graph:
+        assert graph(X).tolist() == (X @ WEIGHT).tolist()
+    assert set(sent) == ({str(path)} if remote == "ray" else set())
 
 
 @pytest.mark.parametrize("as_point", [False, True])

@@ -26,14 +26,12 @@ class ModelSource(NamedTuple):
     open: Callable[[int | None], Any]
     settings: Settings = DEFAULTS
 
-    def opener(self, replicas: int = 1, run_on: str = "pool") -> Callable[[int | None], Any]:
-        """What opens the instances of one node."""
+    def opener(self, replicas: int = 1) -> Callable[[int | None], Any]:
+        """What opens the instances of one node. A worker process gets only the file's path."""
         load = self.open
         if isinstance(load, _OnCpu):
-            return Replicas(load.bound_for(run_on), self.settings._replace(replicas=replicas))
-        if isinstance(load, partial) and load.func is _OnDevice:
-            return partial(_OnDevice, load.args[0].bound_for(run_on), *load.args[1:])
-        return load
+            load = Replicas(load, self.settings._replace(replicas=replicas))
+        return _travelling(load, by_path=True) or load
 
 
 def model_source(
@@ -88,29 +86,37 @@ def model_source(
 
 
 class _OnCpu:
-    """Opens the model. Pickles by content, so that it reaches a worker on another machine."""
+    """Opens the model. Unless `by_path`, it pickles by content, for another machine or day."""
 
     def __init__(self, source: Any, name: str | None = None, by_path: bool = False) -> None:
-        self.source, self._name, self._by_path = source, name, by_path
-
-    def bound_for(self, run_on: str) -> "_OnCpu":
-        """A worker process sees this machine's files, so it needs only the path."""
-        return _OnCpu(self.source, self._name, by_path=run_on == "process")
+        self.source, self.name, self._by_path = source, name, by_path
 
     def __call__(self, threads: int | None, settings: Settings = DEFAULTS) -> Model | LiteRTModel:
-        return open_model(self.source, threads, self._name, settings)
+        return open_model(self.source, threads, self.name, settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._by_path:
-            return _OnCpu, (self.source, self._name, True)
-        return _OnCpu, (self_contained(self.source), self._name or label(self.source))
+            return _OnCpu, (self.source, self.name, True)
+        return _OnCpu, (self_contained(self.source), self.name or label(self.source))
 
 
-def by_content(opener: Any, threads: int | None) -> Replicas:
-    """A process point's opener, for a machine that may have neither its file nor its converter.
+def _travelling(opener: Any, *, by_path: bool) -> Callable[[int | None], Any] | None:
+    """The opener of a `df.model`'s file, to be pickled in that way. None for any other."""
+    if isinstance(opener, Replicas) and isinstance(opener.load, _OnCpu):
+        return Replicas(_OnCpu(opener.source, opener.load.name, by_path), opener.settings)
+    if isinstance(opener, partial) and opener.func is _OnDevice:
+        on_cpu, *others = opener.args
+        return partial(_OnDevice, _OnCpu(on_cpu.source, on_cpu.name, by_path), *others)
+    return None
 
-    The model is loaded here without its settings, since this machine may lack their hardware.
+
+def by_content(opener: Any, threads: int | None) -> Callable[[int | None], Any]:
+    """An opener for a machine that may have neither the model's file nor its converter.
+
+    So a process point's is loaded here, but without its settings, whose hardware may be only there.
     """
+    if (ready := _travelling(opener, by_path=False)) is not None:
+        return ready
     model = opener.load(threads, DEFAULTS)
     try:
         if isinstance(model, Model | LiteRTModel):
