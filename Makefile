@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS := metrics,onnx,pictures,progress,tables,testing
+EXTRAS := litert,metrics,onnx,pictures,progress,tables,testing
 TESTS :=  # which to run, as pytest takes them; all by default
 INSTALL := $(BIN)/pip install --quiet --no-compile
 PYTEST := -m pytest -q -n auto --maxprocesses 8 $(TESTS)
@@ -13,7 +13,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # would compile NumPy again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build demo test test-all test-extras test-c test-on test-install sanitize test-races soak \
+.PHONY: build demo test test-all test-extras test-providers test-c test-on test-install sanitize test-races soak \
 	fuzz lint bench release-check clean
 
 # Shows what a step of the set-up printed only if it fails.
@@ -67,6 +67,28 @@ test-extras: build
 
 test-all: test-extras
 	$(QUIETLY) $(OFFLINE) $(ALL_VENV)/bin/python -m pytest -q -n 2 -m "not extras"
+
+# OpenVINO's distribution of ONNX Runtime has an environment of its own, and Qualcomm's plug-in is
+# tested both there and beside the usual one. x86-64 only.
+OPENVINO_VENV ?= .venv-openvino
+PLUG_INS := build/plug-ins
+
+$(VENV)/for-providers: $(VENV)/ready
+	$(call hush,Installing another ONNX Runtime,$(INSTALL) --no-build-isolation --group providers -e ".[litert$(,)onnx-base$(,)testing]")
+	@touch $@
+
+$(PLUG_INS)/ready: $(VENV)/ready
+	$(call hush,Installing a plug-in provider,$(INSTALL) --upgrade --no-deps --target $(PLUG_INS) --group plug-ins)
+	@touch $@
+
+test-providers: build $(VENV)/for-tests $(PLUG_INS)/ready
+	$(MAKE) $(OPENVINO_VENV)/ready VENV=$(OPENVINO_VENV)
+	@find build/cython -type f -exec touch {} + && find build/lib -type f -exec touch {} +
+	$(MAKE) $(OPENVINO_VENV)/for-providers VENV=$(OPENVINO_VENV)
+	PYTHONPATH=$(abspath $(PLUG_INS)) DFLOW_TEST_PROVIDERS="OpenVINOExecutionProvider QNNExecutionProvider" \
+		$(OFFLINE) $(OPENVINO_VENV)/bin/python -m pytest -q tests/models
+	PYTHONPATH=$(abspath $(PLUG_INS)) DFLOW_TEST_PROVIDERS=QNNExecutionProvider \
+		$(OFFLINE) $(BIN)/python -m pytest -q tests/models/test_providers.py -k "QNN or plug_in"
 
 test-c:
 	$(MAKE) -C tests/c

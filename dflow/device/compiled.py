@@ -179,7 +179,7 @@ class CompiledGraph:
 
 def _ports(signature: Signature) -> tuple[Port, ...]:
     return tuple(
-        Port(name, of.dtype, of.shape, isinstance(of, Descriptor) or of.is_tensor)
+        Port(name, of.dtype, of.shape) if isinstance(of, Descriptor) else of._replace(name=name)
         for name, of in signature.items()
     )
 

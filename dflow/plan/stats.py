@@ -11,7 +11,9 @@ class NodeStats:
     """`calls` counts a batch once, and each attempt; `messages` counts each message once.
 
     `queued` is for all streams together, `max_queued` for one. `running_seconds` is the age of the
-    oldest call in progress, and `pids` are those of the node's worker processes or actors.
+    oldest call in progress, and `pids` are those of the node's worker processes or actors. A
+    model that was given providers has the first as `provider`, and as `fallback` the share of its
+    operators that run elsewhere, or None if its library does not say.
     """
 
     calls: int
@@ -27,6 +29,8 @@ class NodeStats:
     retried: int = 0
     restarts: int = 0
     pids: tuple[int, ...] = ()
+    provider: str | None = None
+    fallback: float | None = None
 
 
 @dataclass(frozen=True)

@@ -214,6 +214,7 @@ class Runtime:
         if assembly.has_native:
             staff_for_native(scheduler, (os.cpu_count() or 1) + 1)
         self._start_stream_inputs(scheduler, assembly)
+        self._reporter.note_assignments(self._loader.loaded)
         self._reporter.attach(scheduler, self.feeding.unread)
         self.started = True
 

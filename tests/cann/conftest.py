@@ -11,6 +11,7 @@ def fresh_session(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.delenv("RESOURCE_CONFIG_PATH", raising=False)
+    monkeypatch.setenv("DFLOW_CACHE_DIR", str(tmp_path / "cache"))
     df.finalize()
     yield
     df.finalize()

@@ -66,18 +66,19 @@ def test_a_file_that_is_no_model_is_named_at_once(tmp_path, content):
 
 
 def test_the_models_of_a_graph_share_one_budget_of_threads(file, monkeypatch):
-    given, real = [], models.Model.__init__
+    given, real = [], models.sessions.session_options
 
-    def spy(self, source, *, threads, name):
+    def spy(threads, **others):
         given.append(threads)
-        real(self, source, threads=threads, name=name)
+        return real(threads, **others)
 
     monkeypatch.setattr(models.threads, "available_cpus", lambda: 8)
-    monkeypatch.setattr(models.Model, "__init__", spy)
+    monkeypatch.setattr(models.sessions, "session_options", spy)
     x = df.FlowData()
     with df.FlowGraph([df.model(file, threads=2)(x), df.model(file, replicas=3)(x)]) as graph:
         graph.start()
-    assert given == [2, 2, 2, 2]
+    # Each instance has 2. The replicas' one session has a worker for each, beside its caller.
+    assert given == [2, 3 + 1]
 
 
 def test_batching_a_model_that_quantizes_dynamically_warns():

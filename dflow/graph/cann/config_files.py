@@ -104,5 +104,4 @@ def read_graph_config(path: str) -> GraphConfig:
             description["shape"] = list(entry.numbers("shape", -2, 2**63 - 1))
         descriptions.append(description)
     shapes = top.section("build_options").text("ge.inputShape", "")
-    named = [part for part in shapes.split(";") if ":" in part]
-    return GraphConfig(descriptions or None, re.sub(r"\d+\s*~\s*-?\d+", "-1", ";".join(named)))
+    return GraphConfig(descriptions or None, re.sub(r"\d+\s*~\s*-?\d+", "-1", shapes))

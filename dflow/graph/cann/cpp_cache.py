@@ -15,6 +15,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from dflow._caches import cache_folder
 from dflow.errors import GraphError
 from dflow.graph.cann import cpp_build
 from dflow.graph.native_nodes import get_include
@@ -38,7 +39,7 @@ class CppWorkspace:
         """The path of the library, which is compiled unless it is cached. Raises GraphError."""
         if self._library is None or not self._library.is_file():
             key = self._key()
-            entry = _cache_folder() / f"{self._target_bin.removesuffix('.so')}-{key[:32]}"
+            entry = cache_folder("cpp") / f"{self._target_bin.removesuffix('.so')}-{key[:32]}"
             self._library = self._cached(entry) or self._compile(entry, key)
         return str(self._library)
 
@@ -100,13 +101,6 @@ class CppWorkspace:
         draft.replace(folder / _MANIFEST)
 
 
-def _cache_folder() -> Path:
-    root = os.environ.get("DFLOW_CACHE_DIR")
-    if not root:
-        root = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "dflow")
-    return Path(os.path.realpath(os.path.expanduser(root)), "cpp")
-
-
 @contextlib.contextmanager
 def _locked(entry: Path) -> Iterator[None]:
     """Excludes other threads and processes. The system lets go for one that dies."""
@@ -128,7 +122,7 @@ def _locked(entry: Path) -> Iterator[None]:
 
 def _sources(top: Path) -> Iterator[Path]:
     """All that CMake might find by a pattern, but not in builds, environments or the cache."""
-    cache = _cache_folder()
+    cache = cache_folder("cpp")
     for folder, folders, files in os.walk(top):
         if folder != str(top) and ("CMakeCache.txt" in files or "pyvenv.cfg" in files):
             folders.clear()

@@ -4,7 +4,7 @@ import enum
 import os
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dflow.errors import FLOW_FUNC_FAILED, DfException, GraphError
 from dflow.graph.definition import GraphDefinition
@@ -26,6 +26,9 @@ from dflow.plan.nodes import (
 )
 from dflow.plan.options import NodeOptions
 
+if TYPE_CHECKING:
+    from dflow.models.settings import Providers, Settings
+
 
 class Framework(enum.Enum):
     TENSORFLOW = 1
@@ -34,7 +37,12 @@ class Framework(enum.Enum):
 
 
 class GraphProcessPoint(ProcessPoint):
-    """A model file, which is read when the graph starts. It takes and gives Tensors."""
+    """A model file, which is read when the graph starts. It takes and gives Tensors.
+
+    `providers` and `session_options` are as for `df.model`.
+    """
+
+    _settings: "Settings | None" = None
 
     def __init__(
         self,
@@ -43,9 +51,16 @@ class GraphProcessPoint(ProcessPoint):
         load_params: Mapping[str, str] | None = None,
         compile_config_path: str = "",
         name: str | None = None,
+        *,
+        providers: "Providers | None" = None,
+        session_options: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(framework, Framework):
             raise DfException(f"framework must be a member of Framework, not {framework!r}")
+        if providers is not None or session_options is not None:
+            from dflow.models.settings import read_settings
+
+            self._settings = read_settings(providers, session_options)
         self.framework = framework
         self.graph_file = graph_file
         self.load_params = {} if load_params is None else load_params
@@ -71,7 +86,8 @@ class GraphProcessPoint(ProcessPoint):
 
     def _describe(self, node: FlowNode) -> tuple[Body, tuple[Function, ...]]:
         function = Function("run", tuple(range(node.input_num)), tuple(range(node.output_num)))
-        return self._source().body(node.input_num), (function,)
+        body = self._source().body(node.input_num, self._settings, node._options.replicas)
+        return body, (function,)
 
     def _closure(self) -> Plan:
         """A graph of this model alone. The model is opened to count its ports."""
@@ -79,7 +95,7 @@ class GraphProcessPoint(ProcessPoint):
         version = source, os.path.isfile(source.file) and os.stat(source.file).st_mtime_ns
         if self._ports is None or self._ports[0] != version:
             try:
-                model = source.open(None, 1)
+                model = source.body(None, self._settings).open(1)
             except (GraphError, ImportError) as error:
                 raise StartError(f"closure {self.name!r}: {error}") from error
             self._ports = version, [port.name for port in model.inputs], len(model.outputs)
@@ -88,10 +104,11 @@ class GraphProcessPoint(ProcessPoint):
         inputs, outputs = range(len(names)), range(count)
         function = Function("run", tuple(inputs), tuple(outputs))
         wires = tuple(Wire(Port(GRAPH_INPUT, port)) for port in inputs)
+        body = source.body(None, self._settings)
         return Plan(
             self.name,
             tuple(map(Input, names)),
-            (Node(self.name, source.body(None), (function,), wires, count, NodeOptions()),),
+            (Node(self.name, body, (function,), wires, count, NodeOptions()),),
             tuple(Port(0, port) for port in outputs),
         )
 
@@ -102,15 +119,21 @@ class _ModelFile(NamedTuple):
     load_params: Mapping[str, str]
     inputs_tensor_desc: list[dict[str, Any]] | None
 
-    def body(self, inputs: int | None) -> ModelBody:
+    def body(self, inputs: int | None, settings: "Settings | None", replicas: int = 1) -> ModelBody:
+        from dflow.models.replicas import Replicas
+        from dflow.models.settings import DEFAULTS
+
         weight = os.path.getsize(self.file) if os.path.isfile(self.file) else 0
-        return ModelBody(partial(self.open, inputs), weight=weight or 1, gives_tensors=True)
+        settings = (settings or DEFAULTS)._replace(replicas=replicas)
+        opener = Replicas(partial(self.open, inputs), settings)
+        return ModelBody(opener, weight=weight or 1, gives_tensors=True)
 
-    def open(self, inputs: int | None, threads: int | None) -> Any:
+    def open(self, inputs: int | None, threads: int | None, settings: "Settings") -> Any:
         from dflow.models import load_graph_model
+        from dflow.models.ports import takes
 
-        model = load_graph_model(*self, threads=threads)
-        if inputs not in (None, len(model.inputs)):
+        model = load_graph_model(*self, threads=threads, settings=settings)
+        if inputs is not None and not takes(model.inputs, inputs):
             names = ", ".join(repr(port.name) for port in model.inputs)
             model.close()
             raise GraphError(f"the node has {inputs} input(s), but its model takes {names}")

@@ -7,6 +7,7 @@ from dflow._core.readers import Entrance
 from dflow.plan.nodes import Node
 
 if TYPE_CHECKING:
+    from dflow.models.settings import Assignment
     from dflow.runtime.services.udf import GraphServices
 
 
@@ -31,6 +32,7 @@ class Instance:
 
     stacks_batches = False  # its callables are Batchers, and take a batch's items as they are
     can_abort = False  # it has `abort`
+    assignment: "Assignment | None" = None  # of a model that was given providers
     is_lost = False  # said of a stream's object that has gone with its process
     set_away: Callable[[bool], object] = bool  # has the engine prefer its siblings, or stop that
 

@@ -18,6 +18,7 @@ class ModelInstance(Instance):
 
     def __init__(self, body: ModelBody, threads: int | None, outputs: int) -> None:
         self._model = body.open(threads)
+        self.assignment = getattr(self._model, "assignment", None)
         fed_back = [each.output for each in body.state]
         order = [i for i in range(len(self._model.outputs)) if i not in fed_back]
         if len(order) != outputs:

@@ -32,6 +32,7 @@ def explain(
     is_stalled = stats.in_flight and not any(state.running for state in snapshot.steps.values())
     if not (ailing or (is_stalled and lines)):  # speeding a node up would not help
         lines += _bottleneck(plan, snapshot)
+    lines += assignments(snapshot)
     return "\n".join([f"{heading}; {stats.fed} fed so far.", *(f"- {line}" for line in lines)])
 
 
@@ -81,6 +82,13 @@ def _notes(snapshot: Snapshot) -> Iterator[str]:
         conditions = snapshot.outside.get(name, Outside()).conditions
         if abandoned := sum(condition.abandoned for condition in conditions):
             yield f"Node {name!r} has {abandoned} abandoned thread(s) that have yet to return."
+
+
+def assignments(snapshot: Snapshot) -> Iterator[str]:
+    """How much of each model that was given providers runs on the first."""
+    for name, outside in snapshot.outside.items():
+        if outside.assignment is not None:
+            yield f"Node {name!r} {outside.assignment}."
 
 
 def waits(plan: Plan, snapshot: Snapshot) -> Iterator[str]:

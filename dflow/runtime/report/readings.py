@@ -6,13 +6,16 @@ Under overload, timeouts come by the thousand, and the text of nearly all of the
 from collections import UserString
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dflow.plan.nodes import Plan
 from dflow.plan.steps import Layout
 from dflow.runtime.instances.base import Condition
-from dflow.runtime.report.explanation import ailments, explain, full_streams, waits
+from dflow.runtime.report.explanation import ailments, assignments, explain, full_streams, waits
 from dflow.runtime.report.snapshot import Counters, Outside, Phase, Snapshot, worst
+
+if TYPE_CHECKING:
+    from dflow.models.settings import Assignment
 
 
 class Reading(NamedTuple):
@@ -28,6 +31,7 @@ class Reading(NamedTuple):
     loss: str | None = None  # of a node's last instance
     unread: tuple[int, ...] = ()  # by output
     full_streams: tuple[int, list[tuple[object, int]]] = (0, [])
+    assignments: Mapping[str, "Assignment"] = {}  # by node
 
     def snapshot(self) -> Snapshot:
         conditions: dict[str, list[Condition]] = {}
@@ -37,6 +41,8 @@ class Reading(NamedTuple):
             node: Outside(conditions.get(node, ()), self.failed_teardowns.get(node, 0))
             for node in (*conditions, *self.failed_teardowns)
         }
+        for node, assignment in self.assignments.items():
+            outside[node] = outside.get(node, Outside())._replace(assignment=assignment)
         for node, inner in self.nested:
             stats, known = inner.snapshot().stats(), outside.get(node, Outside())
             outside[node] = known._replace(
@@ -60,6 +66,7 @@ class Reading(NamedTuple):
         for node, inner in self.nested:
             state, place = inner.snapshot(), f"In {node!r}: "
             inner_ailing, inner_causes = inner._findings(state)
+            inner_causes += assignments(state)
             ailing += [place + line for line in inner_ailing]
             causes += [place + line for line in (*inner_causes, *waits(inner.plan, state))]
         return list(dict.fromkeys([*ailing, *ailments(snapshot)])), causes

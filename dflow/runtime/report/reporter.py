@@ -1,13 +1,18 @@
 """Takes the readings of one running graph."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from dflow._core.engine import Scheduler
 from dflow.plan.stats import GraphStats
 from dflow.runtime.hosts.context import HostContext
+from dflow.runtime.instances.base import Instance, Seat
 from dflow.runtime.report.readings import Reading, timeout_error
 from dflow.runtime.report.snapshot import Counters, Phase
+
+if TYPE_CHECKING:
+    from dflow.models.settings import Assignment
 
 CROWD = 512  # transactions in flight
 SHARING_SECONDS = 0.01
@@ -22,6 +27,13 @@ class Reporter:
         self._scheduler: Scheduler | None = None
         self._unread: Callable[[], tuple[int, ...]] = tuple
         self._shared: tuple[float, Reading] | None = None  # and until when
+        self._assignments: dict[str, Assignment] = {}  # by node
+
+    def note_assignments(self, loaded: Mapping[str, Sequence[tuple[Seat, Instance]]]) -> None:
+        """Instances on unlike machines may differ, and then the worst counts."""
+        for node, seated in loaded.items():
+            if known := [each.assignment for _, each in seated if each.assignment is not None]:
+                self._assignments[node] = max(known, key=lambda each: each.fallback or 0)
 
     def attach(self, scheduler: Scheduler, unread: Callable[[], tuple[int, ...]]) -> None:
         """The graph has started."""
@@ -66,4 +78,5 @@ class Reporter:
             context.teardowns.failures.copy(),
             [(node, inner.read()) for node, inner in self.nested],
             context.losses.error().message if context.losses.has_lost_node else None,
+            assignments=self._assignments.copy(),
         )

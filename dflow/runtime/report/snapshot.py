@@ -1,13 +1,16 @@
 """The scheduler's counters at one instant, and the statistics that come of them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from dflow.plan.nodes import WindowBody
 from dflow.plan.stats import GraphStats, NodeState, NodeStats, with_health
 from dflow.plan.steps import Layout, Step
 from dflow.runtime.instances.base import Condition
 from dflow.runtime.report.latency import latency_of
+
+if TYPE_CHECKING:
+    from dflow.models.settings import Assignment
 
 Counters = tuple[dict[str, int], list[dict[str, Any]], bytes]  # as the core gives them
 Phase = Literal["loading", "open", "closed"]
@@ -59,6 +62,7 @@ class Outside(NamedTuple):
     failed_teardowns: int = 0
     inner_state: NodeState = "idle"  # the worst in the graphs that are nested in it
     is_inner_healthy: bool = True
+    assignment: "Assignment | None" = None
 
 
 class Snapshot(NamedTuple):
@@ -121,6 +125,8 @@ class Snapshot(NamedTuple):
             running_seconds=max(state.oldest_ns for state in states) / 1e9,
             messages=sum(state.messages for state in own),
             retried=sum(state.retried for state in states),
+            provider=outside.assignment.provider if outside.assignment else None,
+            fallback=outside.assignment.fallback if outside.assignment else None,
             restarts=sum(each.restarts for each in outside.conditions),
             pids=tuple(each.pid for each in outside.conditions if each.pid is not None),
         )

@@ -1,8 +1,6 @@
 """`run_on="ray"`: each instance in an actor of a Ray cluster."""
 
 import math
-import pickle
-from functools import partial
 from typing import Any
 
 from dflow.errors import TransportError
@@ -124,14 +122,7 @@ def _with_model(seat: Seat) -> Seat:
     if not isinstance(body, ModelBody):
         return seat
     threads = body.threads or math.ceil(placement.demand(seat.node).get("CPU", 0)) or None
-    if body.gives_tensors:  # a process point, which has a file's name and may need a converter
-        model = body.open(threads)
-        try:
-            body = body._replace(open=partial(_reopen, pickle.dumps(model)))
-        finally:
-            model.close()
+    from dflow.runtime.instances.model_sources import by_content
+
+    body = body._replace(open=by_content(body.open, threads))
     return seat._replace(node=seat.node._replace(body=body), threads=threads)
-
-
-def _reopen(pickled: bytes, threads: int | None) -> Any:
-    return pickle.loads(pickled)

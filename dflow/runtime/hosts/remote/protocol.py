@@ -26,6 +26,7 @@ WITHIN: Final = -8  # a function's position or OPEN, then its arguments
 DROP: Final = -9
 
 TEAR_DOWN: Final = -10  # the instance, and whatever objects are left
+ASSIGNMENT: Final = -20  # gives the instance's
 
 # Events.
 RETURNED: Final = 0

@@ -17,6 +17,7 @@ from dflow.profiler.remote import call_traced
 from dflow.runtime.hosts.local import load_here
 from dflow.runtime.hosts.remote.aborts import Aborter
 from dflow.runtime.hosts.remote.protocol import (
+    ASSIGNMENT,
     CLOSE,
     DROP,
     MAKE,
@@ -106,6 +107,8 @@ class Resident:
             return self._situation.call_with(args[0], self.serve, args[1], info, args[2:])
         if op == TRACED:
             return call_traced(args[0], self._node.name, self.serve, args[1], info, args[2:])
+        if op == ASSIGNMENT:
+            return self.instance.assignment
         if op == MAKE:
             self._objects[args[0]] = call_as(self._identity, info, self.instance.new_object)
             return None
