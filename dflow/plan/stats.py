@@ -11,8 +11,10 @@ class NodeStats:
     """`calls` counts a batch once, and each attempt; `messages` counts each message once.
 
     `queued` is for all streams together, `max_queued` for one. `running_seconds` is the age of the
-    oldest call in progress, and `pids` are those of the node's worker processes or actors.
-    `unmatched` counts the values of `nearest` and `during` that no message was given.
+    oldest call in progress, and `pids` are those of the node's worker processes or actors. A
+    model that was given providers has the first as `provider`, and as `fallback` the share of its
+    operators that run elsewhere, or None if its library does not say. `unmatched` counts the
+    values of `nearest` and `during` that no message was given.
     """
 
     calls: int
@@ -29,6 +31,8 @@ class NodeStats:
     restarts: int = 0
     pids: tuple[int, ...] = ()
     unmatched: int = 0
+    provider: str | None = None
+    fallback: float | None = None
 
 
 @dataclass(frozen=True)
