@@ -54,7 +54,7 @@ def test_a_cycle():
     with pytest.raises(df.GraphError, match="own output"):
         first(df.FlowOutput(first, 0))
     first(end)
-    with pytest.raises(df.GraphError, match=r"cycle, 'first' -> 'second' -> 'first'; keep"):
+    with pytest.raises(df.GraphError, match=r"cycle, 'first' -> 'second' -> 'first'; feed"):
         df.FlowGraph([end])
 
 
