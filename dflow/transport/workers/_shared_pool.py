@@ -8,6 +8,7 @@ import threading
 from dflow._core.data import set_allocator
 from dflow.errors import TransportError
 from dflow.transport.shared._memory import Pool, committed_file
+from dflow.transport.shared.limits import memory_limit
 from dflow.transport.workers._link import hold_lifeline
 
 _LIMIT_VARIABLE = "DFLOW_SHARED_MEMORY_LIMIT"
@@ -58,7 +59,7 @@ def release(shared: SharedPool) -> None:
 def _limit() -> int:
     text = os.environ.get(_LIMIT_VARIABLE, "").strip()
     if not text:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+        return memory_limit() // 2
     match = re.fullmatch(r"([0-9]+) *(?:([KMGT])I?)?B?", text.upper())
     if match is None:
         raise TransportError(f"{_LIMIT_VARIABLE} is {text!r}; give bytes, like 1000000, 512M or 2G")
