@@ -214,13 +214,15 @@ def test_a_dropped_worker_is_ended():
 def test_closing_leaves_nothing_behind_and_lets_the_worker_exit_cleanly():
     out = run_script("""
         import atexit, gc
+        from support.placed import eventually
         before = open_descriptors(), os.listdir("/proc/self/task")
         worker = start()
         apply(worker, lambda: atexit.register(print, "exited") and None)
         result = echo(worker, np.arange(1 << 20))
         worker.close()
         worker.close()
-        assert (open_descriptors(), os.listdir("/proc/self/task")) == before
+        assert open_descriptors() == before[0] and threading.active_count() == 1
+        eventually(lambda: os.listdir("/proc/self/task") == before[1])  # a joined one lasts a moment
         assert not os.path.exists(f"/proc/{worker.pid}")
         assert result[-1] == (1 << 20) - 1
         del worker, result
@@ -275,7 +277,8 @@ def test_ctrl_c_interrupts_the_caller_alone_and_the_worker_serves_on():
         def sleepy():
             import time
             time.sleep(0.05)
-            os.killpg(0, signal.SIGINT)
+            os.killpg(os.getpgid(os.getppid()), signal.SIGINT)
+            os.kill(os.getpid(), signal.SIGINT)
             time.sleep(0.3)
             return "late"
 

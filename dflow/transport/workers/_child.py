@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from dflow.errors import TransportError
 from dflow.transport.shared._memory import Pool
-from dflow.transport.workers import startup
+from dflow.transport.workers import descendants, reports, startup
 from dflow.transport.workers._link import CHANNEL_BYTES, Channel, Server, watch_lifeline
 from dflow.transport.workers._pickling import Pickler
 
@@ -36,10 +36,13 @@ def own_channel() -> Channel:
 
 def main(start: dict[str, Any]) -> None:
     global _channel, _server
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    descendants.lead_group(start["tripwire"])
+    for number in signal.SIGINT, signal.SIGTERM:  # drops those that came to the parent's group
+        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # for code that puts back what it found
     os.set_inheritable(start["pool"], False)
-    watch_lifeline(os.dup(start["pool"]), start["parent"])
+    watch_lifeline(os.dup(start["pool"]), start["parent"], start["mark"])
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
     _channel = Channel(start["channel"], True)
     os.ftruncate(start["channel"], CHANNEL_BYTES)
     os.close(start["channel"])
@@ -49,6 +52,9 @@ def main(start: dict[str, Any]) -> None:
     startup.find_modules(start)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # a crash must not take printed lines with it
+
+    if start["reports"] is not None:
+        reports.report_to_parent(*start["reports"])
 
     pickler = Pickler(in_worker=True)
     pickler.shared_types = frozenset(start["codecs"])

@@ -2,11 +2,13 @@
 
 import contextlib
 import marshal
+import math
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,25 +16,15 @@ from typing import Any
 from dflow._core.system import Origin
 from dflow.errors import TransportError
 from dflow.transport.shared._memory import committed_file
-from dflow.transport.workers import _shared_pool, startup
+from dflow.transport.workers import _shared_pool, interpreters, startup
 from dflow.transport.workers._link import CHANNEL_BYTES, Caller, Channel
 from dflow.transport.workers._pickling import Pickler
+from dflow.transport.workers.attendant import Attendant
 
 # Where dflow was imported from, which a relative entry of sys.path may no longer lead to.
 _HOME = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
 
 _DYING_SECONDS = 2.0
-
-# Uses built-in modules only, since nothing else can be trusted to import until sys.path is set.
-_BOOTSTRAP = """\
-import marshal, sys
-with open(int(sys.argv[1]), "rb", closefd=False) as file:
-    file.seek(int(sys.argv[2]))
-    start = marshal.load(file)
-sys.path[:] = [*start["path"], start["home"]]
-from dflow.transport.workers._child import main
-main(start)
-"""
 
 
 class WorkerDied(TransportError):
@@ -74,7 +66,7 @@ class Worker(Caller):
         pickler = Pickler(in_worker=False)
         start = _describe_start(factory, name, pickler)
         try:
-            self._process = _Process(start, env or {})
+            self._process = _Process(name, start, env or {})
         except OSError as error:
             raise TransportError(f"cannot start worker {name!r}: {error}") from error
         self.pid = self._process.popen.pid
@@ -88,6 +80,7 @@ class Worker(Caller):
         Any thread may call this, more than once. Results stay valid.
         """
         if self._process.is_ours():
+            self._process.attendant.descendants.may_linger = timeout > 0
             self._ask_to_stop()
             self._process.end(timeout)
             self._detach()
@@ -95,6 +88,16 @@ class Worker(Caller):
     def kill(self) -> None:
         """As `close`, without the wait. A call in progress raises WorkerDied."""
         self.close(0)
+
+    def _dismiss(self, deadline: float) -> None:
+        """Have it begin to exit. A later `close` kills it at `deadline`, by `time.monotonic`."""
+        self._process.deadline = deadline
+        self._process.attendant.descendants.may_linger = True
+        self._ask_to_stop()
+
+    def _await_descendants(self) -> None:
+        """After `kill`, which only tells them to end."""
+        self._process.attendant.finish()
 
     def __enter__(self) -> "Worker":
         return self
@@ -120,22 +123,29 @@ class Worker(Caller):
 
 
 class _Process:
-    """What a worker takes from the system. Holds no descriptor of its own."""
+    """What a worker takes from the system."""
 
-    def __init__(self, start: dict[str, Any], env: Mapping[str, str]) -> None:
+    def __init__(self, name: str, start: dict[str, Any], env: Mapping[str, str]) -> None:
         self._origin = Origin()
         self._lock = threading.Lock()
         self.ended = False
+        self.deadline = math.inf  # for its exit
         self.shared = _shared_pool.acquire()
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(_shared_pool.release, self.shared)
+            self.attendant = attendant = Attendant(name)
+            on_failure.callback(attendant.finish)
             with open(committed_file("dflow-worker", CHANNEL_BYTES), "r+b") as file:
                 fd = file.fileno()
                 self.channel = Channel(fd, False)
                 file.seek(CHANNEL_BYTES)
-                marshal.dump(start | {"channel": fd, "pool": self.shared.fd}, file)
+                marshal.dump(
+                    start | attendant.start | {"channel": fd, "pool": self.shared.fd}, file
+                )
                 file.flush()
-                self.popen = _spawn([str(fd), str(CHANNEL_BYTES)], (fd, self.shared.fd), env)
+                fds, env = (fd, self.shared.fd, *attendant.fds), {**env, **attendant.env}
+                self.popen = interpreters.spawn([str(fd), str(CHANNEL_BYTES)], fds, env)
+            attendant.attend(self.popen.pid)
             on_failure.pop_all()
 
     def is_ours(self) -> bool:
@@ -148,12 +158,18 @@ class _Process:
             first, self.ended = not self.ended, True
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self.popen.wait(patience)
+                self.popen.wait(max(0, min(patience, self.deadline - time.monotonic())))
         finally:
+            if self.popen.returncode is None:
+                self.attendant.descendants.may_linger = False
             self.popen.kill()
             self.reap()
             if first:
                 _shared_pool.release(self.shared)
+        if patience or not self.attendant.descendants.exist():
+            self.attendant.finish()
+        else:
+            self.attendant.finish_later()
 
     def reap(self) -> int:
         """Its exit status. One that hangs in a driver cannot die, though it will run no more."""
@@ -161,23 +177,6 @@ class _Process:
             return self.popen.wait(_DYING_SECONDS)
         except subprocess.TimeoutExpired:
             return -signal.SIGKILL
-
-
-def _spawn(
-    args: list[str], fds: tuple[int, ...], env: Mapping[str, str]
-) -> subprocess.Popen[bytes]:
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    # The mask is inherited, so Ctrl-C cannot reach the worker before it has come to ignore it.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        return subprocess.Popen(
-            [sys.executable, *flags, "-c", _BOOTSTRAP, *args],
-            stdin=subprocess.DEVNULL,
-            pass_fds=fds,
-            env={**os.environ, **env},
-        )
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _describe_start(factory: object, name: str, pickler: Pickler) -> dict[str, Any]:
