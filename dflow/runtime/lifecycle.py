@@ -1,5 +1,6 @@
 """One run of a plan, from start to close."""
 
+import contextlib
 import os
 import threading
 import time
@@ -22,6 +23,7 @@ from dflow.profiler import hooks
 from dflow.runtime.assembly import Assembly, pool_size
 from dflow.runtime.courses import find_course
 from dflow.runtime.hosts.context import HostContext
+from dflow.runtime.hosts.cores import worker_shares
 from dflow.runtime.instances.base import Instance
 from dflow.runtime.instances.model import thread_shares
 from dflow.runtime.loading import Loader
@@ -40,6 +42,7 @@ from dflow.runtime.services.teardowns import Teardowns
 from dflow.runtime.services.threads import Callbacks, Threads
 from dflow.runtime.services.udf import Catcher, Invoke
 from dflow.runtime.unloading import Unloading
+from dflow.transport.workers import green
 
 if TYPE_CHECKING:
     from dflow.profiler.outline import TracedGraph
@@ -58,6 +61,8 @@ class Runtime:
         keys: Sequence[Hashable],
         outer: "Runtime | None" = None,
     ) -> None:
+        if plan.workers != 0:
+            _refuse_green_threads()
         self.plan, self.layout, self._keys = plan, layout, tuple(keys)
         self.threads = Threads()
         self._callbacks = Callbacks(self.threads)
@@ -70,7 +75,9 @@ class Runtime:
         self.started = False
         self.closed = False
         self.adopted: list[tuple[str, Instance]] = []  # those that have a supervisor, by node
-        self._shares: dict[int, int] = outer._shares if outer else thread_shares(plan)
+        self._shares: dict[int, int] = (
+            outer._shares if outer else thread_shares(plan) | worker_shares(plan)
+        )
         self._context = HostContext(
             plan,
             layout,
@@ -486,11 +493,10 @@ class Runtime:
         try:
             unfinished += unloading.finish(max(patience, time.monotonic() + GRACE_SECONDS))
         finally:
-            for inner in self._nested:
-                inner.cancel()
-                unfinished += (
-                    inner.finish(deadline, patience) if deadline else inner._dismantle(0, 0)
-                )
+            try:
+                unfinished += self._finish_nested(deadline, patience)
+            finally:
+                unloading.release()
             self._callbacks.stop()
             if self._is_outermost:
                 self._loop.stop()
@@ -500,6 +506,45 @@ class Runtime:
                 self.threads.join(deadline)
             registry.discard(self)
         return unfinished
+
+    def _finish_nested(self, deadline: float, patience: float) -> list[str]:
+        """Those with processes go side by side, since each may need a whole grace period."""
+        unfinished: list[str] = []
+
+        def finish(inner: Runtime) -> None:
+            unfinished.extend(
+                inner.finish(deadline, patience) if deadline else inner._dismantle(0, 0)
+            )
+
+        helpers: list[threading.Thread] = []
+        for inner in self._nested:
+            inner.cancel()
+        for inner in self._nested:
+            if deadline and inner is not self._nested[-1] and inner._has_peers():
+                with contextlib.suppress(RuntimeError):  # as at the exit of some Pythons
+                    helpers.append(self.threads.start("close", partial(finish, inner)))
+                    continue
+            finish(inner)
+        for helper in helpers:
+            helper.join()
+        return unfinished
+
+    def _has_peers(self) -> bool:
+        return bool(self.adopted) or any(inner._has_peers() for inner in self._nested)
+
+
+def _refuse_green_threads() -> None:
+    """The engine's threads sleep in C, where a green one would stop all the others for good."""
+    if library := green.library():
+        patch = {
+            "gevent": "gevent.monkey.patch_all(thread=False, subprocess=False)",
+            "eventlet": "eventlet.monkey_patch(thread=False)",
+        }[library]
+        raise GraphError(
+            f"{library} has replaced Python's threads, and a graph needs real ones; patch with "
+            f"{patch}, or choose your server's threaded mode (gunicorn -k gthread, "
+            "celery -P threads), or build the graph with workers=0, which has no threads"
+        )
 
 
 def _slice_until(deadline: float) -> float:

@@ -1,6 +1,6 @@
 """Loads every instance of a plan, each where its host wants it."""
 
-import queue
+import _queue as queue  # whose SimpleQueue gevent leaves alone
 import threading
 from collections.abc import Callable
 from contextvars import Context

@@ -1,7 +1,9 @@
 """Ends the instances of a graph that has stopped: tears each down where it lives, and frees it."""
 
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 from dflow._core.engine import Crew, Scheduler
 from dflow.errors import logger
@@ -10,8 +12,11 @@ from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.table import host_of
 from dflow.runtime.instances.base import Instance, Seat
 from dflow.runtime.loading import Loader
-from dflow.runtime.services.registry import LEAVING_SECONDS
+from dflow.runtime.services.registry import GRACE_SECONDS, LEAVING_SECONDS
 from dflow.runtime.services.teardowns import when_free
+
+_ELSEWHERE = "process", "ray"
+_DESCENDANTS_SECONDS = 0.5  # of the time for closing, what is kept for a worker's descendants
 
 
 class Unloading:
@@ -28,6 +33,7 @@ class Unloading:
         self._scheduler, self._crews = scheduler, crews
         self._seated: list[tuple[Seat, Instance]] = []
         self._in_place: list[tuple[Seat, Instance]] = []  # for a graph that may have no threads
+        self._peers: list[Any] = []  # worker processes and actors that have been told to exit
         self.afterwards = 0.0  # seconds to allow the threads that ran teardowns, for their end
 
     def begin(self) -> None:
@@ -44,7 +50,7 @@ class Unloading:
             thread.then(None)
 
     def finish(self, deadline: float) -> list[str]:
-        """Gives the nodes whose teardowns had not ended by `deadline`."""
+        """Gives the nodes whose teardowns had not ended by `deadline`. `release` must follow."""
         teardowns = self._context.teardowns
         try:
             for seat, instance in self._in_place:
@@ -55,8 +61,28 @@ class Unloading:
                 logger().warning("abandoning the teardown of node %r, which has not ended", node)
             return unfinished
         finally:
-            for _, instance in (*self._seated, *self._context.adopted):
-                instance.close()
+            self._dismiss(deadline)
+            for seat, instance in self._seated:
+                if seat.node.options.run_on not in _ELSEWHERE:
+                    instance.close()
+
+    def release(self) -> None:
+        """Wait for the processes, which have been exiting side by side since `finish`."""
+        for _, instance in self._context.adopted:
+            instance.close()
+        for peer in self._peers:
+            peer._await_descendants()
+
+    def _dismiss(self, deadline: float) -> None:
+        now = time.monotonic()
+        last = min(max(deadline - _DESCENDANTS_SECONDS, now + LEAVING_SECONDS), now + GRACE_SECONDS)
+        nodes = {
+            node.name for node in self._context.plan.nodes if node.options.run_on in _ELSEWHERE
+        }
+        for node, instance in self._context.adopted:
+            if node in nodes and (peer := getattr(instance, "peer", None)) is not None:
+                self._peers.append(peer)
+                peer._dismiss(last)
 
     def _begin_teardown(self, seat: Seat, instance: Instance) -> None:
         """Only an instance of the pool has nothing that keeps its teardown apart from its calls."""

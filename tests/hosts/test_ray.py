@@ -145,6 +145,44 @@ def test_kept_results_take_no_room_in_the_store(ray, cluster):
 
 
 @extras
+def test_object_refs_resolve_wherever_they_are_in_a_value(ray, cluster):
+    captured = ray.put(100)
+
+    def add(box):
+        total = ray.get(box["ref"]).sum() + ray.get(captured)
+        return {"ref": ray.put(np.full(200_000, total)), "bulk": np.zeros(200_000)}
+
+    node = df.pyflow(add, run_on="ray", resources={"far": 1})
+    twice = df.pyflow(add, name="again", run_on="ray", resources={"head": 1})
+    unfinished = ray.remote(lambda: np.ones(2)).remote()
+    with df.FlowGraph([twice(node(df.FlowData()))]) as graph:
+        inputs = ({"ref": unfinished if n == 2 else ray.put(np.ones(n))} for n in range(4))
+        results = [ray.get(box["ref"], timeout=60)[0] for box in graph.map(inputs)]
+    assert results == [200_000 * (100 + n) + 100 for n in range(4)]
+
+
+@extras
+def test_an_object_ref_is_a_value_like_any_other_and_is_not_kept(ray, cluster):
+    @ray.remote(num_cpus=0)
+    class Store:
+        def look(self, key):
+            return 2 * key
+
+    def counts():
+        return ray._private.worker.global_worker.core_worker.get_all_reference_counts()
+
+    with graph_of(lambda ref: (ray.get(ref), ref), run_on="ray") as graph:
+        ref = ray.put("stored")
+        assert graph(ref) == ("stored", ref)
+        name = ref.hex().encode()
+        assert name in counts()
+        del ref
+        eventually(lambda: graph(ray.put(0)) and name not in counts())
+    with graph_of(lambda store: ray.get(store.look.remote(4)), run_on="ray") as graph:
+        assert graph(Store.remote()) == 8
+
+
+@extras
 def test_waiting_messages_travel_in_one_call(ray, cluster):
     with graph_of(lambda _: ray.get_runtime_context().get_task_id(), run_on="ray") as graph:
         assert len(set(graph.map(range(2000)))) < 1000

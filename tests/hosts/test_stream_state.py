@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support.callers import graph_from
 from support.onnx_models import from_text
+from support.ailments import node_stats
 from support.placed import eventually, fragile, hung_pid, kill
 
 import dflow as df
@@ -71,16 +72,16 @@ def test_each_stream_has_an_object_in_one_process_until_it_ends(remote, tmp_path
     assert sorted(os.listdir(tmp_path))[2:] == ["c had 21", "d had 20"]
 
 
-def test_objects_end_with_a_graph_that_is_cancelled(tmp_path):
-    graph = counters("process", tmp_path)
+def test_objects_end_with_a_graph_that_is_cancelled(remote, tmp_path):
+    graph = counters(remote, tmp_path)
     stream = graph.stream(name="a")
     ask(stream)
     graph.close(drain=False)
     assert os.listdir(tmp_path) == ["a had 1"]
 
 
-def test_a_constructor_that_raises_fails_only_its_own_stream():
-    with streams(counters("process"), ["a", "refused"]) as (a, refused):
+def test_a_constructor_that_raises_fails_only_its_own_stream(remote):
+    with streams(counters(remote), ["a", "refused"]) as (a, refused):
         assert ask(a) == [1, None]
         assert all("not that one" in str(ask(refused)) for _ in range(2))
         assert ask(a) == [2, None]
@@ -100,16 +101,16 @@ def test_each_stream_is_told_once_that_a_crash_lost_its_state(remote):
             assert [ask(stream), ask(stream)] == [[1, None], [2, None]]
 
 
-def test_making_an_object_is_no_success_between_crashes():
-    with streams(counters("process", max_restarts=1), "a") as (a,):
+def test_making_an_object_is_no_success_between_crashes(remote):
+    with streams(counters(remote, max_restarts=1), "a") as (a,):
         assert is_loss(ask(a, "crash")) and is_loss(ask(a, "crash"))
         with pytest.raises(df.NodeError, match=r"no instance left.*max_restarts"):
             raise ask(a)
 
 
 @pytest.mark.parametrize("dies", ["in a call", "idle"])
-def test_the_streams_of_a_lost_instance_move_and_leave_the_others_alone(dies):
-    with streams(counters("process", replicas=2, max_restarts=0), "abcdef") as opened:
+def test_the_streams_of_a_lost_instance_move_and_leave_the_others_alone(remote, dies):
+    with streams(counters(remote, replicas=2, max_restarts=0), "abcdef") as opened:
         pids = [ask(stream, "pid")[1] for stream in opened]
         victims = [stream for stream, pid in zip(opened, pids, strict=True) if pid == pids[0]]
         (survivor,) = set(pids) - {pids[0]}
@@ -122,8 +123,8 @@ def test_the_streams_of_a_lost_instance_move_and_leave_the_others_alone(dies):
             assert ask(stream, "pid") == [1 if stream in victims else 2, survivor]
 
 
-def test_a_stream_whose_instance_dies_before_its_object_is_made_loses_nothing():
-    graph = counters("process", replicas=2, max_restarts=0)
+def test_a_stream_whose_instance_dies_before_its_object_is_made_loses_nothing(remote):
+    graph = counters(remote, replicas=2, max_restarts=0)
     with streams(graph, "abcd") as (a, b, *late):
         kill(ask(a, "pid")[1])
         _, survivor = ask(b, "pid")
@@ -132,8 +133,8 @@ def test_a_stream_whose_instance_dies_before_its_object_is_made_loses_nothing():
         assert is_loss(ask(a))
 
 
-def test_a_loss_in_an_interrupted_call_is_told_to_the_next_message(tmp_path):
-    with streams(counters("process"), "a") as (a,):
+def test_a_loss_in_an_interrupted_call_is_told_to_the_next_message(remote, tmp_path):
+    with streams(counters(remote), "a") as (a,):
         a.send(tmp_path / "pid")
         pid = hung_pid(tmp_path / "pid")
         a.interrupt()
@@ -189,11 +190,11 @@ def test_a_models_state_stays_with_its_stream(remote, batch):
             assert [stream.receive(60) for _ in range(8)] == [step * n for n in range(1, 9)]
 
 
-def test_a_models_state_outlives_its_worker(new_children):
+def test_a_models_state_outlives_its_worker(remote):
     ones = np.ones((1, WIDTH), np.float32)
-    model = df.model(accumulator(), state={"h": "next"}, run_on="process")
-    with streams(graph_from(model), "a") as (a,):
+    model = df.model(accumulator(), state={"h": "next"}, run_on=remote)
+    with streams(graph := graph_from(model), "a") as (a,):
         assert [ask(a, ones).mean() for _ in range(2)] == [1, 2]
-        (worker,) = new_children()
+        (worker,) = node_stats(graph).pids
         kill(worker)
         assert ask(a, ones).mean() == 3

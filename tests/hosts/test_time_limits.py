@@ -165,8 +165,8 @@ def test_no_retry_hides_that_a_streams_state_is_lost(run_on, never):
     assert "state in the node was lost" in str(error)
 
 
-def test_a_worker_that_dies_idle_is_replaced_once_that_is_seen():
-    with graph_of(fragile, run_on="process", max_restarts=None) as graph:
+def test_a_worker_that_dies_idle_is_replaced_once_that_is_seen(remote):
+    with graph_of(fragile, run_on=remote, max_restarts=None) as graph:
         kill(graph("pid"))
         eventually(lambda: node_stats(graph).restarts and graph.stats().healthy)
         assert node_stats(graph).pids == (graph("pid"),)

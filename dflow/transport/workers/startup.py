@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from dflow.codecs import msg_type_register
-from dflow.transport.workers import captures
+from dflow.transport.workers import captures, generators
 from dflow.transport.workers._pickling import Pickler
 
 #: Called in each new worker, in order and with no arguments, before its factory is unpickled.
@@ -22,6 +22,7 @@ STARTUP_HOOKS: list[Callable[[], object]] = []
 
 def describe(cargo: object, name: str, pickler: Pickler) -> dict[str, Any]:
     """Plain values that hold `cargo`, the hooks, the message types and where modules are."""
+    generators.register()
     try:
         pickled = pickler.dumps_whole(cargo, introduce=True)
     except Exception:

@@ -6,6 +6,7 @@ import os
 import socket
 import threading
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from dflow._extras import require
@@ -90,7 +91,7 @@ class _LocalRay:
 
     def _run(self, ray: Any) -> None:
         try:
-            with _on_loopback(ray):
+            with _on_loopback(ray), _leaving_signals_alone(ray):
                 ray.init(
                     address="local",
                     include_dashboard=False,
@@ -131,3 +132,20 @@ def _on_loopback(ray: Any) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextlib.contextmanager
+def _leaving_signals_alone(ray: Any) -> Iterator[None]:
+    """What SIGTERM does is the program's business, also when it goes to the whole process group.
+
+    Ray's handler for crashes would take that signal too, and Ray's processes would stop in the
+    middle of a drain. They still die with the program.
+    """
+    constants, services = ray._private.ray_constants, ray._private.services
+    before = constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER, services.ConsolePopen
+    constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
+    services.ConsolePopen = partial(services.ConsolePopen, start_new_session=True)
+    try:
+        yield
+    finally:
+        constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER, services.ConsolePopen = before

@@ -1,11 +1,12 @@
 """`run_on="ray"`: each instance in an actor of a Ray cluster."""
 
+import contextlib
 import math
 import pickle
 from functools import partial
 from typing import Any
 
-from dflow.errors import TransportError
+from dflow.errors import GraphClosed, TransportError
 from dflow.plan.nodes import ModelBody
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.ray import placement
@@ -18,7 +19,7 @@ from dflow.runtime.hosts.remote.portable import portable
 from dflow.runtime.hosts.remote.situations import situated
 from dflow.runtime.hosts.remote.supervisor import Supervisor
 from dflow.runtime.hosts.remote.traced import watched
-from dflow.runtime.instances.base import Instance, Seat
+from dflow.runtime.instances.base import Condition, Instance, Seat
 from dflow.transport.worker import WorkerDied
 
 
@@ -59,6 +60,18 @@ class ActorSupervisor(Supervisor):
 
     def pid_of(self, peer: ActorPeer) -> int | None:
         return peer.pid
+
+    def condition(self) -> Condition:
+        """With no end to its restarts, one that has died while idle need not wait for a message."""
+        if self._node.options.max_restarts is None and self._turn.acquire(blocking=False):
+            try:
+                peer = self.peer if self._ready else None
+                if isinstance(peer, ActorPeer) and (death := peer.death_so_far()):
+                    with contextlib.suppress(GraphClosed):
+                        self._count_death(death)
+            finally:
+                self._turn.release()
+        return super().condition()
 
     def load(self) -> None:
         try:

@@ -1,43 +1,45 @@
 """Values on their way to and from actors, and large ones that go from actor to actor."""
 
+import _queue as queue  # whose SimpleQueue gevent leaves alone
 import pickle
-import queue
 import threading
 import weakref
 from typing import Any
 
 import numpy as np
 
+from dflow.runtime.hosts.ray import references
 from dflow.transport.workers._pickling import Pickler
 
 LARGE_BYTES = 100 << 10  # from here up, Ray keeps a value in its object store
 CALL_BYTES = 16 << 20  # a call, or its reply, takes on no more messages once it holds this much
 _PATIENCE_SECONDS = 1.0  # how long an actor with a full backlog waits for any of it to be read
 
-Packed = tuple[bytes, list[Any]]  # a pickle, and its buffers as bytes or arrays of bytes
+# A pickle; its buffers, as bytes or arrays of bytes; and the references that were left out of it.
+Packed = tuple[bytes, list[Any], list[Any]]
 
 
 class _Shipment(threading.local):
-    """References that Ray must see, and which therefore travel beside the pickles."""
+    """Of the actor whose reply is being read."""
 
-    refs: list[Any]
-    backlog: "Backlog"  # of the actor whose reply is being read
+    parcels: Any  # a reference to the list of them
+    backlog: "Backlog"
 
 
 shipment = _Shipment()
 
 
 def pack(value: object, pickler: Pickler) -> Packed:
-    data, buffers = pickler.dumps(value)
+    (data, buffers), refs = references.set_aside(pickler.dumps, value)
     views = [buffer.raw() for buffer in buffers]
-    return data, [np.asarray(v) if v.nbytes >= LARGE_BYTES else v.tobytes() for v in views]
+    return data, [np.asarray(v) if v.nbytes >= LARGE_BYTES else v.tobytes() for v in views], refs
 
 
 def unpack(packed: Packed) -> Any:
     """From copies: a view would be read-only, and would take up the store while it is kept."""
-    data, buffers = packed
+    data, buffers, refs = packed
     copies = [np.array(b) if type(b) is np.ndarray else bytearray(b) for b in buffers]
-    return pickle.loads(data, buffers=copies)
+    return references.put_back(refs, pickle.loads, data, buffers=copies)
 
 
 def size_of(packed: Packed) -> int:
@@ -56,8 +58,7 @@ class Parcel:
     def __reduce__(self) -> tuple[Any, ...]:
         if self._ref is None:
             return _received, (self._index, self._size)
-        shipment.refs.append(self._ref)
-        return _opened, (self._index, len(shipment.refs) - 1)
+        return _opened, (self._index, self._ref)
 
     def __deepcopy__(self, memo: object) -> "Parcel":
         return self
@@ -88,12 +89,12 @@ class Backlog:
 
 
 def _received(index: int, size: int) -> Parcel:
-    parcel = Parcel(index, size, shipment.refs[0])
+    parcel = Parcel(index, size, shipment.parcels)
     shipment.backlog.add(parcel, size)
     return parcel
 
 
-def _opened(index: int, position: int) -> Any:
+def _opened(index: int, ref: Any) -> Any:
     import ray
 
-    return unpack(ray.get(shipment.refs[position])[index])
+    return unpack(ray.get(ref)[index])

@@ -10,7 +10,7 @@ from dflow._core.data import FlowInfo
 from dflow._core.engine import cancelled
 from dflow.errors import GraphError
 from dflow.plan.nodes import Node
-from dflow.runtime.hosts.ray import progress
+from dflow.runtime.hosts.ray import outbox, progress, references
 from dflow.runtime.hosts.ray.actor import DflowNode, Reply
 from dflow.runtime.hosts.ray.cluster import Connection
 from dflow.runtime.hosts.ray.parcels import (
@@ -30,6 +30,7 @@ from dflow.transport.worker import WorkerDied
 from dflow.transport.workers import _failures, startup
 from dflow.transport.workers._parent import Overrun
 from dflow.transport.workers._pickling import Pickler
+from dflow.transport.workers.reports.settings import Follower
 
 PLACEMENT_SECONDS = 60.0  # how long an actor may wait for resources that others hold
 _SLICE_SECONDS = 0.2  # a waiting call looks this often whether it was closed or cancelled
@@ -66,12 +67,16 @@ class ActorPeer:
         self._is_cancellable = False  # that call is in progress, and has had no notice
         self._progress: progress.Address | None = None
         self._killed = False
+        self._follower = Follower()
+        self._unloaded: Any = None
+        self._deadline = math.inf  # for that
+        references.register(ray)
         with pickling(node):
-            start = startup.describe(arrival, node.name, self._pickler)
-        self._actor = ray.remote(DflowNode).options(**options).remote()
+            start, refs = references.set_aside(startup.describe, arrival, node.name, self._pickler)
+        self._actor = ray.remote(DflowNode).options(**options).remote(self._follower.news())
         self._run = self._actor.run.options(num_returns=2 if self._forwards else 1)
-        self._placed = self._actor.ping.remote()
-        self._loaded = self._actor.load.remote(start, routes)
+        self._placed = self._pinged = self._actor.ping.remote()
+        self._loaded = self._actor.load.remote(start, refs, routes)
 
     def wait_ready(self) -> None:
         try:
@@ -83,9 +88,22 @@ class ActorPeer:
                 f"{describe(self._ray.available_resources())} free"
             ) from None
         self.pid, self._progress = placed
-        error, _ = self._outcome(self._get(self._loaded, started=False))
+        reply, reports = self._get(self._loaded, started=False)
+        outbox.deliver(reports)
+        error, _ = self._outcome(reply)
         if error is not None:
             raise error
+
+    def death_so_far(self) -> WorkerDied | None:
+        """Does not wait, so it gives the answer to the question that it asked the last time."""
+        try:
+            self._check_open()
+            if self._ray.wait([self._pinged], timeout=0)[0]:
+                self._get(self._pinged, started=False)
+                self._pinged = self._actor.ping.remote()
+        except WorkerDied as death:
+            return death
+        return None
 
     def _limit(self, seconds: float | None) -> None:
         self._cutoff = math.inf if seconds is None else time.monotonic() + seconds
@@ -103,7 +121,6 @@ class ActorPeer:
     def call_many(self, calls: Sequence[Invocation]) -> list[Outcome]:
         """Run the first one or more, in order and in one call of Ray's, and give their outcomes."""
         self._backlog.wait_for_room()
-        shipment.refs, shipment.backlog = [], self._backlog
         try:
             try:
                 requests = self._pack(calls)
@@ -112,16 +129,18 @@ class ActorPeer:
             self._check_open()
             self._number += 1
             self._is_cancellable = True
-            returned = self._run.remote(self._number, requests, shipment.refs)
-            replies = self._get(returned[0] if self._forwards else returned, started=True)
+            returned = self._run.remote(self._number, requests, self._follower.news())
+            replies, reports = self._get(returned[0] if self._forwards else returned, started=True)
+            outbox.deliver(reports)
             self._answers += len(replies)
             self.copied_bytes += sum(map(size_of, requests))
             if len(replies) < len(requests):
                 self._pickler.resend_classes()
-            shipment.refs = returned[1:] if self._forwards else []
+            shipment.parcels = returned[1] if self._forwards else None
+            shipment.backlog = self._backlog
             outcomes = [self._outcome(reply) for reply in replies]
         finally:
-            shipment.refs, self._is_cancellable = [], False
+            shipment.parcels, self._is_cancellable = None, False
         self._answered_at = time.monotonic()
         return outcomes
 
@@ -146,11 +165,12 @@ class ActorPeer:
         """After a death in `call_many`: which of its calls was running, if any is known to be."""
         if self._progress is None or self._killed or self._connection.problem():
             return None
-        count = progress.request(self._ray, self._progress)
+        remains, self._progress = progress.request(self._ray, self._progress), None
         try:
-            begun = self._get(count, started=False, seconds=_INQUEST_SECONDS) or 0
+            begun, reports = self._get(remains, started=False, seconds=_INQUEST_SECONDS)
         except (WorkerDied, TimeoutError):
             return None
+        outbox.deliver(reports)
         return begun - self._answers - 1 if begun > self._answers else None
 
     def _outcome(self, reply: Reply) -> Outcome:
@@ -205,13 +225,22 @@ class ActorPeer:
     def _death(self, how: str, started: bool) -> WorkerDied:
         return WorkerDied(f"actor {self._node.name!r} {how}", 1, started)
 
+    def _dismiss(self, deadline: float) -> None:
+        """Have it begin to unload. A later `close` kills it at `deadline`, by `time.monotonic`."""
+        if self._unloaded is None and not self._killed and self._connection.is_open():
+            self._unloaded, self._deadline = self._actor.unload.remote(), deadline
+
+    def _await_descendants(self) -> None:
+        """They end with the actor."""
+
     def close(self) -> None:
         """Let the instance's finalisers run first."""
-        self._limit(None)
         try:
-            with contextlib.suppress(WorkerDied, TimeoutError):
-                self._check_open()
-                self._get(self._actor.unload.remote(), started=False, seconds=GRACE_SECONDS)
+            self._dismiss(time.monotonic() + GRACE_SECONDS)
+            self._cutoff = self._deadline
+            with contextlib.suppress(WorkerDied):
+                outbox.deliver(self._get(self._unloaded, started=False))
+                self._progress = None
         finally:
             self.kill()
 
@@ -220,6 +249,8 @@ class ActorPeer:
         if not was_killed and self._connection.problem() is None:
             with contextlib.suppress(self._ray.exceptions.RayError):
                 self._ray.kill(self._actor)
+                if self._progress is not None:
+                    progress.salvage(self._ray, self._progress, outbox.deliver)
 
 
 def _reason(error: Exception) -> str:

@@ -2,7 +2,8 @@
 
 Several calls travel in one of Ray's, and Ray cannot say which was running when the actor died. Nor
 does it pass word to a running call. So the actor maps a file among Ray's own files on its machine,
-where a task can get at it. It holds the count of calls begun, and a notice of cancellation.
+where a task can get at it. It holds the count of calls begun, a notice of cancellation, and the log
+records and warnings that have yet to go with a reply.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ import mmap
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 from dflow.transport.shared._memory import committed_file
@@ -18,6 +20,7 @@ from dflow.transport.workers._link import NOTICE_BYTES, Notice
 Address = tuple[str, str]  # a Ray node's id, and a path there
 
 _SIZE = 8  # of the count, which the notice follows
+_REPORTS = _SIZE + NOTICE_BYTES  # where those begin
 
 
 class Progress:
@@ -28,6 +31,7 @@ class Progress:
 
         self.address: Address | None = None
         self.number = 0  # of Ray's call in progress, as the graph counts them
+        self.report_bytes = 0
         try:
             folder = ray._private.worker.global_worker.node.get_session_dir_path()
             descriptor, path = tempfile.mkstemp(prefix="dflow-progress-", dir=folder)
@@ -37,10 +41,10 @@ class Progress:
             self._map(committed_file("dflow-progress", 0))
 
     def _map(self, descriptor: int) -> None:
-        with open(descriptor, "r+b", buffering=0) as file:
-            file.write(bytes(_SIZE + NOTICE_BYTES))
-            self._count = memoryview(mmap.mmap(descriptor, _SIZE)).cast("q")
-            self.notice = Notice(descriptor, _SIZE)
+        os.write(descriptor, bytes(_REPORTS))
+        self._descriptor = descriptor
+        self._count = memoryview(mmap.mmap(descriptor, _SIZE)).cast("q")
+        self.notice = Notice(descriptor, _SIZE)
 
     def running(self) -> int:
         return self.number
@@ -48,14 +52,39 @@ class Progress:
     def begin_call(self) -> None:
         self._count[0] += 1
 
+    def add_report(self, data: bytes) -> None:
+        offset, self.report_bytes = _REPORTS + self.report_bytes, self.report_bytes + len(data)
+        os.pwrite(self._descriptor, data, offset)
+
+    def take_reports(self) -> bytes:
+        size, self.report_bytes = self.report_bytes, 0
+        if not size:
+            return b""
+        data = os.pread(self._descriptor, size, _REPORTS)
+        os.ftruncate(self._descriptor, _REPORTS)
+        return data
+
     def close(self) -> None:
         if self.address is not None:
             _collect(self.address[1])
 
 
 def request(ray: Any, address: Address) -> Any:
-    """A reference to a dead actor's count, or to None if the file is gone."""
+    """A reference to a dead actor's count and reports, which are 0 and none if the file is gone."""
     return _start_there(ray, address, _collect)
+
+
+def salvage(ray: Any, address: Address, deliver: Callable[[bytes], None]) -> None:
+    """Give a dead actor's reports to `deliver`: at once, or from another machine, if they come."""
+
+    def on_done(future: Any) -> None:
+        if future.exception() is None:
+            deliver(future.result()[1])
+
+    if address[0] == ray.get_runtime_context().get_node_id():
+        deliver(_collect(address[1])[1])
+    else:
+        request(ray, address).future().add_done_callback(on_done)
 
 
 def cancel(ray: Any, address: Address, number: int) -> None:
@@ -79,10 +108,11 @@ def _post(path: str, number: int) -> None:
         Notice(file.fileno(), _SIZE).post(number)
 
 
-def _collect(path: str) -> int | None:
+def _collect(path: str) -> tuple[int, bytes]:
     try:
         with open(path, "rb") as file:
             os.unlink(path)
-            return int.from_bytes(file.read(_SIZE), sys.byteorder)
+            data = file.read()
     except OSError:
-        return None
+        return 0, b""
+    return int.from_bytes(data[:_SIZE], sys.byteorder), data[_REPORTS:]

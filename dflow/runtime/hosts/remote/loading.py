@@ -1,12 +1,15 @@
 """Makes a supervisor into the instance that the engine sees, and starts its first process."""
 
+import warnings
 from functools import partial
 
+from dflow.plan.nodes import Node
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.remote.objects import RemoteObject
 from dflow.runtime.hosts.remote.proxies import proxy
 from dflow.runtime.hosts.remote.supervisor import Supervisor
 from dflow.runtime.instances.base import Seat
+from dflow.transport.workers.generators import noting_copies
 
 
 def load_remote(
@@ -19,5 +22,21 @@ def load_remote(
     ]
     supervisor.make_object = partial(RemoteObject, node=seat.node)
     context.adopt(seat.node.name, supervisor)
-    supervisor.load()
+    with noting_copies() as generators:
+        supervisor.load()
+    if generators and seat.node.instances > 1 and seat.identity[1] == 0:
+        _warn_of_generator(seat.node, generators[0])
     return supervisor
+
+
+def _warn_of_generator(node: Node, kind: str) -> None:
+    """At the node's function if it has one, since no line of the user's has led to this thread."""
+    code = getattr(getattr(node.body, "function", None), "__code__", None)
+    warnings.warn_explicit(
+        f"node {node.name!r} captures a {kind}. Each of its {node.instances} replicas gets a copy, "
+        "so they will all draw the same numbers; make the generator in a class's constructor, and "
+        "to seed it use df.get_running_instance_id()",
+        UserWarning,
+        code.co_filename if code else f"<node {node.name}>",
+        code.co_firstlineno if code else 1,
+    )
