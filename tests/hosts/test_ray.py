@@ -1,6 +1,7 @@
 """What is particular to run_on="ray"."""
 
 import collections
+import subprocess
 import sys
 import time
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from support.cann import deploy_options
 from support.onnx_models import affine
-from support.placed import eventually, fragile, graph_of, hang, hung_pid, kill
+from support.placed import eventually, fragile, graph_of, hang, hung_pid, is_gone, kill
 from support.workers import spawn_script
 
 import dflow as df
@@ -302,3 +303,21 @@ def test_a_cluster_that_goes_away_fails_calls(ray, ending, words):
             print(*graph.map([1], on_error="return"))
     """
     assert words in run_program(source)[-1]
+
+
+@extras
+def test_the_local_ray_dies_with_a_program_that_is_killed(ray):
+    source = """
+        from support.placed import *
+        import ray
+        graph = graph_of(fragile, run_on="ray")
+        actor = graph("pid")
+        started = ray._private.worker._global_node.all_processes.values()
+        print(actor, *(each.process.pid for kind in started for each in kind), flush=True)
+        input()
+    """
+    with spawn_script(source, stdin=subprocess.PIPE) as process:
+        pids = list(map(int, process.stdout.readline().split()))
+        process.kill()
+    assert len(pids) > 2
+    eventually(lambda: all(map(is_gone, pids)))

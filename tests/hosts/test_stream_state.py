@@ -5,9 +5,9 @@ import os
 
 import numpy as np
 import pytest
+from support.ailments import node_stats
 from support.callers import graph_from
 from support.onnx_models import from_text
-from support.ailments import node_stats
 from support.placed import eventually, fragile, hung_pid, kill
 
 import dflow as df

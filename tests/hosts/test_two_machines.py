@@ -1,4 +1,4 @@
-"""Ray across two machines, which are network namespaces joined by a cable that leads nowhere else."""
+"""Ray across two machines, which are network namespaces with a cable between them alone."""
 
 import contextlib
 import json

@@ -222,7 +222,7 @@ def test_closing_leaves_nothing_behind_and_lets_the_worker_exit_cleanly():
         worker.close()
         worker.close()
         assert open_descriptors() == before[0] and threading.active_count() == 1
-        eventually(lambda: os.listdir("/proc/self/task") == before[1])  # a joined one lasts a moment
+        eventually(lambda: os.listdir("/proc/self/task") == before[1])  # it outlasts a join
         assert not os.path.exists(f"/proc/{worker.pid}")
         assert result[-1] == (1 << 20) - 1
         del worker, result

@@ -18,7 +18,7 @@ _finishing: set["Attendant"] = set()
 
 
 class Attendant:
-    """The worker is to be given `start`, `fds` and `env`. One of the `finish` methods must follow."""
+    """The worker is to be given `start`, `fds` and `env`. In the end it must be finished."""
 
     def __init__(self, name: str) -> None:
         self.descendants = descendants = Descendants()

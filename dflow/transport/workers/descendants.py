@@ -3,8 +3,8 @@
 A worker leads a process group, which its descendants inherit. One that leaves the group is known by
 a *mark* in the environment, which it inherits too. Whichever of the parent and the worker outlives
 the other ends them: the parent here, the worker in `lifeline.pxi`. If both are killed at once, the
-kernel ends the group, through a *tripwire*: a pipe that only those two hold, and that is set to send
-SIGKILL when one of its ends is closed for the last time.
+kernel ends the group, through a *tripwire*: a pipe that only those two hold, and that is set to
+send SIGKILL when one of its ends is closed for the last time.
 """
 
 import contextlib
@@ -59,7 +59,7 @@ class Descendants:
         return not self._have_ended and self._signal(0)
 
     def end(self) -> None:
-        """Once the worker has ended. Blocks until they have too. Any thread, any number of times."""
+        """Once the worker has ended. Blocks until they have too. Any thread; safe to repeat."""
         with self._lock:
             if self._have_ended:
                 return

@@ -39,7 +39,8 @@ def register() -> None:
 @contextlib.contextmanager
 def noting_copies() -> Iterator[list[str]]:
     """Gives a list that gets the class's name of each generator that this thread copies."""
-    _copies.kinds = kinds = []
+    kinds: list[str] = []
+    _copies.kinds = kinds
     try:
         yield kinds
     finally:

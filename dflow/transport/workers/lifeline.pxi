@@ -18,8 +18,6 @@ from posix.unistd cimport getpid, getppid, usleep
 import fcntl as locks
 import os
 
-include "descendants.pxi"
-
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_t:

@@ -6,10 +6,10 @@ import os
 import socket
 import threading
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from dflow._extras import require
+from dflow.runtime.hosts.ray import signals
 from dflow.runtime.services import registry
 
 _LOCAL_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -91,7 +91,7 @@ class _LocalRay:
 
     def _run(self, ray: Any) -> None:
         try:
-            with _on_loopback(ray), _leaving_signals_alone(ray):
+            with _on_loopback(ray), signals.left_alone(ray):
                 ray.init(
                     address="local",
                     include_dashboard=False,
@@ -106,7 +106,8 @@ class _LocalRay:
             self._started.set()
         self._stopping.wait()
         if _session(ray) == self.session:
-            ray.shutdown()
+            with signals.left_alone(ray):
+                ray.shutdown()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -132,20 +133,3 @@ def _on_loopback(ray: Any) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-
-
-@contextlib.contextmanager
-def _leaving_signals_alone(ray: Any) -> Iterator[None]:
-    """What SIGTERM does is the program's business, also when it goes to the whole process group.
-
-    Ray's handler for crashes would take that signal too, and Ray's processes would stop in the
-    middle of a drain. They still die with the program.
-    """
-    constants, services = ray._private.ray_constants, ray._private.services
-    before = constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER, services.ConsolePopen
-    constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
-    services.ConsolePopen = partial(services.ConsolePopen, start_new_session=True)
-    try:
-        yield
-    finally:
-        constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER, services.ConsolePopen = before

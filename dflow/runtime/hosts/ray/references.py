@@ -28,8 +28,8 @@ def register(ray: Any) -> None:
 
 def set_aside(dump: Callable[..., T], *args: Any) -> tuple[T, list[Any]]:
     """What `dump(*args)` gives, and the references that it left out."""
-    outer, found = _beside.pickled, []
-    _beside.pickled = found
+    found: list[Any] = []
+    outer, _beside.pickled = _beside.pickled, found
     try:
         return dump(*args), found
     finally:

@@ -50,7 +50,7 @@ def logger_of(report: Report) -> str:
 
 
 def deliver(report: Report) -> bool:
-    """False for a warning that the program's filters make an error. Nobody here could catch that."""
+    """False for a warning that the program's filters make an error. Shows other failures."""
     try:
         (_deliver_record if report[0] == "record" else _deliver_warning)(*report[1:])
     except BaseException as error:

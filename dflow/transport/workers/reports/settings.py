@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -12,11 +13,11 @@ from dflow.transport.workers._link import Notice
 
 Settings = dict[str, Any]
 ClassName = tuple[str, str]  # its module and name
-HandlerName = tuple[str, str, str]  # its logger, its class, and its file if it has one
+HandlerName = tuple[str, str, str]  # its logger, its class, and where it writes if that is known
 
 
 class _LevelChanges(dict[int, bool]):
-    """`logging` announces no change of a level, but it empties every logger's cache. This is one."""
+    """`logging` announces no change of a level, but empties every logger's cache. This is one."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -63,13 +64,19 @@ class Follower:
             },
             "filters": [
                 (action, _pattern(text), name_of_class(category), _pattern(module), line)
-                for action, text, category, module, line in state[1]
+                for action, text, kinds, module, line in state[1]
+                for category in (kinds if isinstance(kinds, tuple) else [kinds])
             ],
         }
 
 
 def name_of_handler(logger: logging.Logger, handler: logging.Handler) -> HandlerName:
-    return str(logger.name), type(handler).__name__, str(getattr(handler, "baseFilename", ""))
+    """The same in two processes if the handlers do the same."""
+    place = getattr(handler, "baseFilename", "")
+    if not place and (stream := getattr(handler, "stream", None)) is not None:
+        standard = {id(sys.stdout): "stdout", id(sys.stderr): "stderr"}
+        place = standard.get(id(stream), f"{os.getpid()} {id(stream)}")
+    return str(logger.name), type(handler).__name__, str(place)
 
 
 def name_of_class(cls: type) -> ClassName:
