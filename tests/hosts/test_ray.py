@@ -321,3 +321,17 @@ def test_the_local_ray_dies_with_a_program_that_is_killed(ray):
         process.kill()
     assert len(pids) > 2
     eventually(lambda: all(map(is_gone, pids)))
+
+
+@extras
+def test_a_graph_that_is_left_open_is_torn_down_before_the_local_ray_stops(ray, tmp_path):
+    run_program(f"""
+        class Camera:
+            def __call__(self, value): ...
+            @df.teardown
+            def finish(self):
+                open({str(tmp_path / "finished")!r}, "w").close()
+        graph = df.FlowGraph([df.pyflow(Camera, run_on="ray").fnode()(df.FlowData())])
+        graph(1)
+    """)
+    assert (tmp_path / "finished").exists()

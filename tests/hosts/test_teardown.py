@@ -185,12 +185,7 @@ def test_with_no_threads(tmp_path):
     assert notes(tmp_path / "log") == [["1", "True", "True"]]
 
 
-ON_RAY = pytest.param("run_on='ray'", marks=pytest.mark.extras)
-
-
-@pytest.mark.parametrize(
-    "options", ["", "run_on='thread'", "run_on='process'", "per_stream=True", ON_RAY]
-)
+@pytest.mark.parametrize("options", ["", "run_on='thread'", "run_on='process'", "per_stream=True"])
 def test_at_exit(options):
     script = f"""
         import dflow as df
