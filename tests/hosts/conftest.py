@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -59,3 +60,10 @@ def run_on(request):
 @pytest.fixture(params=["process", _RAY])
 def remote(request):
     return _placement(request)
+
+
+@pytest.fixture
+def shared_warnings():
+    """For a test whose `catch_warnings` must hold for the graph's threads."""
+    if getattr(sys.flags, "context_aware_warnings", False):
+        pytest.skip("in this Python, catch_warnings does not reach other threads")

@@ -46,6 +46,7 @@ def test_the_global_generators_are_each_replicas_own(remote):
 
 
 @pytest.mark.parametrize("make", [random.Random, np.random.default_rng, np.random.RandomState])
+@pytest.mark.usefixtures("shared_warnings")
 def test_a_captured_generator_is_warned_of_once_if_there_are_replicas(make, recwarn):
     generator = make(1)
     with graph_of(lambda _: generator.random(), run_on="process", name="single") as graph:

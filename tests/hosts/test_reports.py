@@ -121,6 +121,7 @@ def test_a_daemon_with_no_standard_streams_hears_its_workers(tmp_path):
     assert (tmp_path / "log").read_text() == "heard\n"
 
 
+@pytest.mark.usefixtures("shared_warnings")
 def test_warnings_have_their_class_and_place_and_show_once_for_all_replicas(run_on):
     class Stale(UserWarning):
         pass
@@ -139,6 +140,7 @@ def test_warnings_have_their_class_and_place_and_show_once_for_all_replicas(run_
 
 
 @pytest.mark.parametrize("started", ["before", "after"])
+@pytest.mark.usefixtures("shared_warnings")
 def test_a_warning_that_the_program_makes_an_error_fails_its_message(run_on, started):
     def grumble(_):
         warnings.warn("old stock", FutureWarning, stacklevel=1)
@@ -150,6 +152,7 @@ def test_a_warning_that_the_program_makes_an_error_fails_its_message(run_on, sta
         assert type(failure_of(graph, 0)) is FutureWarning
 
 
+@pytest.mark.usefixtures("shared_warnings")
 def test_a_node_may_catch_or_silence_its_own_warnings(remote, recwarn):
     def careful(_):
         with warnings.catch_warnings(record=True) as caught:
