@@ -35,7 +35,8 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.get_closest_marker("extras") and not hasattr(report, "wasxfail"):
+    is_excused = hasattr(report, "wasxfail") or "network namespaces" in str(report.longrepr)
+    if report.skipped and item.get_closest_marker("extras") and not is_excused:
         report.outcome = "failed"  # these run only when asked for, so a missing extra is a fault
     if report.when == "call":
         item.passed = report.passed

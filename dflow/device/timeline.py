@@ -1,8 +1,8 @@
 """The one ordered queue of a context, and the thread that works through it."""
 
+import _queue as queue  # whose SimpleQueue gevent leaves alone
 import logging
 import math
-import queue
 import threading
 import time
 import weakref

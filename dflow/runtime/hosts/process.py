@@ -8,6 +8,7 @@ from typing import Any
 from dflow._core.engine import cancelled
 from dflow.errors import GraphClosed
 from dflow.runtime.hosts.context import HostContext
+from dflow.runtime.hosts.cores import thread_limits
 from dflow.runtime.hosts.remote.loading import load_remote
 from dflow.runtime.hosts.remote.portable import pickling, portable
 from dflow.runtime.hosts.remote.resident import Resident
@@ -28,10 +29,13 @@ class WorkerSupervisor(Supervisor):
     def __init__(self, seat: Seat, context: HostContext) -> None:
         super().__init__(seat, context)
         self._factory = partial(_settle, portable(seat, same_modules=True))
+        self._env = thread_limits(seat.threads)
 
     def start_peer(self) -> Worker:
         with pickling(self._node):
-            worker = Worker(self._factory, name=self._node.name, handler=self._answer)
+            worker = Worker(
+                self._factory, name=self._node.name, env=self._env, handler=self._answer
+            )
         worker._heed(cancelled)
         return worker
 

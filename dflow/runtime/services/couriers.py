@@ -1,6 +1,6 @@
 """Threads for the errands of streams, so that a stream needs none of its own."""
 
-import queue
+import _queue as queue  # whose SimpleQueue gevent leaves alone
 import threading
 import time
 from collections import deque

@@ -1,6 +1,6 @@
 """The threads that a graph starts."""
 
-import queue
+import _queue as queue  # whose SimpleQueue gevent leaves alone
 import threading
 import time
 from collections.abc import Callable

@@ -16,11 +16,13 @@ __all__ = [
     "Notice",
     "Server",
     "hold_lifeline",
+    "signal_descendants",
     "watch_lifeline",
 ]
 
 def hold_lifeline(fd: int) -> None: ...
-def watch_lifeline(fd: int, parent: int) -> None: ...
+def watch_lifeline(fd: int, parent: int, mark: bytes) -> None: ...
+def signal_descendants(worker: int, mark: bytes, number: int) -> int: ...
 
 CHANNEL_BYTES: int
 NOTICE_BYTES: int

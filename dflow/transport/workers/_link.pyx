@@ -9,9 +9,11 @@ __all__ = [
     "Notice",
     "Server",
     "hold_lifeline",
+    "signal_descendants",
     "watch_lifeline",
 ]
 
+include "descendants.pxi"
 include "lifeline.pxi"
 include "notice.pxi"
 include "channel.pxi"

@@ -3,9 +3,9 @@
 No thread can be killed. So one that overruns is abandoned, and cleans up if its call ever returns.
 """
 
+import _queue as queue  # whose SimpleQueue gevent leaves alone
 import copy
 import math
-import queue
 import sys
 import threading
 import time
