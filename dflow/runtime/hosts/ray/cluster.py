@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dflow._extras import require
+from dflow.runtime.hosts.ray import signals
 from dflow.runtime.services import registry
 
 _LOCAL_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -90,7 +91,7 @@ class _LocalRay:
 
     def _run(self, ray: Any) -> None:
         try:
-            with _on_loopback(ray):
+            with _on_loopback(ray), signals.left_alone(ray):
                 ray.init(
                     address="local",
                     include_dashboard=False,
@@ -105,7 +106,8 @@ class _LocalRay:
             self._started.set()
         self._stopping.wait()
         if _session(ray) == self.session:
-            ray.shutdown()
+            with signals.left_alone(ray):
+                ray.shutdown()
 
     def stop(self) -> None:
         self._stopping.set()
