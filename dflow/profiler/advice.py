@@ -6,6 +6,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from dflow.profiler.batches import Batches
 from dflow.profiler.text import duration
 
 Cause: TypeAlias = Literal[
@@ -61,6 +62,7 @@ class Load(NamedTuple):
     calls: int
     busy_seconds: float
     effort: Effort
+    batches: Batches | None = None  # a profile does not have them
 
     @property
     def weight(self) -> float:
@@ -158,10 +160,13 @@ def _advice(load: Load) -> str:
         return "Larger chunks, or a larger hop, would lighten it."
     if traits.kind in ("model", "device model") and not traits.is_batched:
         return "Try batch=DynamicBatch(32), if the model has a batch axis."
+    is_model = traits.kind in ("model", "device model")
+    if load.batches and (advice := load.batches.advice(is_model, cause == "short")):
+        return advice
     if traits.kind == "device model":
-        return "Try a larger batch, or a narrower precision."
+        return "Try a narrower precision, or a larger batch if its batches are full."
     if traits.kind == "model":
-        return "Try more threads, a larger batch, or sort_window if lengths vary."
+        return "Try more threads if a core is free, a faster provider, or a quantized model."
     if cause == "short" and traits.kind in ("function", "async") and not traits.is_batched:
         return "Its calls are short: to do more in each, try batch=DynamicBatch(32)."
     if traits.kind == "async":

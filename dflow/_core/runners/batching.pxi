@@ -1,12 +1,12 @@
-# DynamicBatch's runner: stacks a batch's inputs, calls the function once, splits the result.
+# DynamicBatch's runner: has a job's rows run in one call, or one by one if that fails.
 
 cimport cython
-cimport numpy as cnp
 from cpython.object cimport PyObject
-from libc.stdint cimport int64_t
 
-from dflow._core.data cimport DF_FLAG_EOS, Tensor
-from dflow._core.engine cimport Job, Stage, Token, coded_input, place_of_lane
+from dflow._core.data cimport DF_FLAG_EOS
+from dflow._core.engine cimport Job, Stage, Token, coded_input, place_of_lane, publish
+
+from numbers import Real
 
 from dflow._core.engine.outcomes import InstanceLost, ThreadLeftBehind
 from dflow._core.engine.signals import is_interrupt
@@ -19,14 +19,23 @@ cdef class BatchRunner(NodeRunner):
 
     With an `initial` state, each item has its stream's after its arguments, and each result has the
     next after its outputs. A stream then has at most one row in a job.
+
+    The stage chooses rows under the lock, where it cannot compare Python objects or ask for a
+    `cost`. So the rows that turn out not to belong with the first are given back to it.
     """
 
     cdef bint isolate_errors
-    cdef tuple initial
+    cdef tuple initial, length_axes
+    cdef object cost
+    cdef double max_cost
 
-    def __init__(self, name, outputs, identity, function, *, isolate_errors, tuple initial=()):
+    def __init__(
+        self, name, outputs, identity, function, *, isolate_errors=False, tuple initial=(),
+        tuple length_axes=(), cost=None, double max_cost=0,
+    ):
         super().__init__(name, outputs, identity)
         self.function, self.isolate_errors, self.initial = function, isolate_errors, initial
+        self.length_axes, self.cost, self.max_cost = length_axes, cost, max_cost
 
     cdef int run(self, Job* job) except -1:
         cdef list items = self.items_of(job), results
@@ -101,7 +110,35 @@ cdef class BatchRunner(NodeRunner):
         if job.header.flow_flags & DF_FLAG_EOS and items[0][0] is None:
             self.forward(job, job.inputs, 0)
             return None
-        return items
+        if job.rows > 1:
+            items = keep_rows(job, items, self.rows_with_first(items))
+        return items if self.cost is None else self.affordable(job, items)
+
+    cdef inline list rows_with_first(self, list items):
+        if isinstance(self.function, Batcher) and (<Batcher>self.function).runs_alone:
+            return [0]
+        return rows_like_first(items, self.length_axes)
+
+    cdef list affordable(self, Job* job, list items):
+        """The first, and as many more as `max_cost` allows. A bad cost fails its item alone."""
+        cdef double total = 0
+        cdef Py_ssize_t count = 0
+        try:
+            while count < len(items) and total <= self.max_cost:
+                total += self.cost_of(items[count])
+                count += count == 0 or total <= self.max_cost
+        except Exception as error:
+            if count == 0 or not is_about_the_data(error):
+                keep_rows(job, items, [0])
+                raise
+        return keep_rows(job, items, list(range(count)))
+
+    cdef double cost_of(self, tuple item) except -1:
+        cdef Py_ssize_t inputs = len(self.length_axes)
+        cost = self.cost(item[0] if inputs == 1 else item[:inputs])
+        if not (isinstance(cost, Real) and cost >= 0):
+            raise ValueError(f"the batch's cost function gave {cost!r}; give a number from 0 up")
+        return cost
 
     cdef inline bint isolates(self, Job* job, object error) except -1:
         if isinstance(error.__cause__, ThreadLeftBehind):  # the row that hung would take another
@@ -146,7 +183,7 @@ cdef class BatchRunner(NodeRunner):
         return 0
 
     cdef list call(self, Job* job, list items):
-        if type(self.function) is Batcher:
+        if isinstance(self.function, Batcher):
             return (<Batcher>self.function).call(items, &job.copied)
         return self.function(items)
 
@@ -156,129 +193,18 @@ cdef inline PyObject** place_of_state(Job* job, Token* row) noexcept nogil:
     return &place_of_lane(<Stage>job.stage, row.caller.stream)[0].kept
 
 
-@cython.final
-cdef class Batcher:
-    """Takes a list of tuples of arguments, calls `function` once, and gives a result for each.
-
-    `batch` is a DynamicBatch. `converters`, one for each input, make arrays of other values.
-    The last arguments, and as many of the `outputs`, are states with their rows on `state_axes`.
-    """
-
-    cdef object function, pad, trim
-    cdef tuple converters, state_axes
-    cdef Py_ssize_t rows  # what to fill a batch up to
-    cdef int outputs
-
-    def __init__(self, function, outputs, batch, converters, tuple state_axes=()):
-        self.function, self.outputs, self.converters = function, outputs, converters
-        self.pad, self.trim, self.state_axes = batch.pad, batch.trim, state_axes
-        self.rows = batch.max_size if batch.fill else 0
-
-    def __call__(self, list items not None):
-        cdef int64_t copied = 0
-        return self.call(items, &copied)
-
-    cdef list call(self, list items, int64_t* copied):
-        cdef list lengths = [], inputs = self.inputs_for(items, lengths, copied)
-        return self.results_of(self.function(*inputs), len(items), inputs, lengths)
-
-    cdef object acall(self, list items, int64_t* copied):
-        """As `call`, for an async function. Every error comes from awaiting what this gives."""
-        cdef list lengths = []
-        try:
-            return await_batch(self, len(items), self.inputs_for(items, lengths, copied), lengths)
-        except Exception as error:
-            return raising(error)
-
-    cdef list inputs_for(self, list items, list lengths, int64_t* copied):
-        """Adds to `lengths` the items' own, for each input that may be trimmed to."""
-        cdef Py_ssize_t count = len(items), rows = max(count, self.rows)
-        cdef list inputs = [], column
-        cdef int port
-        cdef int states = len(self.state_axes), plain = len(<tuple>items[0]) - states
-        for port in range(plain + states):
-            column = [(<tuple>item)[port] for item in items]
-            if port >= plain:
-                inputs.append(join_states(column, self.state_axes[port - plain], rows))
-                continue
-            if self.converters is not None and not is_tensor(column[0]):
-                column = [self.converters[port](value) for value in column]
-            if not is_tensor(column[0]):
-                inputs.append(column + column[-1:] * (rows - count))
-                continue
-            inputs.append(stack(column, rows, self.pad))
-            copied[0] += inputs[port].nbytes
-            if self.trim and len(column[0].shape):
-                lengths.append([value.shape[0] for value in column])
-        return inputs
-
-    cdef list results_of(self, object result, Py_ssize_t count, list inputs, list lengths):
-        cdef Py_ssize_t rows = max(count, self.rows)
-        cdef int port, states = len(self.state_axes)
-        if awaited(result) is SKIP:
-            return [SKIP] * count
-        if self.outputs == 1:
-            return self.split(result, 0, rows, count, lengths)
-        if not isinstance(result, tuple) or len(result) != self.outputs:
-            return [result] * count  # emit_result says what is wrong with it
-        cdef list columns = []
-        for port in range(self.outputs - states):
-            columns.append(self.split(result[port], port, rows, count, lengths))
-        for port in range(-states, 0):
-            columns.append(split_state(result[port], inputs[port], self.state_axes[port], count))
-        return list(zip(*columns))
-
-    cdef list split(self, object result, int port, Py_ssize_t rows, Py_ssize_t count, list lengths):
-        cdef Py_ssize_t row
-        if result is SKIP:
-            return [SKIP] * count
-        if isinstance(result, dict):
-            parts = {k: self.split(v, port, rows, count, lengths) for k, v in result.items()}
-            return [{key: part[row] for key, part in parts.items()} for row in range(count)]
-        like = result
-        if type(result) is Tensor:
-            result = array_of(result)
-        check_length(result, port, rows)
-        own = self.trimmed_lengths(result, port, lengths)
-        if own is not None:
-            values = [result[row][:own[row]] for row in range(count)]
-        else:
-            values = [result[row] for row in range(count)]
-        return values if like is result else [in_kind(value, like, -1) for value in values]
-
-    cdef list trimmed_lengths(self, object result, int port, list lengths):
-        """The items' lengths in the first input that was padded to the length of this result."""
-        cdef bint named = self.trim is not True
-        if not self.trim or (named and port not in self.trim) or result[0] is SKIP:
-            return None
-        length = len(result[0]) if has_rows(result[0]) else None
-        for own in lengths:
-            if max(own) == length:
-                return own
-        if named:
-            raise ValueError(
-                f"trim names output {port}, but its items have length {length}, and the padded "
-                f"inputs {[max(own) for own in lengths]}; leave it out of trim"
-            )
-        return None
-
-
-async def await_batch(Batcher batcher, Py_ssize_t count, list inputs, list lengths):
-    return batcher.results_of(await batcher.function(*inputs), count, inputs, lengths)
-
-
-async def raising(error):
-    raise error
-
-
-cdef inline bint is_tensor(object value) noexcept:
-    return cnp.PyArray_Check(value) or type(value) is Tensor
-
-
-cdef bint has_rows(object value) except -1:
-    if isinstance(value, (list, tuple)):
-        return True
-    return len(getattr(value, "shape", ())) > 0 and hasattr(value, "__getitem__")
+cdef list keep_rows(Job* job, list items, list rows):
+    """Give the job's other rows back to its stage. `rows` has the first, or is None for all."""
+    cdef Token* token = job.inputs
+    cdef Py_ssize_t row
+    if rows is None or len(rows) == len(items):
+        return items
+    kept = set(rows)
+    for row in range(len(items)):
+        token.pause = row not in kept
+        token = token.next_row
+    publish(job)
+    return [items[row] for row in rows]
 
 
 cdef bint is_about_the_data(object error) except -1:
@@ -287,16 +213,3 @@ cdef bint is_about_the_data(object error) except -1:
     if not isinstance(error, Exception):
         return False
     return not is_interrupt(error)
-
-
-cdef int check_length(object result, int port, Py_ssize_t rows) except -1:
-    if not has_rows(result):
-        found = "a scalar" if hasattr(result, "shape") else type(result).__name__
-    elif len(result) != rows:
-        found = f"length {len(result)}"
-    else:
-        return 0
-    raise ValueError(
-        f"output {port} has {found} for a batch of {rows}; a batched node must give an array, "
-        "a list or a dict of those, with one entry along axis 0 for each item"
-    )

@@ -28,6 +28,27 @@ cdef cnp.ndarray array_of(object value):
     return <cnp.ndarray>np.asarray(value) if isinstance(value, NUMBERS) else None
 
 
+cdef inline bint is_tensor(object value) noexcept:
+    return cnp.PyArray_Check(value) or type(value) is Tensor
+
+
+cdef inline bint is_masked(object value) except -1:
+    if cnp.PyArray_CheckExact(value) or not cnp.PyArray_Check(value):
+        return False
+    return isinstance(value, np.ma.MaskedArray)
+
+
+cdef object first_masked(list items):
+    for item in items:
+        if is_masked(item):
+            return item
+    return None
+
+
+cdef object with_mask(object data, object mask, object like):
+    return np.ma.MaskedArray(data, mask, fill_value=like.fill_value, hard_mask=like.hardmask)
+
+
 cdef inline object encoding_of(object value):
     return (<Tensor>value).encoding if type(value) is Tensor else None
 
@@ -50,6 +71,10 @@ cdef inline bint same_type(cnp.ndarray a, cnp.ndarray b) except -1:
     return a.dtype == b.dtype or (a.dtype.kind == b.dtype.kind and a.dtype.kind in "US")
 
 
+cdef inline bint same_but_for_byte_order(cnp.ndarray a, cnp.ndarray b) except -1:
+    return same_type(a, b) or np.can_cast(a.dtype, b.dtype, "equiv")
+
+
 cdef str mismatch(object value, object like, int free):
     cdef cnp.ndarray a = array_of(value), b = array_of(like)
     cdef int axis
@@ -58,7 +83,7 @@ cdef str mismatch(object value, object like, int free):
         same = same and (axis == free or cnp.PyArray_DIM(a, axis) == cnp.PyArray_DIM(b, axis))
     if not same:
         return f"it has shape {np.shape(a)}, but those before it have {np.shape(b)}"
-    if not (same_type(a, b) or are_like_strings(value, like)):
+    if not (same_but_for_byte_order(a, b) or are_like_strings(value, like)):
         return f"it has dtype {a.dtype}, but those before it have {b.dtype}"
     mine, theirs = encoding_of(value), encoding_of(like)
     if mine is not theirs and mine != theirs:
@@ -103,42 +128,74 @@ cdef cnp.ndarray stack_twins(list items, Py_ssize_t rows):
 
 
 cdef object stack(list items, Py_ssize_t rows, object pad):
+    return stack_padded(items, rows, pad, -1 if pad is None else 0)
+
+
+cdef object stack_padded(list items, Py_ssize_t rows, object pad, int axis):
+    """As `stack`, but `pad` extends that `axis` of the items, or none if it is -1."""
     if are_small_twins(items):
         return stack_twins(items, rows)
+    out, masked = stack_data(items, rows, pad, axis), first_masked(items)
+    if masked is None:
+        return in_kind(out, items[0], 1)
+    masks = [np.ma.getmaskarray(array_of(item)) for item in items]
+    return with_mask(out, stack_data(masks, rows, True, axis), masked)
+
+
+cdef cnp.ndarray stack_data(list items, Py_ssize_t rows, object pad, int axis):
     like = items[0]
     cdef cnp.ndarray array = array_of(like), out
-    cdef bint padded = pad is not None and cnp.PyArray_NDIM(array) > 0
+    cdef bint padded = 0 <= axis < cnp.PyArray_NDIM(array)
     cdef Py_ssize_t row, longest = 0, shortest = 0
-    cdef list arrays = []
+    cdef list arrays = [], shape = list(np.shape(array))
+    dtype, blank = array.dtype, blank_string(like)
     for item in items:
-        problem = mismatch(item, like, 0 if padded else -1)
+        problem = mismatch(item, like, axis)
         if problem is not None:
             raise ValueError(f"item {len(arrays)} does not fit the batch: {problem}")
         array = array_of(item)
         if padded:
-            longest = max(longest, cnp.PyArray_DIM(array, 0))
-            shortest = min(shortest, cnp.PyArray_DIM(array, 0)) if arrays else longest
+            longest = shape[axis] = max(longest, cnp.PyArray_DIM(array, axis))
+            shortest = min(shortest, cnp.PyArray_DIM(array, axis)) if arrays else longest
         arrays.append(array)
-    shape = np.shape(array)
-    dtype = np.result_type(*arrays) if array.dtype.kind in "US" else array.dtype
-    blank = blank_string(like)
-    out = np.empty((rows, longest, *shape[1:]) if padded else (rows, *shape), dtype)
+    if dtype.kind in "US":
+        dtype = np.result_type(*arrays)
+    out = np.empty((rows, *shape), dtype)
     if shortest < longest:
-        out[...] = pad
+        fill_with(out, pad)
     if rows > len(arrays):
         out[len(arrays):] = np.zeros((), dtype) if blank is None else blank
-    cdef bint plain = not dtype.hasobject and dtype.kind not in "UST"
+    cdef bint plain = not dtype.hasobject and dtype.kind not in "UST" and axis <= 0
     for row in range(len(arrays)):
         array = <cnp.ndarray>arrays[row]
-        if plain and cnp.PyArray_IS_C_CONTIGUOUS(array):
+        if plain and cnp.PyArray_IS_C_CONTIGUOUS(array) and same_type(array, out):
             copy_memory(
                 cnp.PyArray_GETPTR1(out, row), cnp.PyArray_DATA(array), cnp.PyArray_NBYTES(array)
             )
         elif padded:
-            out[row, :cnp.PyArray_DIM(array, 0)] = array
+            out[(row, *[slice(size) for size in np.shape(array)])] = array
         else:
             out[row, ...] = array
-    return in_kind(out, like, 1)
+    return out
+
+
+cdef int fill_with(cnp.ndarray batch, object pad) except -1:
+    try:
+        batch[...] = pad
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ValueError(
+            f"pad={pad!r} cannot extend items of {batch.dtype} to shape {np.shape(batch)[1:]} "
+            f"({error}); give one value that fits, or one for each input"
+        ) from None
+    return 0
+
+
+cdef object concatenate(list items, int axis):
+    cdef list arrays = [array_of(item) for item in items]
+    out, masked = np.concatenate([np.asarray(array) for array in arrays], axis), first_masked(items)
+    if masked is None:
+        return in_kind(out, items[0], 0)
+    return with_mask(out, np.concatenate([np.ma.getmaskarray(a) for a in arrays], axis), masked)
 
 
 cdef object in_kind(object array, object like, int shift):

@@ -93,7 +93,7 @@ cdef class TimeBatcher(NodeRunner):
         if self.axis < 0:
             batch = stack(held, len(held), None)
         else:
-            batch = in_kind(np.concatenate([array_of(v) for v in held], self.axis), held[0], 0)
+            batch = concatenate(held, self.axis)
         job.copied += batch.nbytes
         emit_under(job, batch, &self.header)
         return 0

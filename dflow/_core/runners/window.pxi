@@ -29,8 +29,10 @@ cdef class Windower(NodeRunner):
     cdef Py_ssize_t filled  # negative while samples between windows are to be passed over
     cdef Py_ssize_t repeated  # how many of those filled were in the last window too
     cdef Py_ssize_t sample_bytes
+    cdef object mask  # of the window, once the segment has had a masked chunk; or None
 
     cdef cnp.ndarray chunk
+    cdef object chunk_mask  # or None
     cdef Py_ssize_t used
     cdef df_header header  # of the last message received, less EOS and SEG
 
@@ -39,7 +41,7 @@ cdef class Windower(NodeRunner):
         self.size, self.hop, self.tail = size, hop, tail
 
     cdef void reset(self) noexcept:
-        self.like = self.window = self.chunk = None
+        self.like = self.window = self.mask = self.chunk = self.chunk_mask = None
         self.filled = self.repeated = 0
 
     cdef int run(self, Job* job) except -1:
@@ -74,6 +76,9 @@ cdef class Windower(NodeRunner):
             self.start_segment(value, chunk)
         self.header = token.header
         self.header.flow_flags &= ~BOUNDARY
+        self.take_mask(chunk)
+        if not same_type(chunk, self.window):  # in byte order
+            chunk = chunk.astype(self.window.dtype)
         self.chunk = cnp.PyArray_GETCONTIGUOUS(chunk)
         self.used = 0
         return self.cut(job)
@@ -95,6 +100,14 @@ cdef class Windower(NodeRunner):
         self.sample_bytes = window.nbytes // self.size
         return 0
 
+    cdef int take_mask(self, cnp.ndarray chunk) except -1:
+        if self.mask is None and is_masked(chunk):
+            self.mask = np.ma.getmaskarray(self.window)
+            self.like = with_mask(array_of(self.like), False, chunk)
+        if self.mask is not None:
+            self.chunk_mask = np.ma.getmaskarray(chunk)
+        return 0
+
     cdef int cut(self, Job* job) except -1:
         """Copy the chunk's samples into windows, and emit those that fill."""
         cdef Py_ssize_t length = cnp.PyArray_DIM(self.chunk, 0), count
@@ -110,11 +123,13 @@ cdef class Windower(NodeRunner):
                     cnp.PyArray_BYTES(self.chunk) + self.used * self.sample_bytes,
                     count * self.sample_bytes,
                 )
+            if self.filled >= 0 and self.mask is not None:
+                self.mask[self.filled:][:count] = self.chunk_mask[self.used:][:count]
             self.used += count
             self.filled += count
             if self.filled == self.size:
                 self.send_full(job)
-        self.chunk = None
+        self.chunk = self.chunk_mask = None
         return self.end_segment(job, flags) if flags else 0
 
     cdef int send_full(self, Job* job) except -1:
@@ -128,7 +143,11 @@ cdef class Windower(NodeRunner):
                 cnp.PyArray_BYTES(full) + self.hop * self.sample_bytes,
                 self.repeated * self.sample_bytes,
             )
-        return self.send(job, full)
+        self.send(job, full)
+        if self.mask is not None:
+            overlap, self.mask = self.mask[self.hop:], np.zeros_like(self.mask)
+            self.mask[:self.repeated] = overlap
+        return 0
 
     cdef int end_segment(self, Job* job, unsigned int flags) except -1:
         """Send the tail if it has a sample that no window had, and flag the job's last window."""
@@ -148,5 +167,7 @@ cdef class Windower(NodeRunner):
 
     cdef int send(self, Job* job, cnp.ndarray window) except -1:
         job.copied += cnp.PyArray_NBYTES(window)
+        if self.mask is not None:
+            window = with_mask(window, self.mask[:len(window)], self.like)
         emit_under(job, in_kind(window, self.like, 0), &self.header)
         return 0

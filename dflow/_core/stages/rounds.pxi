@@ -20,7 +20,7 @@ cdef struct Round:
     Line* fresh  # the next of the stage's turns that has not been looked at, or NULL
     Entries again  # those that have, and may have more
     Line* served  # the one that gave the last value
-    uint64_t batch, signature  # what the values must have
+    uint64_t batch, signature  # what the values must have; with any signature, a batch up to that
     bint is_serial  # each line gives at most its first
 
 
@@ -47,6 +47,8 @@ cdef Token* next_in_round(Round* round) noexcept nogil:
 
 
 cdef inline bint is_wanted(Round* round, Token* token) noexcept nogil:
-    if token.phase != WAITING_VALUE or token.batch != round.batch:
+    if token.phase != WAITING_VALUE:
         return False
-    return round.signature == ANY_SIGNATURE or token.signature == round.signature
+    if round.signature == ANY_SIGNATURE:
+        return token.batch <= round.batch
+    return token.batch == round.batch and token.signature == round.signature

@@ -3,13 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from dflow._core.data import Tensor
-from dflow._core.runners import Batcher
-from dflow.plan.batches import DynamicBatch
-from dflow.plan.nodes import ModelBody, Node, state_of
+from dflow._core.runners import rows_like_first
+from dflow.plan.nodes import Node
 from dflow.runtime.hosts.remote.situations import Situation
+from dflow.runtime.instances.batchers import batcher_for, length_axes
 
 Items = list[tuple[Any, ...]]
 
@@ -22,30 +19,16 @@ def batched(
     outgoing: Callable[[Any], Any],
 ) -> Callable[[Items], list[Any]]:
     """`function` as a Batcher, but for items of any shapes. Each result goes through `outgoing`."""
-    batch = node.options.batch
-    assert isinstance(batch, DynamicBatch)
-    converters = node.body.converters if isinstance(node.body, ModelBody) else None
-    axes = tuple(state.axis for state in state_of(node))
-    outputs = len(node.functions[position].outputs) + len(axes)
-    batcher = Batcher(function, outputs, batch, converters, axes)
+    declared = node.functions[position]
+    batcher, lengths = batcher_for(node, declared, function), length_axes(node, declared)
 
     def call(items: Items) -> list[Any]:
-        groups: dict[object, list[int]] = {}
-        for row, item in enumerate(items):
-            inputs = item[: len(item) - len(axes)]
-            signature = tuple(_signature(value, batch.pad is not None) for value in inputs)
-            groups.setdefault(signature, []).append(row)
         results: dict[int, Any] = {}
-        for rows in groups.values():
+        while rows := [row for row in range(len(items)) if row not in results]:
+            alike = [0] if batcher.runs_alone else rows_like_first([items[r] for r in rows], lengths)
+            rows = rows if alike is None else [rows[index] for index in alike]
             part = situation.call_for_rows(rows, batcher, [items[row] for row in rows])
             results.update(zip(rows, part, strict=True))
         return [outgoing(results[row]) for row in range(len(items))]
 
     return call
-
-
-def _signature(value: object, padded: bool) -> object:
-    if not isinstance(value, np.ndarray | Tensor):
-        return None
-    shape = tuple(value.shape)
-    return type(value) is Tensor, value.dtype.type, len(shape), shape[1:] if padded else shape
