@@ -15,6 +15,7 @@ from dflow.runtime.instances.model_sources import ModelSource, file_of
 
 Given = Mapping[str, int | None]
 
+_LIKE_A_BATCH = "n", "b"
 _LIKE_A_LENGTH = "seq", "time", "len", "frame", "step"
 
 
@@ -53,6 +54,12 @@ def with_axes(
     wired = zip(source.inputs, body.arguments.positional, strict=True)
     ports = [port for port, value in wired if type(value) is Placeholder]
     state = tuple(each._replace(axis=given.get(each.name, each.axis)) for each in body.state)
+    for each in state:
+        if each.axis is not None and each.initial.shape[each.axis : each.axis + 1] != (1,):
+            raise GraphError(
+                f"state {each.name!r} starts with the shape {each.initial.shape}, but must have "
+                f"size 1 on its batch axis, {each.axis}; correct batch_axis or initial_state"
+            )
     inputs = [port for port in ports if all(port.name != each.name for each in state)]
     fed_back = {each.output for each in state}
     outputs = [port for index, port in enumerate(source.outputs) if index not in fed_back]
@@ -120,7 +127,8 @@ class _Reader:
             return axis
         shape, dynamic = port.shape or (), _dynamic(port)
         if self._is_dynamic and self._name is not None and shape.count(self._name) == 1:
-            self.has_guessed |= len(dynamic) > 1 and "batch" not in self._name.lower()
+            is_plain = len(dynamic) == 1 and self._name.lower() in _LIKE_A_BATCH
+            self.has_guessed |= not (is_plain or "batch" in self._name.lower())
             return shape.index(self._name)
         self.has_guessed = True
         if self._is_dynamic:
@@ -147,7 +155,7 @@ def _batch_name(inputs: Sequence[Port], given: Given) -> str | None:
         return None  # a name further in is that of a length
     common = [name for name in candidates if all(name in own for _, own in batched)]
     if common and _is_like_a_length(common[0]):
-        common = [name for name in common if name.lower() in ("n", "b")] or common
+        common = [name for name in common if name.lower() in _LIKE_A_BATCH] or common
     leads = any(port.shape and common and port.shape[0] == common[0] for port, _ in batched)
     if common and not leads and _is_like_a_length(common[0]):
         return None

@@ -33,7 +33,9 @@ class Batches(NamedTuple):
         """None if no other setting is likely to help."""
         is_wasteful = self.padding is not None and self.padding >= _MUCH_PADDING
         if is_wasteful and self.fills and not self._is_full:
-            return "Its batches are filled up with empty rows: try a max_wait_ms, or a smaller size."
+            return (
+                "Its batches are filled up with empty rows: try a max_wait_ms, or a smaller size."
+            )
         if is_wasteful and not is_short and self.learnt_cost is None:
             mends = [] if self.sorts else [f"sort_window={16 * self.max_size}"]
             if is_model and self.has_limits:

@@ -4,27 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.batches import batched, rows
 from support.graphs import PATIENCE, Gate, chain, counts, same, until
 
 import dflow as df
-
-
-def batched(function, items, *, outputs=1, **settings):
-    """The results when all the items are waiting at once, and the arguments of each call."""
-    calls, inputs = [], [df.FlowData() for _ in items[0]]
-
-    def note(*arguments):
-        calls.append(arguments)
-        return function(*arguments)
-
-    node = df.pyflow(note, num_returns=outputs, batch=df.DynamicBatch(**settings))
-    ports = node(*inputs)
-    with df.FlowGraph([*ports] if outputs > 1 else [ports], workers=0) as graph:
-        return list(graph.map(*zip(*items, strict=True), on_error="return")), calls
-
-
-def rows(*lengths):
-    return [(np.arange(1, length + 1),) for length in lengths]
 
 
 def test_arrays_are_stacked_and_other_values_listed():
@@ -53,7 +36,8 @@ def test_each_shape_and_dtype_has_its_own_batch_and_the_order_is_kept():
 
 def test_pad_extends_axis_0_and_trim_cuts_back_what_has_that_length():
     function = lambda a: (a * 10, a.sum(axis=1, keepdims=True))  # noqa: E731
-    results, calls = batched(function, rows(1, 3), outputs=2, max_size=4, pad=-1, trim=True)
+    with pytest.warns(UserWarning, match="cuts output 0"):
+        results, calls = batched(function, rows(1, 3), outputs=2, max_size=4, pad=-1, trim=True)
     assert calls[0][0].tolist() == [[1, -1, -1], [1, 2, 3]]
     assert [(a.tolist(), b.tolist()) for a, b in results] == [([10], [-1]), ([10, 20, 30], [6])]
     results, _ = batched(lambda a: (a, a), rows(1, 3), outputs=2, max_size=4, pad=0, trim=[1])
@@ -68,7 +52,7 @@ def test_fill_adds_rows_that_never_come_out():
 
 def test_sort_window_groups_similar_lengths():
     lengths = [9, 1, 8, 2, 9, 1, 7, 2]
-    results, calls = batched(same, rows(*lengths), max_size=4, pad=0, trim=True, sort_window=8)
+    results, calls = batched(same, rows(*lengths), max_size=4, pad=0, trim=0, sort_window=8)
     assert [call[0].shape for call in calls] == [(4, 9), (4, 2)]
     assert [len(result) for result in results] == lengths
 
@@ -107,8 +91,10 @@ def test_tensors_stay_tensors_and_keep_their_encoding():
     results, calls = batched(same, [quantized(0.5)] * 3, max_size=4)
     assert (calls[0][0].shape, calls[0][0].encoding.axis) == ((3, 2), 1)
     assert [result.encoding for result in results] == [quantized(0.5)[0].encoding] * 3
-    results, _ = batched(same, [quantized(0.5), quantized(0.25)], max_size=4)
-    assert all("quantize them alike" in str(error) for error in results)
+    items = [quantized(scale) for scale in (0.5, 0.25, 0.5, 0.25)]
+    results, calls = batched(same, items, max_size=4)
+    assert [result.encoding for result in results] == [item.encoding for (item,) in items]
+    assert [call[0].shape for call in calls] == [(2, 2), (2, 2)]
 
 
 def test_a_batch_is_formed_when_the_node_is_free_from_what_is_waiting():
@@ -171,15 +157,19 @@ def test_wrong_settings(settings):
     size=st.integers(1, 5),
     window=st.sampled_from([0, 3, 16]),
     pad=st.booleans(),
+    limits=st.sampled_from(
+        [{}, {"max_cost": 8}, {"max_padding": 0.2}, {"max_cost": 8, "cost": len}]
+    ),
     options=st.fixed_dictionaries({"replicas": st.integers(1, 3), "depth": st.integers(1, 8)}),
     workers=st.sampled_from([None, 1, 0]),
 )
-def test_batching_is_invisible(lengths, size, window, pad, options, workers):
+def test_batching_is_invisible(lengths, size, window, pad, limits, options, workers):
     def double(batch):
         assert len(batch) <= size
         return batch * 2
 
-    batch = df.DynamicBatch(size, pad=0 if pad else None, trim=pad, sort_window=window)
+    padding = {"pad": 0, "trim": 0} if pad else {}
+    batch = df.DynamicBatch(size, sort_window=window, **padding, **limits)
     x = df.FlowData()
     kept = df.pyflow(lambda a: df.SKIP if len(a) == 5 else a)(x)
     pair = df.pyflow(lambda a, b: (a.tolist(), b.tolist()), depth=1)

@@ -22,6 +22,7 @@ class _Seen:
     """What the batches so far have shown of one output."""
 
     is_columns: bool | None = None  # its tuple has a part for each kind of value, not for each item
+    was_cut: bool = False
     matched: set[int] = field(default_factory=set)  # up to two lengths that a padded input had too
     unmatched: set[int] = field(default_factory=set)  # and up to two that none had
 
@@ -91,6 +92,12 @@ class Doubts:
         seen, name = self._seen[place], _name(place)
         is_padded = any(min(own) < max(own) for own in lengths.values())
         if all(max(own) != width for own in lengths.values()):
+            if seen.was_cut and seen.matched == {width}:
+                self.warn(
+                    (place, "cut"),
+                    f"{name} has the length {width} whatever the padded length, so trim=True was "
+                    "wrong to cut it in an earlier batch; give trim the other outputs' numbers",
+                )
             if len(seen.unmatched) < 2:
                 seen.unmatched.add(width)
             if len(seen.unmatched) > 1 and is_padded:
@@ -104,6 +111,7 @@ class Doubts:
             seen.matched.add(width)
         if len(seen.matched) < 2 and width in seen.unmatched:
             return None
+        seen.was_cut |= is_padded
         if len(seen.matched) < 2 and is_padded and _is_vector(rows[0]):
             self.warn(
                 (place, "cut"),
@@ -136,8 +144,9 @@ def _name(place: Place) -> str:
 
 
 def _length(value: Any) -> int | None:
-    shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
-    return int(shape[0]) if len(shape) else None
+    if isinstance(value, list | tuple):
+        return len(value)
+    return next(iter(getattr(value, "shape", ())), None)
 
 
 def _is_vector(value: Any) -> bool:

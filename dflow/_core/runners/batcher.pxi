@@ -36,7 +36,7 @@ cdef inline bint are_alike(object value, object like, int free) except -1:
             return True
     elif (type(value) is Tensor) != (type(like) is Tensor) or is_masked(value) != is_masked(like):
         return False
-    elif is_masked(like) and repr(value.fill_value) != repr(like.fill_value):  # it may be NaN
+    elif is_masked(like) and repr(fill_value_of(value)) != repr(fill_value_of(like)):  # for NaN
         return False
     elif type(like) is not Tensor and not same_type(<cnp.ndarray>value, <cnp.ndarray>like):
         return False

@@ -8,7 +8,7 @@ from dflow._core.engine cimport Job, Stage, Token, coded_input, place_of_lane, p
 
 from numbers import Real
 
-from dflow._core.engine.outcomes import InstanceLost, ThreadLeftBehind
+from dflow._core.engine.outcomes import InstanceLost, ThreadLeftBehind, summary
 from dflow._core.engine.signals import is_interrupt
 from dflow.errors import DfAbortException, GraphClosed
 
@@ -46,12 +46,14 @@ cdef class BatchRunner(NodeRunner):
         except Exception as error:
             if not self.isolates(job, error):
                 raise
+            reason = summary(error)
         else:
             self.answer_all(job, results)
             return self.keep_states(job, results)
-        return self.run_singly(job, items)
+        return self.run_singly(job, items, reason)
 
-    cdef int run_singly(self, Job* job, list items) except -1:
+    cdef int run_singly(self, Job* job, list items, str reason) except -1:
+        """`reason` is why they failed together."""
         cdef Token* token = job.inputs
         cdef list results = [None] * job.rows
         cdef int row
@@ -64,6 +66,8 @@ cdef class BatchRunner(NodeRunner):
             except Exception as error:
                 self.fail_alone(job, error, row)
             token = token.next_row
+        if type(self.function) is ModelBatcher and all([each is not None for each in results]):
+            (<ModelBatcher>self.function).note_needless_failure(reason)
         return self.keep_states(job, results)
 
     cdef object start(self, Job* job):

@@ -104,6 +104,15 @@ cdef class ModelBatcher(Batcher):
         )
         raise GraphError(problem)
 
+    cdef int note_needless_failure(self, str reason) except -1:
+        if not self.runs_alone:
+            self.doubts.warn(
+                "failure",
+                "a batch failed though each of its items then ran well alone, which is slow if it "
+                f"goes on; check pad, max_size and batch_axis ({reason})",
+            )
+        return 0
+
     cdef object rows_first(self, object result, int port, Py_ssize_t rows):
         """The output with its rows along axis 0."""
         axis = self.output_axes[port]

@@ -66,7 +66,9 @@ class SingleRuns:
 
     def _blank_misfit(self, sample: Sequence[Any], rows: int) -> str | None:
         """A list of findings may have had one for each row by chance, but has none for zeros."""
-        if self._batches or not all(isinstance(x, np.ndarray) and not x.dtype.hasobject for x in sample):
+        if self._batches or not all(
+            isinstance(x, np.ndarray) and not x.dtype.hasobject for x in sample
+        ):
             return None
         try:
             return self._misfit(self._results([np.zeros_like(x) for x in sample]), rows)

@@ -45,8 +45,12 @@ cdef object first_masked(list items):
     return None
 
 
+cdef object fill_value_of(object masked):
+    return None if masked is np.ma.masked else masked.fill_value
+
+
 cdef object with_mask(object data, object mask, object like):
-    return np.ma.MaskedArray(data, mask, fill_value=like.fill_value, hard_mask=like.hardmask)
+    return np.ma.MaskedArray(data, mask, fill_value=fill_value_of(like), hard_mask=like.hardmask)
 
 
 cdef inline object encoding_of(object value):

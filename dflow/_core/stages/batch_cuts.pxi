@@ -49,7 +49,7 @@ cdef int64_t most_that_fit(Token** tokens, int64_t count, Limits* limits) noexce
 
 
 cdef Cut* cheapest_cuts(Token** tokens, int64_t count, Limits* limits) noexcept nogil:
-    """Those with the least sum of costs and overheads, found from the end. The caller frees them."""
+    """Those with the least sum of costs and overheads, found from the end. The caller frees it."""
     cdef Cut* cuts = <Cut*>zeroed((count + 1) * sizeof(Cut))
     cdef int64_t start, size, longest, alike = 0
     cdef double cost

@@ -1,8 +1,8 @@
 # How large a batch may be, and how a model's measured times set that.
 #
-# A batch's cost is its count times its longest length. Its time is taken to be `fixed + each * cost`,
-# so `fixed / each` is what one more call is worth in padding. That overhead decides where sorted items
-# are cut, and from what cost on a larger batch gains nothing but memory and delay.
+# A batch's cost is its count times its longest length. Its time is taken to be
+# `fixed + each * cost`, so `fixed / each` is what one more call is worth in padding. That overhead
+# decides where sorted items are cut, and past what cost a larger batch only adds memory and delay.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
@@ -11,6 +11,7 @@ from libc.stdint cimport int64_t
 cdef enum:
     FIRST_MOST_COST = 1024  # of a padded batch, until one has been timed
     OVERHEADS = 40  # in a batch of the most cost, so a larger one could gain a fortieth
+    ROUND_BATCHES = 48  # sorting more would save little padding, and keep more results waiting
     BRIEF_NS = 20000000  # a batch that takes less is never too large
     LEAST_FIXED_NS = 200000  # a call costs the rest of the graph something too
     WORTH_TUNING_NS = 1000000
@@ -28,6 +29,10 @@ cdef struct Limits:
 cdef inline bint is_affordable(Limits* limits, int64_t count, int64_t longest) noexcept nogil:
     """A learnt limit allows a pair, whose time may show that it was wrong."""
     return count <= 1 + limits.is_learnt or count * max(longest, 1) <= limits.cost
+
+
+cdef inline bint is_round_enough(Limits* limits, int64_t count, int64_t total) noexcept nogil:
+    return limits.is_learnt and count >= limits.size and total >= ROUND_BATCHES * limits.cost
 
 
 cdef inline bint is_dense(
@@ -55,7 +60,8 @@ cdef struct Timings:
 
 cdef void add_timing(Timings* sums, int64_t count, double cost, double ns) noexcept nogil:
     cdef double u = 1 / ns, v = cost / ns, kept = 1 - 1.0 / MEMORY
-    sums.uu, sums.uv, sums.vv = kept * sums.uu + u * u, kept * sums.uv + u * v, kept * sums.vv + v * v
+    sums.uu, sums.vv = kept * sums.uu + u * u, kept * sums.vv + v * v
+    sums.uv = kept * sums.uv + u * v
     sums.u, sums.v = kept * sums.u + u, kept * sums.v + v
     if count == 1:
         sums.trials += wants_trial(sums)
@@ -63,12 +69,14 @@ cdef void add_timing(Timings* sums, int64_t count, double cost, double ns) noexc
     elif ns >= WORTH_TUNING_NS:
         sums.slow_batches += 1
         sums.since_single_ns += ns
+    else:
+        sums.since_single_ns = 0
 
 
 cdef inline bint wants_trial(Timings* sums) noexcept nogil:
     """Batches of one cost cannot tell `fixed` from `each`, so now and then an item runs alone."""
     cdef double share = min(2 << min(sums.trials, 8), <int64_t>TRIAL_SHARE)
-    return sums.slow_batches > 1 and sums.since_single_ns >= max(share * sums.single_ns, BRIEF_NS)
+    return sums.slow_batches > 2 and sums.since_single_ns >= max(share * sums.single_ns, BRIEF_NS)
 
 
 cdef void learn_limits(Limits* limits, Timings* sums) noexcept nogil:
@@ -79,8 +87,7 @@ cdef void learn_limits(Limits* limits, Timings* sums) noexcept nogil:
         return
     fixed = (sums.u * sums.vv - sums.v * sums.uv) / spread
     each = (sums.v * sums.uu - sums.u * sums.uv) / spread
-    if each <= 0:
-        limits.cost = limits.overhead = INFINITY
-        return
+    each = max(each, 1e-3 * sums.v / sums.vv)  # noise may have made it negative
     limits.overhead = max(fixed, LEAST_FIXED_NS) / each
-    limits.cost = max(OVERHEADS * limits.overhead, BRIEF_NS / each)
+    # It grows by steps, since a library keeps the memory that its largest batch has needed.
+    limits.cost = min(max(OVERHEADS * limits.overhead, BRIEF_NS / each), 2 * limits.cost)

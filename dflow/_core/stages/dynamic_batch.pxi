@@ -223,15 +223,15 @@ cdef class BatchStage(RowsStage):
 
     cdef void sort_round(self) noexcept nogil:
         """Cut a window's worth of the values that have no batch yet into batches."""
-        cdef int64_t most = min(self.window or self.size, self.offered), count = 0
+        cdef int64_t most = min(self.window or self.size, self.offered), count = 0, total = 0
         cdef Token** tokens = <Token**>zeroed(most * sizeof(Token*))
         cdef Round round
         self.open_round(&round, self.outdated, ANY_SIGNATURE)
-        while count < most:
+        while count < most and not is_round_enough(&self.limits, count, total):
             tokens[count] = next_in_round(&round)
             if tokens[count] == NULL:
                 break
-            count += 1
+            count, total = count + 1, total + tokens[count].length
         self.batches = cut_into_batches(tokens, count, &self.limits, self.batches)
         self.cut_for = self.limits
         free(tokens)
@@ -272,14 +272,18 @@ cdef class BatchStage(RowsStage):
 
     cdef void count_batch(self, Job* job) noexcept nogil:
         cdef Token* row = job.inputs
-        cdef int64_t longest = 0
+        cdef int64_t longest = 0, total = 0
         cdef double ns = (self.core.agenda.just_now - job.began) * self.core.graph.tick_ns
         while row != NULL:
-            longest = max(longest, row.length)
-            self.tally.own_size += row.length
+            longest, total = max(longest, row.length), total + row.length
             row = row.next_row
-        self.tally.batches += 1
         self.tally.rows += job.rows
+        self.tally.own_size += total
+        if job.only_row != NULL:  # the batch failed, and its rows were run alone
+            self.tally.batches += job.rows
+            self.tally.padded_size += max(1, self.filled) * total
+            return
+        self.tally.batches += 1
         self.tally.padded_size += max(job.rows, self.filled) * longest
         if self.limits.is_learnt and job.count and not (job.failed or job.is_given_up) and ns > 0:
             add_timing(&self.timings, job.rows, job.rows * max(longest, 1), ns)

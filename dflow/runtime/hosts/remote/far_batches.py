@@ -25,7 +25,9 @@ def batched(
     def call(items: Items) -> list[Any]:
         results: dict[int, Any] = {}
         while rows := [row for row in range(len(items)) if row not in results]:
-            alike = [0] if batcher.runs_alone else rows_like_first([items[r] for r in rows], lengths)
+            alike = (
+                [0] if batcher.runs_alone else rows_like_first([items[r] for r in rows], lengths)
+            )
             rows = rows if alike is None else [rows[index] for index in alike]
             part = situation.call_for_rows(rows, batcher, [items[row] for row in rows])
             results.update(zip(rows, part, strict=True))
