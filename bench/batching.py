@@ -1,100 +1,197 @@
-"""Models behind DynamicBatch, against hand-written loops on ONNX Runtime."""
+"""Models behind DynamicBatch, against hand-written loops on ONNX Runtime, and against LitServe."""
 
-import re
-import runpy
+import asyncio
+import contextlib
+import functools
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
 
 import dflow as df
-from bench.harness import Absent, Side, compare, limit, optional, timed
-from dflow.models import available_cpus, session_options
+from bench._minilm import ByHand, bare_session, embedder, real_paragraphs, real_sentences
+from bench.harness import Side, compare, in_fresh_process, limit, memory_bytes, optional, timed
 
 Sides = Iterator[tuple[Side, Side]]
 
-EXAMPLE = Path(__file__).parents[1] / "docs" / "examples" / "semantic_search.py"
-SENTENCES = 2000
+CLIENTS = 32
+BUDGETS = 256, 512, 1024, 2048  # in padded tokens
+OFFLINE = "MiniLM on 2,000 real paragraphs"
+SORTED = "sort all by length, batches of 32"
+LOCK = "threads, a lock and no batches"
+SERVED = f"MiniLM for {CLIENTS} asyncio clients"
 
 
-def real_sentences() -> list[str]:
-    """Prose from Python's language reference, in the order in which it is written."""
-    found: dict[str, None] = {}
-    for text in topics.values():
-        for paragraph in text.split("\n\n"):
-            for sentence in re.split(r"(?<=[.?!])\s+(?=[A-Z])", " ".join(paragraph.split())):
-                if re.fullmatch(r"[A-Z][^|=+]{15,400}[.?!:]", sentence):
-                    found[sentence] = None
-    if len(found) < SENTENCES:
-        raise Absent(f"this Python's documentation has only {len(found)} sentences")
-    return list(found)[:SENTENCES]
+def offline(texts: list[str], by_hand: Callable[[list[str]], Any]) -> Sides:
+    """Each round has a new graph, and so includes the time that it takes to find its limits."""
+
+    def ours() -> float:
+        with embedder() as embed:
+            assert np.allclose(embed(texts[0]), by_hand(texts[:1])[0], atol=1e-4)
+            return timed(lambda: list(embed.map(texts)), per=len(texts))()
+
+    yield ours, timed(lambda: by_hand(texts), per=len(texts))
 
 
-def bare_session(model: Any) -> Any:
-    """With the options that dflow gives the only model of a graph."""
-    return optional("onnxruntime").InferenceSession(model, session_options(available_cpus()))
+@compare(OFFLINE, peer=SORTED, speedup=1.2, rounds=3, warm_up=False)
+def minilm_sorted() -> Sides:
+    model = ByHand()
+    yield from offline(real_paragraphs(), lambda texts: model.sorted(texts, 32))
 
 
-def search_example() -> tuple[dict[str, Any], Any, Any]:
-    """The example's names, and the files of its model and its tokenizer."""
-    optional("tokenizers")
-    example = runpy.run_path(str(EXAMPLE))
-    try:
-        return example, *example["model_files"](example["MODEL"])
-    except SystemExit as error:
-        raise Absent("the model could not be downloaded") from error
+@compare("MiniLM on 2,000 real sentences", peer=SORTED, speedup=0.9, rounds=3, warm_up=False)
+def minilm_sentences() -> Sides:
+    model = ByHand()
+    yield from offline(real_sentences(), lambda texts: model.sorted(texts, 32))
 
 
-def minilm(batch_size: int) -> Sides:
-    example, model, tokenizer_file = search_example()
-    sentences, session = real_sentences(), bare_session(model)
-    encode: Callable[[str], Any] = example["text_encoder"](tokenizer_file)
+@compare(OFFLINE, peer="the best of four token budgets", speedup=0.95, rounds=3, warm_up=False)
+def minilm_budget() -> Sides:
+    model, texts = ByHand(), real_paragraphs()
+    best = min(BUDGETS, key=lambda most: timed(lambda: model.sorted(texts[::4], 2**31, most))())
+    yield from offline(texts, lambda texts: model.sorted(texts, 2**31, best))
 
-    def by_hand() -> Any:
-        tokens = [encode(sentence).ids for sentence in sentences]
-        order = sorted(range(len(tokens)), key=lambda i: len(tokens[i]))
-        vectors = np.empty((len(tokens), 384), np.float32)
-        for start in range(0, len(order), batch_size):
-            rows = order[start : start + batch_size]
-            ids = np.zeros((len(rows), len(tokens[rows[-1]])), np.int64)
-            for row, i in enumerate(rows):
-                ids[row, : len(tokens[i])] = tokens[i]
-            mask = np.sign(ids)
-            feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-            sums = (mask[:, None, :].astype(np.float32) @ session.run(None, feed)[0])[:, 0]
-            vectors[rows] = sums / np.linalg.norm(sums, axis=1, keepdims=True)
-        return vectors
 
-    with example["embedder"](model, tokenizer_file) as embed:
-        embed(sentences[0])
+def memory_for_paragraphs(is_ours: bool) -> tuple[int, int]:
+    """The process's size once the model is loaded, and at its peak."""
+    texts = real_paragraphs()
+    with embedder() if is_ours else contextlib.nullcontext(ByHand()) as model:
+        loaded = memory_bytes("VmRSS")
+        list(model.map(texts)) if is_ours else model.sorted(texts, 32)
+    return loaded, memory_bytes("VmHWM")
+
+
+@functools.cache
+def mebibytes(is_ours: bool) -> tuple[float, float]:
+    loaded, peak = in_fresh_process(memory_for_paragraphs, is_ours)
+    return (peak - loaded) / 2**20, peak / 2**20
+
+
+in_memory = functools.partial(compare, peer=SORTED, unit="MiB", rounds=1, warm_up=False)
+
+
+@in_memory(f"{OFFLINE}, peak memory beyond the loaded model", within=0.5)
+def minilm_memory() -> Sides:
+    yield lambda: mebibytes(True)[0], lambda: mebibytes(False)[0]
+
+
+@in_memory(f"{OFFLINE}, peak memory of the whole process")
+def minilm_process() -> Sides:
+    yield lambda: mebibytes(True)[1], lambda: mebibytes(False)[1]
+
+
+Ask = Callable[[str], Awaitable[Any]]
+
+
+async def serve_clients(ask: Ask, source: Callable[[], list[str]] = real_paragraphs) -> float:
+    """Seconds for each request. A client sends its next text when it has had its answer."""
+    texts = source()[::4]
+    unasked, start = iter(texts), time.perf_counter()
+
+    async def client() -> None:
+        for text in unasked:
+            assert len(await ask(text)) == 384
+
+    await asyncio.gather(*(client() for _ in range(CLIENTS)))
+    return (time.perf_counter() - start) / len(texts)
+
+
+def served(source: Callable[[], list[str]]) -> Sides:
+    model, lock = ByHand(), threading.Lock()
+
+    def embed_one(text: str) -> Any:
+        with lock:
+            return model.together([text])[0]
+
+    with embedder() as embed, ThreadPoolExecutor(CLIENTS) as pool:
+
+        def ask(text: str) -> Awaitable[Any]:
+            return asyncio.get_running_loop().run_in_executor(pool, embed_one, text)
+
         yield (
-            timed(lambda: list(embed.map(sentences)), per=SENTENCES),
-            timed(by_hand, per=SENTENCES),
+            lambda: asyncio.run(serve_clients(embed.acall, source)),
+            lambda: asyncio.run(serve_clients(ask, source)),
         )
 
 
-MINILM = "MiniLM float32 on 2,000 real sentences, end to end"
+@compare(f"{SERVED}, paragraphs", peer=LOCK, speedup=1.3, rounds=5, warm_up=False)
+def minilm_served() -> Sides:
+    yield from served(real_paragraphs)
 
 
-@compare(MINILM, peer="sort all by length, batches of 32", speedup=0.9, rounds=5, warm_up=False)
-def minilm_sorted() -> Sides:
-    yield from minilm(32)
+@compare(f"{SERVED}, sentences", peer=LOCK, speedup=1.3, rounds=5, warm_up=False)
+def minilm_served_sentences() -> Sides:
+    yield from served(real_sentences)
 
 
-@compare(MINILM, peer="one at a time", rounds=3, warm_up=False)
-def minilm_singly() -> Sides:
-    yield from minilm(1)
+@contextlib.contextmanager
+def http_server(kind: object) -> Iterator[Side]:
+    """Starts one of bench._minilm_servers, and gives the side that sends it requests."""
+    aiohttp = optional("aiohttp")
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+
+    async def run(work: Callable[[Ask], Awaitable[Any]]) -> Any:
+        async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session:
+
+            async def ask(text: str) -> Any:
+                async with session.post("/predict", json={"text": text}) as response:
+                    response.raise_for_status()
+                    return (await response.json())["vector"]
+
+            return await work(ask)
+
+    async def wait_until_up(ask: Ask) -> None:
+        while server.poll() is None:
+            with contextlib.suppress(aiohttp.ClientError):
+                return await ask("Is it up?")
+            await asyncio.sleep(0.2)
+        raise RuntimeError(f"the server {kind!r} has exited")
+
+    command = [sys.executable, "-m", "bench._minilm_servers", str(kind), str(port)]
+    root = Path(__file__).parents[1]
+    server = subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL, start_new_session=True)
+    try:
+        asyncio.run(asyncio.wait_for(run(wait_until_up), 120))
+        yield lambda: asyncio.run(run(serve_clients))
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)  # with its workers
+        server.wait()
+
+
+@compare(
+    f"{SERVED}, paragraphs over HTTP",
+    peer="LitServe, the best of batches of 1, 4 and 32",
+    speedup=1,
+    rounds=3,
+    warm_up=False,
+)
+def minilm_http() -> Sides:
+    optional("litserve")
+
+    def cost_with(size: int) -> float:
+        with http_server(size) as side:
+            return side()
+
+    with http_server(min(1, 4, 32, key=cost_with)) as theirs, http_server("dflow") as ours:
+        yield ours, theirs
 
 
 @limit("CPU in the 100 ms after a run of MiniLM", at_most=1, unit="%")
 def idle_model() -> float:
-    example, model, tokenizer_file = search_example()
     pauses, pause, spent = 20, 0.1, 0.0
-    with example["embedder"](model, tokenizer_file) as embed:
+    with embedder() as embed:
         for sentence in real_sentences()[:pauses]:
             embed(sentence)
             start = time.process_time()
@@ -103,8 +200,7 @@ def idle_model() -> float:
     return 100 * spent / (pauses * pause)
 
 
-@compare("3-layer MLP of width 64, `DynamicBatch(32)`", peer="one `run()` per item", speedup=4)
-def small_model() -> Sides:
+def mlp(by_hand: Callable[[Callable[..., Any], list[Any]], Callable[[], object]]) -> Sides:
     onnx = optional("onnx")
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["" : 21]>
@@ -120,9 +216,29 @@ def small_model() -> Sides:
             model.graph.initializer.append(onnx.numpy_helper.from_array(weights, f"{name}{layer}"))
     source = model.SerializeToString()
     rows = list(random.standard_normal((20_000, 64), np.float32))
-    feeds, run = [{"x": row[None]} for row in rows], bare_session(source).run
     with df.FlowGraph([df.model(source, batch=df.DynamicBatch(32))(df.FlowData())]) as graph:
         yield (
             timed(lambda: deque(graph.map(rows), 0), per=len(rows), repeat=3),
-            timed(lambda: deque((run(None, feed) for feed in feeds), 0), per=len(rows)),
+            timed(by_hand(bare_session(source).run, rows), per=len(rows), repeat=3),
         )
+
+
+MLP = "3-layer MLP of width 64, `DynamicBatch(32)`"
+
+
+@compare(MLP, peer="one `run()` per item", speedup=4)
+def small_model() -> Sides:
+    def singly(run: Callable[..., Any], rows: list[Any]) -> Callable[[], object]:
+        feeds = [{"x": row[None]} for row in rows]
+        return lambda: deque((run(None, feed) for feed in feeds), 0)
+
+    yield from mlp(singly)
+
+
+@compare(MLP, peer="batches of 32 by hand", speedup=0.5)
+def small_model_batched() -> Sides:
+    def results(run: Callable[..., Any], rows: list[Any]) -> Iterator[Any]:
+        for start in range(0, len(rows), 32):
+            yield from run(None, {"x": np.array(rows[start : start + 32])})[0]
+
+    yield from mlp(lambda run, rows: lambda: deque(results(run, rows), 0))
