@@ -121,22 +121,21 @@ class Doubts:
             )
         return self.lengths_padded_to(width, place, lengths)
 
-
-def rows_of_table(result: Any, place: Place, doubts: Doubts) -> Any:
-    """A list for a table of pandas or Arrow, whose own `[]` does not take rows. Else `result`."""
-    if hasattr(result, "column_names") and hasattr(result, "to_pylist"):
-        return result.to_pylist()
-    if not hasattr(result, "iloc"):
-        return result
-    labels, positions = list(result.index), list(range(len(result)))
-    if labels == positions or set(labels) != set(positions):
-        return result.to_dict("records") if result.ndim == 2 else list(result.array)
-    found = f"{_name(place)} is a {type(result).__name__} whose index is out of order"
-    mend = "call sort_index() if it numbers the items, and otherwise reset_index(drop=True)"
-    if result.ndim == 2:
-        raise ValueError(f"{found}, so its rows could go to the wrong items; {mend}")
-    doubts.warn((place, "index"), f"{found}, and is split by that index; {mend}")
-    return list(result.sort_index().array)
+    def rows_of_table(self, result: Any, place: Place) -> Any:
+        """A list for a table of pandas or Arrow, whose `[]` takes no rows. Else `result`."""
+        if hasattr(result, "column_names") and hasattr(result, "to_pylist"):
+            return result.to_pylist()
+        if not hasattr(result, "iloc"):
+            return result
+        labels, positions = list(result.index), list(range(len(result)))
+        if labels == positions or set(labels) != set(positions):
+            return result.to_dict("records") if result.ndim == 2 else list(result.array)
+        found = f"{_name(place)} is a {type(result).__name__} whose index is out of order"
+        mend = "call sort_index() if it numbers the items, and otherwise reset_index(drop=True)"
+        if result.ndim == 2:
+            raise ValueError(f"{found}, so its rows could go to the wrong items; {mend}")
+        self.warn((place, "index"), f"{found}, and is split by that index; {mend}")
+        return list(result.sort_index().array)
 
 
 def _name(place: Place) -> str:

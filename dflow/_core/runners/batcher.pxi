@@ -7,8 +7,6 @@ from dflow._core.data cimport Tensor
 
 import numpy as np
 
-from dflow._core.runners.batch_results import Doubts, rows_of_table
-
 
 cpdef list rows_like_first(list items, tuple length_axes):
     """The rows of the items that can be stacked with the first, or None if all can.
@@ -58,6 +56,8 @@ cdef class Batcher:
     cdef readonly bint runs_alone  # it must be given one item at a time
 
     def __init__(self, name, function, outputs, batch, tuple pads, tuple length_axes):
+        from dflow._core.runners.batch_results import Doubts
+
         self.function, self.outputs, self.doubts = function, outputs, Doubts(name)
         self.pads, self.length_axes, self.trim = pads, length_axes, batch.trim
         self.rows = batch.max_size if batch.fill else 0
@@ -142,7 +142,7 @@ cdef class Batcher:
         if isinstance(result, tuple):
             self.doubts.check_tuple(result, place, rows)
         elif not (is_tensor(result) or type(result) is list):
-            result = rows_of_table(result, place, self.doubts)
+            result = self.doubts.rows_of_table(result, place)
         plain = array_of(result) if type(result) is Tensor else result
         check_length(plain, place[0], rows)
         own = self.trimmed_lengths(plain, place, lengths) if self.trim else None

@@ -7,8 +7,6 @@ from libc.stdint cimport int64_t
 
 import numpy as np
 
-from dflow._core.runners.single_runs import SingleRuns
-from dflow._core.runners.unpadded_shapes import UnpaddedShape
 from dflow.errors import GraphError
 
 
@@ -29,6 +27,8 @@ cdef class ModelBatcher(Batcher):
     cdef dict shapes  # an UnpaddedShape for each trimmed output, by the inputs' other sizes
 
     def __init__(self, *args, axes, converters, tuple state_axes):
+        from dflow._core.runners.single_runs import SingleRuns
+
         super().__init__(*args)
         self.axes, self.converters, self.state_axes = axes, converters, state_axes
         self.input_axes = tuple([each.batch for each in axes.inputs])
@@ -157,6 +157,8 @@ cdef class ModelBatcher(Batcher):
             others.append([size for at, size in enumerate(np.shape(value)) if at != axis])
         kind = tuple(map(tuple, others))
         if kind not in self.shapes:
+            from dflow._core.runners.unpadded_shapes import UnpaddedShape
+
             if len(self.shapes) == MOST_KINDS:
                 self.shapes.clear()
             names = [each.length_name for each in self.axes.inputs]
