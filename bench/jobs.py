@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import dflow as df
-from bench.batching import SENTENCES, real_sentences, search_example
+from bench._minilm import SENTENCES, real_sentences, search_example
 from bench.harness import Absent, Side, compare, limit, optional
 
 Sides = Iterator[tuple[Side, Side]]

@@ -1,6 +1,7 @@
 """How a job runs its graph: so that it outlasts crashes, drops no item and numbers results."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -83,7 +84,7 @@ def _patient(plan: Plan, is_live: bool) -> Plan:
         if options.max_restarts == NodeOptions().max_restarts:
             options = options._replace(max_restarts=CRASHES_IN_A_ROW)
         if isinstance(batch, DynamicBatch) and not state_of(node):
-            options = options._replace(batch=DynamicBatch(**vars(batch) | {"isolate_errors": True}))
+            options = options._replace(batch=dataclasses.replace(batch, isolate_errors=True))
         return node._replace(options=options)
 
     return plan._replace(nodes=tuple(map(patient, plan.nodes)))

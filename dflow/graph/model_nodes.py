@@ -30,6 +30,7 @@ def model(
     device: "Literal['cpu', 'npu'] | Context | None" = None,
     threads: int | None = None,
     fallback: Literal["cpu"] | None = None,
+    batch_axis: Mapping[str, int | None] | None = None,
     state: Mapping[str, str] | None = None,
     initial_state: Mapping[str, Any] | None = None,
     **options: "Unpack[OptionKeywords]",
@@ -40,17 +41,25 @@ def model(
     it at once. `threads` defaults to its share of the CPUs among the graph's models. `device` runs
     it on a simulated NPU; with `fallback="cpu"` it carries on when that is lost.
 
+    `batch_axis` gives, by name, the axis on which a DynamicBatch lies in each port for which the
+    file leaves that open. None is for an output that has none, and has each message run alone.
+
     `state` maps inputs to the outputs that are fed back to them, for each stream. Those ports leave
     the node, and start as zeros, or as `initial_state` has them by input. Raises GraphError for a
     file or a state that cannot be used.
     """
-    return FlowModel(source, device, threads, fallback, options, state, initial_state)
+    from dflow.graph.model_axes import read_batch_axis
+
+    made = FlowModel(source, device, threads, fallback, options, state, initial_state)
+    made._batch_axis = read_batch_axis(made._name, made._source, batch_axis)
+    return made
 
 
 class FlowModel:
     """What `model` gives. `inputs` and `outputs` are records with `name`, `dtype` and `shape`."""
 
     _state: tuple[State, ...] = ()  # a stored pickle may lack it
+    _batch_axis: Mapping[str, int | None] | None = None
 
     def __init__(
         self,
@@ -113,7 +122,7 @@ class FlowModel:
         )
         function = Function("run", tuple(range(len(ports))), tuple(range(len(self.outputs))))
         point = _ModelPoint(self._name, body, [function])
-        point.source = self._source
+        point.source, point.batch_axis = self._source, self._batch_axis
         return FlowNode._holding(point, len(ports), len(self.outputs), self._options)(*ports)
 
     def _in_order(self, args: Sequence[object], kwargs: Mapping[str, object]) -> list[object]:
@@ -149,6 +158,7 @@ class FlowModel:
 
 class _ModelPoint(ReadyPoint):
     source: Any
+    batch_axis: Mapping[str, int | None] | None = None
     _warned = False
 
     def _describe(self, node: FlowNode) -> tuple[Body, tuple[Function, ...]]:
@@ -159,9 +169,12 @@ class _ModelPoint(ReadyPoint):
                 'work; give device="npu" instead, and each worker makes its own'
             )
         if isinstance(options.batch, DynamicBatch):
+            from dflow.graph.model_axes import with_axes
             from dflow.graph.model_state import check_batchable
 
             assert isinstance(self._body, ModelBody)
+            given = self.batch_axis or {}
+            self._body = with_axes(node.name, self._body, self.source, given, options.batch)
             check_batchable(self._body.state, self.source.inputs)
         batched = isinstance(options.batch, DynamicBatch) and options.batch.max_size > 1
         if batched and self.source.dynamically_quantized and not self._warned:

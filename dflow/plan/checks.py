@@ -1,7 +1,7 @@
 """Refuses the combinations of options that cannot work."""
 
 from dflow.errors import GraphError
-from dflow.plan.batches import DynamicBatch
+from dflow.plan.batches import DynamicBatch, pad_problem
 from dflow.plan.nodes import (
     GRAPH_INPUT,
     ClassBody,
@@ -67,6 +67,9 @@ def _option_problem(node: Node) -> str | None:
         most = max(len(function.outputs) for function in node.functions)
         if isinstance(trim, tuple) and trim and max(trim) >= most:
             return f"trim names output {max(trim)}, but the outputs are 0 to {most - 1}"
+        axes = body.axes if isinstance(body, ModelBody) else None
+        inputs = max(len(function.inputs) for function in node.functions)
+        return pad_problem(options.batch.pad, inputs, [i.name for i in axes.inputs] if axes else ())
     return None
 
 

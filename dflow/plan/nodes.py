@@ -6,13 +6,16 @@ A body says what its node runs. The runtime loads it once for each instance.
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import FunctionType
-from typing import Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from dflow.dtypes import TensorDesc
 from dflow.errors import GraphError
 from dflow.plan.arguments import Arguments
 from dflow.plan.batches import CountBatch, TimeBatch
 from dflow.plan.options import DEFAULT_DEPTH, NodeOptions
+
+if TYPE_CHECKING:
+    from dflow.plan.axes import ModelAxes
 
 GRAPH_INPUT: Final = -1
 DEFAULT_MAX_BYTES: Final = 512 * 2**20
@@ -76,6 +79,7 @@ class ModelBody(NamedTuple):
     converters: tuple[Callable[[Any], Any], ...] | None = None  # make arrays of lists, for batches
     gives_tensors: bool = False
     state: tuple[State, ...] = ()
+    axes: "ModelAxes | None" = None  # for a DynamicBatch; None if its file has not been read
 
 
 class NativeBody(NamedTuple):

@@ -12,6 +12,7 @@ class NodeStats:
 
     `queued` is for all streams together, `max_queued` for one. `running_seconds` is the age of the
     oldest call in progress, and `pids` are those of the node's worker processes or actors.
+    `mean_batch_size` and `padding_share` are of a DynamicBatch, for all streams; None if unknown.
     """
 
     calls: int
@@ -27,6 +28,8 @@ class NodeStats:
     retried: int = 0
     restarts: int = 0
     pids: tuple[int, ...] = ()
+    mean_batch_size: float | None = None
+    padding_share: float | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from dflow._core.engine import Crew, Runner, Stage
 from dflow._core.engine.outcomes import is_for_good, summary
 from dflow._core.runners import (
-    Batcher,
     BatchRunner,
     Chunker,
     CountBatcher,
@@ -39,7 +38,7 @@ from dflow._core.stages import (
     TeardownStage,
 )
 from dflow.errors import logger
-from dflow.plan.batches import CountBatch, DynamicBatch
+from dflow.plan.batches import CountBatch, DynamicBatch, has_limits
 from dflow.plan.chunks import ChunkBody
 from dflow.plan.nodes import (
     ClassBody,
@@ -61,6 +60,7 @@ from dflow.plan.steps import Layout, Step
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.table import host_of
 from dflow.runtime.instances.base import Instance, Seat
+from dflow.runtime.instances.batchers import batcher_for, length_axes, model_axes
 
 if TYPE_CHECKING:
     from dflow.runtime.services.coroutines import Coroutines
@@ -245,7 +245,7 @@ class Assembly:
                 native: Runner = kind(node.name, step.outputs, seat.identity, target)
                 return native
             if state_of(node):
-                return _batch_runner(step, seat, lambda items: [target(*items[0])], False)
+                return _batch_runner(step, seat, lambda items: [target(*items[0])])
             if isinstance(node.body, UdfBody):
                 return MessageRunner(node.name, step.outputs, seat.identity, target)
             return FunctionRunner(
@@ -282,16 +282,23 @@ class Assembly:
         return stage_type(node.name, step.outputs, crew, runners, **options)
 
     def _batch(self, step: Step) -> Stage:
-        node = step.node
-        assert node is not None and isinstance(node.options.batch, DynamicBatch)
-        batch = node.options.batch
-        converters = node.body.converters if isinstance(node.body, ModelBody) else None
-        axes = tuple(each.axis for each in state_of(node))
+        node, function = step.node, step.function
+        assert node and function and isinstance(node.options.batch, DynamicBatch)
+        batch, axes = node.options.batch, model_axes(node, function)
+        lengths = length_axes(node, function)
 
         def runner(seat: Seat, target: Callable[..., Any]) -> Runner:
             if not self._loaded[node.name][0][1].stacks_batches:
-                target = Batcher(target, step.outputs + len(axes), batch, converters, axes)
-            return _batch_runner(step, seat, target, batch.isolate_errors)
+                target = batcher_for(node, function, target)
+            return _batch_runner(
+                step,
+                seat,
+                target,
+                isolate_errors=batch.isolate_errors or axes is not None,
+                length_axes=lengths,
+                cost=batch.cost,
+                max_cost=batch.max_cost or 0,
+            )
 
         return BatchStage(
             node.name,
@@ -299,13 +306,17 @@ class Assembly:
             self._crew(node),
             self._runners(step, runner),
             ahead=step.ahead,
-            size=batch.max_size,
+            size=1 if axes and axes.runs_alone else batch.max_size,
             window=batch.sort_window,
             # Without a pool no other call can add to a batch while this one waits.
             seconds=0 if self._plan.workers == 0 else batch.max_wait_ms / 1000,
-            padded=batch.pad is not None,
-            converts=converters is not None,
-            is_serial=bool(axes),
+            length_axes=lengths,
+            converts=isinstance(node.body, ModelBody) and node.body.converters is not None,
+            filled=batch.max_size if batch.fill else 0,
+            max_cost=None if batch.cost else batch.max_cost,
+            max_padding=batch.max_padding,
+            learns=axes is not None and not (has_limits(batch) or batch.fill),
+            is_serial=bool(state_of(node)),
             **_queue(step),
         )
 
@@ -363,11 +374,9 @@ def _wait_for_retry(node: str, retry: Retry, attempt: int, error: BaseException)
     return seconds
 
 
-def _batch_runner(step: Step, seat: Seat, target: Callable[..., Any], isolates: bool) -> Runner:
+def _batch_runner(step: Step, seat: Seat, target: Callable[..., Any], **how: Any) -> Runner:
     initial = tuple(each.initial for each in state_of(seat.node))
-    return BatchRunner(
-        step.name, step.outputs, seat.identity, target, isolate_errors=isolates, initial=initial
-    )
+    return BatchRunner(step.name, step.outputs, seat.identity, target, initial=initial, **how)
 
 
 def _is_native(step: Step) -> bool:

@@ -37,7 +37,7 @@ cdef tuple take_snapshot(Core* core, tuple stages, Stream* stream):
         for stage in stages:
             state = <object>reports[stage.index]
             state["waiting"] = tuple([waiting[ports + port] for port in range(stage.inputs)])
-            states.append(state)
+            states.append(state | stage.figures())
             ports += stage.inputs
         return totals, states, b"" if kept == NULL else (<char*>&latencies)[:sizeof(Latencies)]
     finally:

@@ -64,6 +64,10 @@ cdef class Stage:
         """Have the port's values made native as they are sent, so that C needs no GIL to read."""
         self.native_ports |= output_bit(port)
 
+    def figures(self):
+        """What only its kind of stage counts, for a snapshot. Called without the lock."""
+        return {}
+
     cdef void attach(self) noexcept:
         """It has been given its `core`, and may take records from there."""
 

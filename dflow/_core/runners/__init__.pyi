@@ -16,6 +16,7 @@ __all__ = [
     "Driver",
     "FunctionRunner",
     "MessageRunner",
+    "ModelBatcher",
     "NativeRunner",
     "NodeRunner",
     "PerStream",
@@ -28,6 +29,7 @@ __all__ = [
     "awaited",
     "copy_message",
     "retire_instance",
+    "rows_like_first",
     "send_message",
     "set_current_info",
 ]
@@ -124,21 +126,41 @@ class BatchRunner(NodeRunner):
         identity: tuple[int, int, int],
         function: Callable[..., Any],
         *,
-        isolate_errors: bool,
+        isolate_errors: bool = False,
         initial: tuple[object, ...] = (),
+        length_axes: tuple[int, ...] = (),
+        cost: Callable[[Any], float] | None = None,
+        max_cost: float = 0,
     ) -> None: ...
 
-@final
+@disjoint_base
 class Batcher:
     def __init__(
         self,
+        name: str,
         function: Callable[..., Any],
         outputs: int,
         batch: object,
-        converters: tuple[Callable[[Any], Any], ...] | None,
-        state_axes: tuple[int | None, ...] = (),
+        pads: tuple[object, ...],
+        length_axes: tuple[int, ...],
     ) -> None: ...
     def __call__(self, items: list[tuple[Any, ...]]) -> list[Any]: ...
+    @property
+    def runs_alone(self) -> bool: ...
+
+@final
+class ModelBatcher(Batcher):
+    def __init__(
+        self,
+        *args: Any,
+        axes: object,
+        converters: tuple[Callable[[Any], Any], ...] | None,
+        state_axes: tuple[int | None, ...],
+    ) -> None: ...
+
+def rows_like_first(
+    items: list[tuple[Any, ...]], length_axes: tuple[int, ...]
+) -> list[int] | None: ...
 
 @final
 class PerStream(NodeRunner):

@@ -4,9 +4,9 @@ cimport numpy as cnp
 
 __all__ = [
     "BatchRunner", "Batcher", "BundleRunner", "Chunker", "CountBatcher", "Driver", "FunctionRunner",
-    "MessageRunner", "NativeRunner", "NodeRunner", "PerStream", "Station", "StreamMethod",
-    "TeardownRunner", "TimeBatcher", "UdfRunner", "Windower", "awaited", "copy_message",
-    "retire_instance", "send_message", "set_current_info",
+    "MessageRunner", "ModelBatcher", "NativeRunner", "NodeRunner", "PerStream", "Station",
+    "StreamMethod", "TeardownRunner", "TimeBatcher", "UdfRunner", "Windower", "awaited",
+    "copy_message", "retire_instance", "rows_like_first", "send_message", "set_current_info",
 ]
 
 cnp.import_array()
@@ -17,7 +17,10 @@ include "base.pxi"
 include "function.pxi"
 include "remote.pxi"
 include "stacking.pxi"
+include "splitting.pxi"
 include "recurrence.pxi"
+include "batcher.pxi"
+include "model_batcher.pxi"
 include "batching.pxi"
 include "per_stream.pxi"
 include "station.pxi"

@@ -115,8 +115,12 @@ class BatchStage(RowsStage):
         size: int,
         window: int,
         seconds: float,
-        padded: bool,
+        length_axes: tuple[int, ...],
         converts: bool,
+        filled: int,
+        max_cost: float | None,
+        max_padding: float | None,
+        learns: bool,
         **keywords: Any,
     ) -> None: ...
 

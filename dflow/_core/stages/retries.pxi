@@ -44,6 +44,10 @@ cdef inline void count_delayed(Stage stage, Line* line, int change) noexcept nog
 
 cdef void requeue(Stage stage, Line* line, Token* token) noexcept nogil:
     end_delay(stage, line, token)
+    wait_again(stage, line, token)
+
+
+cdef void wait_again(Stage stage, Line* line, Token* token) noexcept nogil:
     token.phase = WAITING_VALUE
     line.queued += 1
     stage.queued += 1

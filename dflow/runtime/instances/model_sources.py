@@ -134,3 +134,9 @@ class _OnDevice:
     def _release_context(self) -> None:
         if self._owns_context:
             self._context.destroy()
+
+
+def file_of(source: ModelSource) -> str | bytes | None:
+    """Its path or its content; None for a CompiledGraph."""
+    load = source.open.args[0] if isinstance(source.open, partial) else source.open
+    return load.source if isinstance(load, _OnCpu) else None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dflow.plan.nodes import GraphBody, Node, Plan, has_plain_function, is_async
 from dflow.plan.steps import Outlet, Step
+from dflow.runtime.report.batches import batches_of
 from dflow.runtime.report.snapshot import Outside, Snapshot, StepState, is_own_call, why_stuck
 
 MOST_LINES = 12
@@ -71,6 +72,8 @@ def _unsticking(node: Node) -> str:
 def _notes(snapshot: Snapshot) -> Iterator[str]:
     """What has happened, and holds nothing up."""
     for name, parts in snapshot.by_node().items():
+        if batches := batches_of(parts):
+            yield f"Node {name!r} {batches}."
         if dropped := sum(state.dropped for state in parts.values()):
             yield f"Node {name!r} has dropped {dropped} message(s)."
         if shed := sum(state.shed for state in parts.values()):
@@ -210,10 +213,9 @@ def _bottleneck(plan: Plan, snapshot: Snapshot) -> list[str]:
         if step.node is not None and is_own_call(step):
             seen = Effort(s.examined_ns, s.cpu_ns, s.gil_samples, s.gil_holding, s.gil_excluded)
             efforts[step.name] = efforts[step.name].plus(seen)
-    found = bottleneck(
-        [
-            Load(traits(n), nodes[n.name].calls, nodes[n.name].busy_seconds, efforts[n.name])
-            for n in plan.nodes
-        ]
-    )
+    parts, loads = snapshot.by_node(), []
+    for n in plan.nodes:
+        stats, batches = nodes[n.name], batches_of(parts[n.name])
+        loads.append(Load(traits(n), stats.calls, stats.busy_seconds, efforts[n.name], batches))
+    found = bottleneck(loads)
     return [] if found is None else [str(found)]

@@ -7,6 +7,7 @@ from dflow.plan.nodes import WindowBody
 from dflow.plan.stats import GraphStats, NodeState, NodeStats, with_health
 from dflow.plan.steps import Layout, Step
 from dflow.runtime.instances.base import Condition
+from dflow.runtime.report.batches import batches_of
 from dflow.runtime.report.latency import latency_of
 
 Counters = tuple[dict[str, int], list[dict[str, Any]], bytes]  # as the core gives them
@@ -50,6 +51,11 @@ class StepState(NamedTuple):
     gil_holding: int = 0
     gil_excluded: int = 0
     waiting: tuple[int, ...] = ()  # by input
+    batches: int = 0  # these five are of a DynamicBatch, for all streams
+    rows: int = 0
+    own_size: float = 0
+    padded_size: float = 0
+    learnt_cost: float | None = None
 
 
 class Outside(NamedTuple):
@@ -108,6 +114,7 @@ class Snapshot(NamedTuple):
         """A node's joins and batches count with it, but only its own functions' calls are calls."""
         states, outside = parts.values(), self.outside.get(name, Outside())
         own = [state for step, state in parts.items() if is_own_call(step)]
+        batches = batches_of(parts)
         return NodeStats(
             calls=sum(state.calls for state in own),
             busy_seconds=sum(state.busy_ns for state in own) / 1e9,
@@ -123,6 +130,8 @@ class Snapshot(NamedTuple):
             retried=sum(state.retried for state in states),
             restarts=sum(each.restarts for each in outside.conditions),
             pids=tuple(each.pid for each in outside.conditions if each.pid is not None),
+            mean_batch_size=batches and batches.mean_size,
+            padding_share=batches and batches.padding,
         )
 
 

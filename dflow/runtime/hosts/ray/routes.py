@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from dflow.plan.batches import DynamicBatch
+from dflow.plan.batches import DynamicBatch, has_limits
 from dflow.plan.nodes import Node, UdfBody
 from dflow.plan.steps import Layout, Step
 
@@ -56,4 +56,4 @@ def _runs_in_actor(step: Step) -> bool:
 def _sorts(step: Step) -> bool:
     """Then the graph must know the lengths of its inputs."""
     batch = step.node.options.batch if step.node else None
-    return isinstance(batch, DynamicBatch) and batch.sort_window > 0
+    return isinstance(batch, DynamicBatch) and (batch.sort_window > 0 or has_limits(batch))
