@@ -14,7 +14,8 @@ class NodeStats:
     oldest call in progress, and `pids` are those of the node's worker processes or actors. A
     model that was given providers has the first as `provider`, and as `fallback` the share of its
     operators that run elsewhere, or None if its library does not say. `unmatched` counts the
-    values of `nearest` and `during` that no message was given.
+    values of `nearest` and `during` that no message was given. `mean_batch_size` and
+    `padding_share` are of a DynamicBatch, for all streams; None if unknown.
     """
 
     calls: int
@@ -33,6 +34,8 @@ class NodeStats:
     unmatched: int = 0
     provider: str | None = None
     fallback: float | None = None
+    mean_batch_size: float | None = None
+    padding_share: float | None = None
 
 
 @dataclass(frozen=True)
