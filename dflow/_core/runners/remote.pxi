@@ -1,7 +1,5 @@
 # What the hosts of other processes need of the job in hand, and the runner of their bundles.
 
-cimport cython
-
 from dflow._core.data cimport DF_FLAG_EOS, FlowInfo, make_info
 from dflow._core.engine cimport INSTANCE_LOST, NODE_LOST, Job, Token, coded_input, this_thread
 
@@ -23,7 +21,6 @@ def set_current_info(FlowInfo info):
         job.header = NULL if info is None else &info.header
 
 
-@cython.final
 cdef class BundleRunner(NodeRunner):
     """Calls `function` with a (header, arguments) for each message of a job.
 

@@ -5,17 +5,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dflow._core.engine import cancelled
+from dflow._core.engine import cancelled, current_stream
 from dflow.errors import GraphClosed
+from dflow.profiler import hooks
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.remote.loading import load_remote
 from dflow.runtime.hosts.remote.portable import pickling, portable
 from dflow.runtime.hosts.remote.resident import Resident
-from dflow.runtime.hosts.remote.situations import Situation
+from dflow.runtime.hosts.remote.situations import Situation, situated
 from dflow.runtime.hosts.remote.supervisor import Supervisor
 from dflow.runtime.instances.base import Condition, Instance, Seat
-from dflow.transport.worker import Worker, call_parent
+from dflow.transport.worker import Worker, WorkerDied, call_parent
 from dflow.transport.workers._child import own_channel
+from dflow.transport.workers._link import Flight
 
 
 def load(seat: Seat, context: HostContext) -> Instance:
@@ -55,6 +57,43 @@ class WorkerSupervisor(Supervisor):
         if isinstance(peer := self.peer, Worker):
             peer._nudge()
 
+    # Several calls in flight. Between these steps nobody holds the turn, since the job may be
+    # dropped there. A sibling that calls meanwhile leaves their replies in the flight.
+
+    def send(self, position: int, headers: bytes, values: list[Any]) -> Flight | tuple[()]:
+        """Sends none if anything is in the way, and leaves that to a call that is made alone."""
+        peer = self.peer
+        if not (self._ready and isinstance(peer, Worker) and hooks.active is None):
+            return ()
+        op, head = (position, ()) if current_stream() is None else situated(position, (), False)
+        flight, self._abandoned = Flight(peer), True
+        flight.send(op, head, headers, values)
+        return flight
+
+    def gather(self, flight: Flight) -> tuple[list[Any], dict[int, BaseException]]:
+        results, failures = flight.gather()
+        self._abandoned = len(results) < len(flight)
+        if len(results) > len(failures):
+            self.succeeded()
+        return results, failures
+
+    def finish(self, flight: Flight) -> tuple[Any, ...]:
+        """The result of the call in hand, or nothing if the worker died before it began."""
+        with self._turn:
+            try:
+                result = flight.finish()
+            except BaseException as error:
+                if not self._is_death(error):
+                    raise
+                if self._ready and flight.caller is self.peer:
+                    self._bury(error, False)
+                elif isinstance(error, WorkerDied) and error.started:  # a sibling has counted it
+                    raise self._closed_error() or self._failure(error) from None
+                return ()
+            self._abandoned = False
+            self.succeeded()
+            return (result,)
+
     def _answer(self, *request: object) -> Any:
         assert self.handler is not None
         return self.handler(*request)
@@ -62,5 +101,5 @@ class WorkerSupervisor(Supervisor):
 
 def _settle(arrival: tuple[object, Seat]) -> Callable[..., Any]:
     channel = own_channel()
-    situation = Situation(channel.notice, channel.calls_begun)
-    return Resident(arrival[1], situation, ask=call_parent).serve
+    situation = Situation(channel.notice, channel.last_begun)
+    return Resident(arrival[1], situation, ask=call_parent).compiled_serve()

@@ -5,6 +5,8 @@ from libc.stdint cimport uint64_t
 
 from dflow._core.system cimport df_mutex
 
+include "byte_ring.pxd"
+
 # arena.pxi: regions of one shared file, as one process sees them. None of it needs the GIL.
 
 cdef enum:
@@ -20,15 +22,18 @@ cdef struct Region:
     Arena* arena
     char* data
     Place place
+    Segment* segment  # NULL if it is borrowed
     size_t refs
     Region* next  # in one of the arena's lists
     uint64_t forks  # how many the process had made when the region was taken
+    uint64_t loans  # how often it has been borrowed
     int size_class
     bint returning  # in the arena's `returning` list
 
 cdef struct Segment:  # a mapped range of the file
     Segment* next
     char* data
+    char* shared  # `data`; or, once that is private, a second mapping of the file itself
     uint64_t offset
     uint64_t size
     uint64_t used
@@ -73,8 +78,9 @@ cdef void region_retain(Region* region) noexcept nogil
 cdef void region_release(Region* region) noexcept nogil  # any thread
 cdef bint region_in_use(Region* region) noexcept nogil
 
-# Forgets one borrowed region that is no longer used, and gives its offset. False if there is none.
-cdef bint arena_take_returned(Arena* arena, uint64_t* offset) noexcept nogil
+# Forgets one borrowed region that is no longer used, and gives its offset and how often it was
+# borrowed. False if there is none.
+cdef bint arena_take_returned(Arena* arena, uint64_t* offset, uint64_t* loans) noexcept nogil
 cdef void arena_reclaim_inherited(Arena* arena) noexcept nogil  # once no forked child is left
 cdef void arena_make_private(Arena* arena) noexcept nogil  # in a forked child
 

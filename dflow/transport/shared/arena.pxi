@@ -7,10 +7,11 @@
 # into fresh pages is many times slower than into used ones.
 
 from libc.errno cimport EINTR
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memmove
 from posix.mman cimport (
+    MADV_DONTNEED,
     MADV_REMOVE,
     MAP_FAILED,
     MAP_FIXED,
@@ -26,11 +27,17 @@ from posix.mman cimport (
 from posix.types cimport off_t
 from posix.unistd cimport _SC_PAGESIZE, close, sysconf
 
-from dflow._core.system cimport df_mutex_lock, df_mutex_unlock, fork_depth
+from dflow._core.system cimport (
+    announce, df_mutex_lock, df_mutex_unlock, fork_depth, observe, peek,
+)
 
 
 cdef extern from "<fcntl.h>" nogil:
     int posix_fallocate(int fd, off_t offset, off_t size)
+
+cdef extern from "<sys/mman.h>" nogil:
+    enum: MREMAP_FIXED, MREMAP_MAYMOVE
+    void* mremap(void* old, size_t old_size, size_t size, int flags, void* place)
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef void (*fork_handler)() noexcept nogil
@@ -76,15 +83,38 @@ cdef void arena_close(Arena* arena) noexcept nogil:
     if not arena_is_ours(arena):
         return
     df_mutex_lock(&arena.file_lock)
+    df_mutex_lock(&arena.lock)
+    arena.closed = True
+    cdef bint is_in_use = arena.users > 1 and not arena.borrows
+    df_mutex_unlock(&arena.lock)
+    cdef Segment* segment = arena.segments if is_in_use and arena.fd >= 0 else NULL
+    while segment:
+        stop_sharing(segment, arena.fd)
+        segment = segment.next
     if arena.fd >= 0:
         close(arena.fd)
     arena.fd = -1
     df_mutex_unlock(&arena.file_lock)
-    df_mutex_lock(&arena.lock)
-    arena.closed = True
-    df_mutex_unlock(&arena.lock)
     while cool_one_region(arena):
         pass
+
+
+cdef void stop_sharing(Segment* segment, int fd) noexcept nogil:
+    """Make it copy-on-write, which a later fork could not do for itself once the file is closed.
+
+    Other threads may be using it, so the new mapping takes the place of the old in one step.
+    """
+    cdef size_t size = segment.size
+    cdef int access = PROT_READ | PROT_WRITE
+    cdef void* shared = mmap(NULL, size, access, MAP_SHARED, fd, segment.offset)
+    cdef void* private = mmap(NULL, size, access, MAP_PRIVATE | MAP_NORESERVE, fd, segment.offset)
+    if shared != MAP_FAILED:
+        announce(<int64_t*>&segment.shared, <int64_t>shared)
+    if private != MAP_FAILED and (
+        shared == MAP_FAILED
+        or mremap(private, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, segment.data) == MAP_FAILED
+    ):
+        munmap(private, size)
 
 
 cdef void arena_forget(Arena* arena) noexcept nogil:
@@ -104,6 +134,8 @@ cdef void drop_user_and_unlock(Arena* arena) noexcept nogil:
     while arena.segments:
         segment, arena.segments = arena.segments, arena.segments.next
         munmap(segment.data, segment.size)
+        if segment.shared != segment.data:
+            munmap(segment.shared, segment.size)
         free(segment)
     for index in range(arena.region_count):
         free(arena.regions[index])
@@ -222,7 +254,7 @@ cdef Region* carve_region(Arena* arena, uint64_t capacity, int size_class) noexc
     cdef Region* region = add_region(arena, segment.data + start, &place)
     df_mutex_unlock(&arena.lock)
     if region:
-        region.size_class = size_class
+        region.segment, region.size_class = segment, size_class
         segment.used = start + capacity
     return region
 
@@ -235,7 +267,7 @@ cdef Segment* map_segment(Arena* arena, uint64_t offset, uint64_t size) noexcept
     if segment.data == MAP_FAILED:
         free(segment)
         return NULL
-    segment.offset, segment.size = offset, size
+    segment.shared, segment.offset, segment.size = segment.data, offset, size
     segment.next, arena.segments = arena.segments, segment
     return segment
 
@@ -290,6 +322,7 @@ cdef Region* arena_borrow(Arena* arena, const Place* place) noexcept nogil:
         region = add_region(arena, data, place)
     if region:
         region_retain_locked(region)
+        region.loans += 1
     df_mutex_unlock(&arena.lock)
     return region
 
@@ -357,7 +390,10 @@ cdef void cool_region(Region* region) noexcept nogil:
     """Give a free region's pages back to the system. Needs `lock`, and lets go of it meanwhile."""
     cdef Arena* arena = region.arena
     df_mutex_unlock(&arena.lock)
-    madvise(region.data, region.place.capacity, MADV_REMOVE)
+    cdef char* shared = <char*>observe(<int64_t*>&region.segment.shared)
+    madvise(shared + (region.data - region.segment.data), region.place.capacity, MADV_REMOVE)
+    if shared != region.segment.data:  # the pages that have been written to since
+        madvise(region.data, region.place.capacity, MADV_DONTNEED)
     df_mutex_lock(&arena.lock)
     arena.committed -= region.place.capacity
     push_region(&arena.cold[region.size_class], region)
@@ -383,8 +419,10 @@ cdef bint cool_one_region(Arena* arena) noexcept nogil:
     return cooled
 
 
-cdef bint arena_take_returned(Arena* arena, uint64_t* offset) noexcept nogil:
+cdef bint arena_take_returned(Arena* arena, uint64_t* offset, uint64_t* loans) noexcept nogil:
     cdef Region** entry
+    if not peek(<int64_t*>&arena.returning):
+        return False
     df_mutex_lock(&arena.lock)
     cdef Region* region = pop_region(&arena.returning)
     while region and region.refs:
@@ -392,7 +430,7 @@ cdef bint arena_take_returned(Arena* arena, uint64_t* offset) noexcept nogil:
         region = pop_region(&arena.returning)
     cdef bint found = region != NULL
     if found:
-        offset[0] = region.place.offset
+        offset[0], loans[0] = region.place.offset, region.loans
         entry = arena.regions + count_regions_up_to(arena, region.data) - 1
         arena.region_count -= 1
         memmove(entry, entry + 1, (arena.regions + arena.region_count - entry) * sizeof(Region*))

@@ -3,26 +3,11 @@
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_SetFromErrno
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 
 from dflow.errors import LayoutError
-
-
-cdef extern from "df_byte_ring.h" nogil:
-    enum: DF_BYTE_RING_HEAD
-
-    ctypedef struct df_byte_ring:
-        bint writes
-
-    void df_byte_ring_attach(df_byte_ring* ring, void* memory, uint64_t capacity, bint writes)
-    int64_t df_byte_ring_ready(df_byte_ring* ring)
-    void df_byte_ring_copy(df_byte_ring* ring, char* buffer, uint64_t size)
-    bint df_byte_ring_move(df_byte_ring* ring, char* buffer, uint64_t size)
-    void df_byte_ring_ask_for_bell(df_byte_ring* ring)
-    void df_byte_ring_close(df_byte_ring* ring)
-    bint df_byte_ring_peer_closed(df_byte_ring* ring)
-
+from dflow.transport.shared.limits import can_spin
 
 cdef enum:
     RING_CAPACITY = 2 << 20
@@ -37,6 +22,7 @@ cdef class ByteRing:
     """Maps the RING_BYTES of `fd`, which stays the caller's."""
 
     cdef df_byte_ring ring
+    cdef df_spinner spinner
     cdef void* memory
 
     def __cinit__(self, int fd, bint writes):
@@ -45,6 +31,7 @@ cdef class ByteRing:
             PyErr_SetFromErrno(OSError)
         self.memory = memory
         df_byte_ring_attach(&self.ring, memory, RING_CAPACITY, writes)
+        self.spinner.may_spin = not writes and can_spin()
 
     def __dealloc__(self):
         if self.memory:
@@ -82,6 +69,17 @@ cdef class ByteRing:
         cdef bytearray data = bytearray(min(<size_t>self.ready(), size))
         df_byte_ring_copy(&self.ring, data, len(data))
         return data
+
+    def skip(self, size_t size):
+        """Pass over bytes that `peek` gave. Gives whether to wake the peer."""
+        return df_byte_ring_move(&self.ring, NULL, min(<size_t>self.ready(), size))
+
+    def spin(self, size_t size):
+        """Poll briefly until so many bytes are ready, if that has lately paid."""
+        cdef df_byte_ring* ring = self._mapped()
+        if df_byte_ring_ready(ring) < <int64_t>size:
+            with nogil:
+                df_byte_ring_spin(ring, &self.spinner, size)
 
     def ask_for_bell(self):
         df_byte_ring_ask_for_bell(self._mapped())

@@ -5,6 +5,7 @@ __all__ = [
     "NOTICE_BYTES",
     "Caller",
     "Channel",
+    "Flight",
     "Link",
     "Notice",
     "Server",
@@ -19,4 +20,5 @@ include "packet.pxi"
 include "arrays.pxi"
 include "values.pxi"
 include "caller.pxi"
+include "flight.pxi"
 include "server.pxi"

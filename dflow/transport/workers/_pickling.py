@@ -31,6 +31,7 @@ class Pickler:
 
     def __init__(self, in_worker: bool, knows_classes: bool = True) -> None:
         self.shared_types: frozenset[int] = frozenset()  # message types that both sides know
+        self.introductions = 0  # how many classes it has introduced, again or not
         self._in_worker = in_worker
         self._held: dict[int, type] = {}
         self._known = _introduced if in_worker and knows_classes else {}
@@ -69,6 +70,7 @@ class Pickler:
             return file.getvalue()
         # The list fills while `value` is pickled, and is itself pickled afterwards.
         pickler.dump(_CalledOnLoad(_introduce, value, pickler.by_value))
+        self.introductions += len(pickler.by_value)
         for token, cls in pickler.by_value:
             self._known[token] = token, cls
             self._held[token] = _classes[token] = cls

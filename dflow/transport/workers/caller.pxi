@@ -1,5 +1,6 @@
 # The parent's end of a worker: what happens in each call.
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int64_t, uint64_t
@@ -15,6 +16,7 @@ from dflow.transport.shared._memory cimport (
     Region,
     arena_is_ours,
     arena_reuse,
+    df_byte_ring,
     new_lease,
     private_lease,
     region_retain,
@@ -27,6 +29,30 @@ cdef enum:
     TURN_RETRY_US = 200
 
 
+@cython.final
+@cython.internal
+cdef class Loan:
+    """A region that the worker may be using."""
+
+    cdef Lease lease
+    cdef uint64_t count  # how often it has been sent, and not yet returned
+
+
+@cython.internal
+cdef class BaseFlight:
+    """What a caller knows of calls that were sent together."""
+
+    cdef int land(self) except -1:
+        raise NotImplementedError
+
+
+cdef inline Packer new_call(Caller caller, int op, const df_header* header, bint is_firm):
+    cdef Packer packer = new_packer(caller, CALL, op)
+    packer.head.record.number, packer.head.is_firm = caller.calls_sent + 1, is_firm
+    put_header(packer, header)
+    return packer
+
+
 cdef class Caller(Link):
     """`Worker` adds the process, and supplies `name`, `_death(started)` and `_overrun(started)`."""
 
@@ -34,7 +60,8 @@ cdef class Caller(Link):
     cdef df_mutex turn  # held for the whole of a call
     cdef unsigned long turn_holder  # a thread's id, or 0
     cdef object handler
-    cdef dict loans  # offset: Lease, for each region that the worker may be using
+    cdef dict loans  # by offset
+    cdef BaseFlight flight  # or None: calls that were sent together, and are not all answered
     cdef uint64_t calls_sent
     cdef uint64_t this_call  # the number that the call in hand has, or will have once it is sent
     cdef bint ready  # the factory has returned
@@ -69,12 +96,12 @@ cdef class Caller(Link):
 
     def _ask_to_stop(self):
         """The worker exits once it has finished the call in hand."""
-        df_mailbox_stop(self.channel.outbox)
+        df_link_stop(self.channel.far_end)
 
     def _detach(self):
         """Call once the process has been reaped."""
         self.gone = True
-        df_mailbox_stop(self.channel.inbox)
+        df_link_stop(self.channel.own_end)
         if df_mutex_trylock(&self.turn):
             self.end_turn()
 
@@ -103,31 +130,44 @@ cdef class Caller(Link):
         """As `call`. `header` is copied, and may be NULL."""
         cdef Packer packer
         cdef Unpacker reply
-        cdef Region* spare
-        cdef size_t index
         self.take_turn(NEVER)
         try:
             self.this_call = self.calls_sent + 1
             self.is_posted = False
             self.catch_up(NEVER)
             self.is_posted = True
-            packer = new_packer(self, CALL, op)
-            put_header(packer, header)
+            packer = new_call(self, op, header, True)
             self.put(packer, args)
-            for index in range(self.wanted_count):
-                spare = arena_reuse(self.pool.arena, self.wanted[index])
-                if spare:
-                    packer.hold(spare, spare.data, spare.place.capacity, SPARE)
-            self.post(packer)
+            self.add_spares(packer)
+            self.post(packer, &self.channel.calls)
+            self.channel.flush(&self.channel.calls)
             self.calls_sent += 1
             self.channel.awaited = self.calls_sent
             self.owes_reply = True
-            reply = self.await_reply(NEVER, False)
+            reply = self.await_reply(self.calls_sent, NEVER, HEED_SIGNALS, False)
             if reply.head.kind == RESULT:
                 return get_value(reply)
             raise _failures.unpack(get_value(reply))
         finally:
             self.end_turn()
+
+    cdef inline uint64_t add_spares(self, Packer packer) except? 1:
+        """Lend the worker what it will probably ask for. Gives how many bytes that is."""
+        cdef Region* spare
+        cdef uint64_t total = 0
+        cdef size_t index
+        for index in range(self.wanted_count):
+            spare = arena_reuse(self.pool.arena, self.wanted[index])
+            if spare:
+                total += spare.place.capacity
+                packer.hold(spare, spare.data, spare.place.capacity, SPARE)
+        return total
+
+    cdef bint try_turn(self) noexcept:
+        if not (arena_is_ours(self.pool.arena) and df_mutex_trylock(&self.turn)):
+            return False
+        self.turn_holder = PyThread_get_thread_ident()
+        return True
 
     cdef int take_turn(self, int64_t deadline) except -1:
         cdef unsigned long me = PyThread_get_thread_ident()
@@ -147,17 +187,24 @@ cdef class Caller(Link):
     cdef void end_turn(self) noexcept:
         if self.gone:
             self.loans.clear()
+            self.flight = None
         self.turn_holder = 0
         df_mutex_unlock(&self.turn)
 
     cdef int catch_up(self, int64_t deadline) except -1:
-        """Make the worker idle: see its start through, or the call that Ctrl-C interrupted."""
+        """Make the worker idle: see through its start, a flight, or a call that Ctrl-C left."""
+        cdef BaseFlight flight
         cdef Unpacker reply
         if self.gone:
             raise self._death(False)
+        if self.flight is not None:
+            flight = self.flight
+            return flight.land()
         if not self.owes_reply:
             return 0
-        reply = self.await_reply(deadline, self.ready)
+        reply = self.await_reply(self.calls_sent, deadline, HEED_SIGNALS, self.ready)
+        if reply is None:
+            raise TimeoutError(f"worker {self.name!r} is still starting")
         if reply.head.kind == FAILURE and not self.ready:
             error = _failures.unpack(get_value(reply))
             self.close()
@@ -172,31 +219,55 @@ cdef class Caller(Link):
             self.pickler.resend_classes()
             raise
 
-    cdef int post(self, Packer packer) except -1:
+    cdef int post(self, Packer packer, df_byte_ring* ring) except -1:
         cdef size_t index
         cdef Region* region
         packer.end_values()
         for index in range(packer.head.span_count):
             region = packer.spans[index].region
             packer.spans[index].region = NULL
-            self.loans[region.place.offset] = new_lease(region, region.data, region.place.capacity)
+            self.lend(new_lease(region, region.data, region.place.capacity))
         self.copied_bytes += packer.head.copied
         self.unanswered = False
-        if packer.send() == GONE:
+        if packer.send(ring) == GONE:
             self.died()
         return 0
 
-    cdef Unpacker await_reply(self, int64_t deadline, bint abandoned):
+    cdef int post_answer(self, Packer packer) except -1:
+        self.post(packer, &self.channel.answers)
+        self.channel.flush(&self.channel.answers)
+        return 0
+
+    cdef int lend(self, Lease lease) except -1:
+        cdef Loan loan = self.loans.get(lease.region.place.offset)
+        if loan is None:
+            loan = self.loans[lease.region.place.offset] = Loan.__new__(Loan)
+            loan.lease = lease
+        loan.count += 1
+        return 0
+
+    cdef int end_loan(self, uint64_t offset, uint64_t count) except -1:
+        cdef Loan loan = self.loans.get(offset)
+        if loan is not None:
+            loan.count -= min(count, loan.count)
+            if loan.count == 0:
+                del self.loans[offset]
+        return 0
+
+    cdef Unpacker await_reply(self, uint64_t number, int64_t deadline, int heeds, bint abandoned):
+        """That of the call with this number, or None if it is late."""
         cdef Unpacker unpacker
         cdef int outcome
         while True:
-            outcome = self.channel.receive(deadline, True)
+            outcome = self.channel.receive(&self.channel.replies, deadline, heeds | HEED_STOP)
             if outcome == LATE:
-                raise TimeoutError(f"worker {self.name!r} is still starting")
+                return None
             if outcome == GONE:
                 self.died()
             self.unanswered = True
             try:
+                if self.channel.record.number != number:
+                    garbled()
                 unpacker = self.read()
                 if unpacker.head.kind == ALLOCATE:
                     self.grant(unpacker)
@@ -219,10 +290,10 @@ cdef class Caller(Link):
         if unpacker.head.op:
             self.pickler.resend_classes()
         for index in range(unpacker.head.returned_count):
-            self.loans.pop(unpacker.listed(index), None)
+            self.end_loan(unpacker.listed(2 * index), unpacker.listed(2 * index + 1))
         self.wanted_count = min(unpacker.head.wanted_count, <size_t>MAX_WANTED)
         for index in range(self.wanted_count):
-            self.wanted[index] = unpacker.listed(unpacker.head.returned_count + index)
+            self.wanted[index] = unpacker.listed(2 * unpacker.head.returned_count + index)
         return unpacker
 
     cdef int grant(self, Unpacker request) except -1:
@@ -230,7 +301,7 @@ cdef class Caller(Link):
         cdef Region* region = self.allocate(request.get_number())
         if region:
             packer.hold(region, region.data, region.place.capacity, SPARE)
-        return self.post(packer)
+        return self.post_answer(packer)
 
     cdef int answer(self, Unpacker request, bint abandoned) except -1:
         cdef Packer packer = new_packer(self, RESULT, 0)
@@ -243,23 +314,24 @@ cdef class Caller(Link):
         except BaseException as error:
             packer = new_packer(self, FAILURE, 0)
             put_value(packer, _failures.pack(error, self.pickler, "the parent process"))
-            self.post(packer)
+            self.post_answer(packer)
             if not isinstance(error, Exception):
                 raise
             return 0
-        return self.post(packer)
+        return self.post_answer(packer)
 
     cdef int died(self) except -1:
         self.gone = True
         if self.channel.is_overdue:  # and it may yet live, until its owner kills it
             raise self._overrun(self.is_posted)
-        raise self._death(df_mailboxes_calls_begun(self.channel.boxes) == self.this_call)
+        raise self._death(df_link_begun(self.channel.link) == self.this_call)
 
     cdef Region* allocate(self, size_t size) except? NULL:
         return self.pool.allocate(size)
 
     cdef Lease accept(self, const Span* span):
-        cdef Lease copy, loan = self.loans.get(span.place.offset)
+        cdef Loan entry = self.loans.get(span.place.offset)
+        cdef Lease copy, loan = None if entry is None else entry.lease
         cdef Region* region
         if loan is None or span.start > loan.size or span.size > loan.size - span.start:
             garbled()

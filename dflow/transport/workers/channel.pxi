@@ -1,46 +1,48 @@
-# Messages of any size between a process and one worker, in strict turns.
+# Numbered records of any size between a process and one worker.
+#
+# A record that is sent is only committed. A flush then shows the peer all of them, with one wake-up.
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals, PyErr_SetFromErrno
 from libc.errno cimport ECHILD, errno
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 from posix.signal cimport siginfo_t
 from posix.wait cimport P_PID, WEXITED, WNOHANG, WNOWAIT, waitid
 
-from dflow._core.system cimport NEVER, df_futex, df_futex_wake, df_now_ns, peek, poke
+from dflow._core.system cimport NEVER, df_now_ns, peek, poke
+from dflow.transport.shared._memory cimport (
+    df_byte_ring, df_byte_ring_advance, df_byte_ring_commit, df_byte_ring_copy, df_byte_ring_known,
+    df_byte_ring_publish, df_byte_ring_ready, df_byte_ring_salvage, df_byte_ring_spin, df_spinner,
+)
 
-import os
+from dflow.transport.shared.limits import can_spin
 
 
-cdef extern from "df_mailbox.h" nogil:
-    enum: DF_MAILBOX_BYTES
+cdef extern from "df_link.h" nogil:
+    enum: DF_LINK_RING_BYTES, DF_LINK_CALLS, DF_LINK_ANSWERS, DF_LINK_REPLIES
 
-    ctypedef struct df_mailbox:
-        df_futex posts
-        uint64_t total
-        char* data
+    ctypedef struct df_link_end:
+        pass
 
-    ctypedef struct df_mailboxes:
-        df_mailbox to_worker
-        df_mailbox to_parent
+    ctypedef struct df_link:
+        df_link_end parent, worker
 
-    ctypedef struct df_mailbox_receiver:
-        bint may_spin, may_move
+    void df_link_attach(df_link* link, df_byte_ring* ring, int which, bint in_worker)
+    uint32_t df_link_prepare(df_link_end* end, df_byte_ring* ring)
+    bint df_link_sleep(df_link_end* end, uint32_t ticket, int64_t timeout_ns)
+    void df_link_ring(df_link_end* end)
+    void df_link_stop(df_link_end* end)
+    bint df_link_stopped(df_link_end* end)
+    bint df_link_begin(df_link* link, uint64_t number, bint firm)
+    uint64_t df_link_take_back(df_link* link, uint64_t sent)
+    uint64_t df_link_begun(df_link* link)
 
-    void df_mailbox_post(df_mailbox* box)
-    void df_mailbox_stop(df_mailbox* box)
-    bint df_mailbox_stopped(df_mailbox* box)
-    bint df_mailbox_take(df_mailbox* box, df_mailbox_receiver* receiver)
-    bint df_mailbox_spin(df_mailbox* box, df_mailbox_receiver* receiver)
-    bint df_mailbox_sleep(
-        df_mailbox* box, df_mailbox_receiver* receiver, int64_t timeout_ns, bint heed_stop
-    )
-    void df_mailboxes_begin_call(df_mailboxes* boxes)
-    uint64_t df_mailboxes_calls_begun(df_mailboxes* boxes)
 
+cdef struct RecordHead:
+    uint64_t size  # with this head
+    uint64_t number  # of the call that it belongs to; 0 for the worker's start
 
 cdef enum Arrival:
     ARRIVED
@@ -48,12 +50,18 @@ cdef enum Arrival:
     LATE
     SIGNALLED  # time to run signal handlers, and to ask whether the call is still wanted
 
-CHANNEL_BYTES = sizeof(df_mailboxes) + sizeof(Board)
+cdef enum:  # what may end a wait
+    HEED_STOP = 1
+    HEED_SIGNALS = 2
+
+CHANNEL_BYTES = sizeof(df_link) + sizeof(Board)
 
 cdef enum:
     # Between naps the parent looks whether its worker lives. They double while a call goes on.
     FIRST_NAP_NS = 5_000_000
     LONGEST_NAP_NS = 100_000_000
+    PART_BYTES = DF_LINK_RING_BYTES // 4  # a reader gives back so much room at a time
+    USUAL_BYTES = 48 << 10  # a larger record gets memory of its own
 
 
 cdef bint process_has_ended(int pid) noexcept nogil:
@@ -69,10 +77,11 @@ cdef bint process_has_ended(int pid) noexcept nogil:
 cdef class Channel:
     """Maps the first CHANNEL_BYTES of `fd`, which stays the caller's. One thread at a time."""
 
-    cdef df_mailboxes* boxes
-    cdef df_mailbox* inbox
-    cdef df_mailbox* outbox
-    cdef df_mailbox_receiver receiver
+    cdef df_link* link
+    cdef df_link_end* own_end
+    cdef df_link_end* far_end
+    cdef df_byte_ring calls, answers, replies
+    cdef df_spinner spinner
     cdef readonly Notice notice
     cdef object is_cancelled  # or None: asked by the parent's thread while it waits for a call
     cdef int64_t awaited  # the number of that call
@@ -81,36 +90,42 @@ cdef class Channel:
     cdef int64_t nap  # ns
     cdef int64_t cutoff  # or NEVER: when the worker is to be taken for gone
     cdef bint is_overdue  # it has been
-    cdef char* assembled  # owned: the last message, if it came in several parts
-    cdef const char* data  # the last message received, valid until the next send
-    cdef size_t size
+    cdef RecordHead record  # the last that was received
+    cdef char* data  # all of it, until the next is received or sent: `usual`, or owned
+    cdef char* usual  # owned
 
     def __cinit__(self, int fd, bint in_worker):
-        cdef void* memory = mmap(
-            NULL, sizeof(df_mailboxes), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0
-        )
+        cdef void* memory = mmap(NULL, sizeof(df_link), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
         if memory == MAP_FAILED:
             PyErr_SetFromErrno(OSError)
-        self.boxes = <df_mailboxes*>memory
-        self.notice = Notice(fd, sizeof(df_mailboxes))
+        self.link = <df_link*>memory
+        self.data = self.usual = <char*>malloc(USUAL_BYTES)
+        if self.usual == NULL:
+            raise MemoryError
+        self.notice = Notice(fd, sizeof(df_link))
         self.nap, self.cutoff = FIRST_NAP_NS, NEVER
-        self.inbox = &self.boxes.to_worker if in_worker else &self.boxes.to_parent
-        self.outbox = &self.boxes.to_parent if in_worker else &self.boxes.to_worker
-        self.receiver.may_spin = len(os.sched_getaffinity(0)) > 1
-        self.receiver.may_move = in_worker  # the parent's threads are the user's
+        self.own_end = &self.link.worker if in_worker else &self.link.parent
+        self.far_end = &self.link.parent if in_worker else &self.link.worker
+        df_link_attach(self.link, &self.calls, DF_LINK_CALLS, in_worker)
+        df_link_attach(self.link, &self.answers, DF_LINK_ANSWERS, in_worker)
+        df_link_attach(self.link, &self.replies, DF_LINK_REPLIES, in_worker)
+        self.spinner.may_spin = can_spin()
+        self.spinner.may_move = in_worker  # the parent's threads are the user's
 
     def __dealloc__(self):
-        free(self.assembled)
-        if self.boxes:
-            munmap(self.boxes, sizeof(df_mailboxes))
+        self.forget_record()
+        free(self.usual)
+        if self.link:
+            munmap(self.link, sizeof(df_link))
 
-    def calls_begun(self):
-        return df_mailboxes_calls_begun(self.boxes)
+    def last_begun(self):
+        """In the worker: the number of the call in hand."""
+        return df_link_begun(self.link)
 
     cdef void nudge(self) noexcept:
-        """Any thread. A receiver that is just falling asleep sees it when that nap ends."""
+        """Any thread."""
         poke(&self.nudged, True)
-        df_futex_wake(&self.inbox.posts, 1, True)
+        df_link_ring(self.own_end)
 
     cdef int pass_on_cancellation(self) except -1:
         poke(&self.nudged, False)
@@ -118,88 +133,117 @@ cdef class Channel:
             self.notice.post(self.awaited)
         return 0
 
-    cdef int send(self, const char* data, size_t size) except -1:
-        """Gives ARRIVED or GONE. The peer answers each part but the last with an empty post."""
-        cdef size_t part
-        if self.assembled:
-            free(self.assembled)
-            self.assembled = NULL
-        self.outbox.total = size
-        if size > DF_MAILBOX_BYTES:
+    cdef inline void forget_record(self) noexcept:
+        if self.data != self.usual:
+            free(self.data)
+            self.data = self.usual
+
+    cdef inline bint can_move(self, df_byte_ring* ring, size_t size) noexcept nogil:
+        """Whether so many bytes can be written or read at once."""
+        return df_byte_ring_known(ring) >= size or df_byte_ring_ready(ring) >= <int64_t>size
+
+    cdef inline void flush(self, df_byte_ring* ring) noexcept nogil:
+        if ring.published != ring.position and df_byte_ring_publish(ring):
+            df_link_ring(self.far_end)
+
+    cdef inline Arrival send(self, df_byte_ring* ring, char* data, size_t size) noexcept:
+        """`data` begins with its RecordHead. Gives ARRIVED or GONE."""
+        self.forget_record()
+        if not self.can_move(ring, size):
             with nogil:
-                while size > DF_MAILBOX_BYTES:
-                    part = DF_MAILBOX_BYTES
-                    memcpy(self.outbox.data, data, part)
-                    df_mailbox_post(self.outbox)
-                    if self._wait_for_part() == GONE:
-                        return GONE
-                    data += part
-                    size -= part
-        memcpy(self.outbox.data, data, size)
-        df_mailbox_post(self.outbox)
+                return self.move_in_parts(ring, data, size)
+        df_byte_ring_advance(ring, data, size)
+        df_byte_ring_commit(ring)
         return ARRIVED
 
-    cdef int receive(self, int64_t deadline, bint heed_stop) except -1:
+    cdef int receive(self, df_byte_ring* ring, int64_t deadline, int heeds) except -1:
         """Gives ARRIVED, GONE or LATE (`deadline` is of df_now_ns, or NEVER).
 
-        After LATE or a signal handler's exception the message is still to come. One that does not
+        After LATE or a signal handler's exception the record is still to come. One that does not
         fit in memory is passed over, and arrives with `data` NULL.
         """
+        cdef int outcome
+        if df_byte_ring_known(ring) < sizeof(RecordHead):
+            outcome = self.await_record(ring, deadline, heeds)
+            if outcome != ARRIVED:
+                return outcome
+        self.forget_record()
+        df_byte_ring_copy(ring, <char*>&self.record, sizeof(RecordHead))
+        if self.record.size > USUAL_BYTES:
+            self.data = <char*>malloc(self.record.size)
+        if self.record.size > df_byte_ring_known(ring):
+            with nogil:
+                return self.move_in_parts(ring, self.data, self.record.size)
+        df_byte_ring_advance(ring, self.data, self.record.size)
+        if ring.position - ring.published >= PART_BYTES:
+            self.flush(ring)
+        return ARRIVED
+
+    cdef int await_record(self, df_byte_ring* ring, int64_t deadline, int heeds) except -1:
         cdef Arrival outcome
-        cdef size_t done = 0, part
-        self.nap = FIRST_NAP_NS
-        if peek(&self.nudged):
+        if heeds & HEED_SIGNALS and peek(&self.nudged):
             self.pass_on_cancellation()
         with nogil:
-            outcome = (
-                ARRIVED if df_mailbox_spin(self.inbox, &self.receiver)
-                else self._wait(deadline, heed_stop, True)
-            )
+            outcome = self.wait(ring, sizeof(RecordHead), deadline, heeds)
         while outcome == SIGNALLED:
             PyErr_CheckSignals()
             self.pass_on_cancellation()
             with nogil:
-                outcome = self._wait(deadline, heed_stop, True)
-        if outcome != ARRIVED:
-            return outcome
+                outcome = self.sleep(ring, sizeof(RecordHead), deadline, heeds)
+        return outcome
 
-        self.size = self.inbox.total
-        self.data = self.inbox.data
-        if self.size <= DF_MAILBOX_BYTES:
-            return ARRIVED
-        self.data = self.assembled = <char*>malloc(self.size)
-        with nogil:
-            while True:
-                part = min(self.size - done, <size_t>DF_MAILBOX_BYTES)
-                if self.assembled:
-                    memcpy(self.assembled + done, self.inbox.data, part)
-                done += part
-                if done == self.size:
-                    return ARRIVED
-                df_mailbox_post(self.outbox)
-                if self._wait_for_part() == GONE:
+    cdef Arrival move_in_parts(self, df_byte_ring* ring, char* data, size_t size) noexcept nogil:
+        """Signals wait until the record is whole: the peer is only copying."""
+        cdef size_t part
+        while size:
+            if not self.can_move(ring, 1):
+                self.flush(ring)
+                if self.wait(ring, 1, NEVER, HEED_STOP if self.worker_pid else 0) == GONE:
                     return GONE
+            part = min(size, <size_t>df_byte_ring_known(ring), <size_t>PART_BYTES)
+            df_byte_ring_advance(ring, data, part)
+            self.flush(ring)
+            size -= part
+            if data != NULL:
+                data += part
+        return ARRIVED
 
-    cdef Arrival _wait(self, int64_t deadline, bint heed_stop, bint heed_nudge) noexcept nogil:
-        cdef int64_t span
+    cdef Arrival wait(
+        self, df_byte_ring* ring, int64_t needed, int64_t deadline, int heeds
+    ) noexcept nogil:
+        """Until so many bytes can be moved."""
+        df_byte_ring_spin(ring, &self.spinner, needed)
+        if <int64_t>df_byte_ring_known(ring) >= needed:
+            return ARRIVED
+        self.nap = FIRST_NAP_NS
+        return self.sleep(ring, needed, deadline, heeds)
+
+    cdef Arrival sleep(
+        self, df_byte_ring* ring, int64_t needed, int64_t deadline, int heeds
+    ) noexcept nogil:
+        cdef int64_t span, ready
+        cdef uint32_t ticket
         cdef bint slept = False, woken = False
-        while not df_mailbox_take(self.inbox, &self.receiver):
-            if (heed_stop and df_mailbox_stopped(self.inbox)) or (
+        while not self.can_move(ring, needed):
+            ticket = df_link_prepare(self.own_end, ring)
+            ready = df_byte_ring_ready(ring)
+            if ready >= needed:
+                break
+            if ready < 0 or (heeds & HEED_STOP and df_link_stopped(self.own_end)) or (
                 slept and self.worker_pid and process_has_ended(self.worker_pid)
             ):
-                return ARRIVED if df_mailbox_take(self.inbox, &self.receiver) else GONE
+                return ARRIVED if df_byte_ring_salvage(ring) >= needed else GONE
             if slept and self.has_overrun():
                 return GONE
             if slept and deadline <= df_now_ns():
                 return LATE
-            if woken or (slept and self.nap == LONGEST_NAP_NS):
-                return SIGNALLED
-            if heed_nudge and peek(&self.nudged):
-                return SIGNALLED
+            if heeds & HEED_SIGNALS:
+                if woken or peek(&self.nudged) or (slept and self.nap == LONGEST_NAP_NS):
+                    return SIGNALLED
             span = self.nap if self.worker_pid else -1
             if deadline != NEVER or self.cutoff != NEVER:
                 span = max(min(min(deadline, self.cutoff) - df_now_ns(), self.nap), 0)
-            woken = df_mailbox_sleep(self.inbox, &self.receiver, span, heed_stop)
+            woken = df_link_sleep(self.own_end, ticket, span)
             slept = True
             self.nap = min(2 * self.nap, <int64_t>LONGEST_NAP_NS)
         return ARRIVED
@@ -207,10 +251,3 @@ cdef class Channel:
     cdef inline bint has_overrun(self) noexcept nogil:
         self.is_overdue = self.cutoff != NEVER and self.cutoff <= df_now_ns()
         return self.is_overdue
-
-    cdef Arrival _wait_for_part(self) noexcept nogil:
-        """Signals wait until the message is whole: the peer is only copying."""
-        cdef Arrival outcome = ARRIVED if df_mailbox_spin(self.inbox, &self.receiver) else SIGNALLED
-        while outcome == SIGNALLED:
-            outcome = self._wait(NEVER, self.worker_pid != 0, False)
-        return outcome

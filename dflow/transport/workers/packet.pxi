@@ -1,12 +1,14 @@
 # One message between a process and its worker: values, and the shared memory they refer to.
 
 cimport cython
-from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
 from dflow._core.data cimport copy_memory
-from dflow.transport.shared._memory cimport Lease, Place, Pool, Region, arena_find, region_release
+from dflow.transport.shared._memory cimport (
+    Lease, Place, Pool, Region, arena_find, df_byte_ring, region_release,
+)
 
 from dflow.errors import TransportError
 
@@ -17,7 +19,7 @@ cdef enum PacketKind:
     ALLOCATE  # the worker asks for a region; the RESULT has it as a spare, if there is one
 
 cdef enum:
-    INLINE_ARRAY_BYTES = 4096  # up to here, copying through the mailbox beats lending a region
+    INLINE_ARRAY_BYTES = 4096  # up to here, copying through the ring beats lending a region
     MAX_WANTED = 64
 
 cdef enum:  # a span's flags
@@ -25,11 +27,13 @@ cdef enum:  # a span's flags
     KEPT = 2  # the worker still uses it, so the parent must take a copy
 
 cdef struct PacketHead:  # followed by the values, the spans, and the two lists of uint64
-    uint32_t kind
+    RecordHead record
+    uint8_t kind
+    uint8_t is_firm  # a call that cannot be taken back
+    uint16_t wanted_count  # sizes that the worker will probably ask for in its next call
     int32_t op  # from the worker, 1 says that it failed to read a value since its last message
     uint32_t span_count
-    uint32_t returned_count  # offsets of regions that the worker has let go of
-    uint32_t wanted_count  # sizes that the worker will probably ask for in its next call
+    uint32_t returned_count  # regions that the worker has let go of: an offset, and how many loans
     uint64_t values_size
     uint64_t copied
 
@@ -76,6 +80,7 @@ cdef Packer new_packer(Link link, PacketKind kind, int op):
 
 @cython.final
 @cython.no_gc
+@cython.freelist(4)
 cdef class Packer:
     """Put values, `end_values`, put the lists, `send`."""
 
@@ -86,14 +91,18 @@ cdef class Packer:
     cdef size_t room
     cdef HeldSpan* spans
     cdef size_t span_room
-    cdef char small[512]
+    cdef bint has_pickle
+    cdef bint may_repeat  # a value may come twice from here on
+    cdef dict seen  # or None. By address: (index, value) of those that are sent only once
+    cdef char small[256]
 
     def __dealloc__(self):
         cdef size_t index
         for index in range(self.head.span_count):
             if self.spans[index].region:
                 region_release(self.spans[index].region)
-        free(self.spans)
+        if self.spans:
+            free(self.spans)
         if self.data != self.small:
             free(self.data)
 
@@ -168,16 +177,21 @@ cdef class Packer:
             return self.put_number(self.hold(region, data, size, 0))
         return self.put_copy(data, size, INLINE_ARRAY_BYTES)
 
-    cdef int end_values(self) except -1:
+    cdef inline size_t whole_size(self) noexcept:
+        """Of a call, before `end_values`."""
+        return self.size + self.head.span_count * sizeof(Span)
+
+    cdef inline int end_values(self) except -1:
         cdef size_t index
         self.head.values_size = self.size - sizeof(PacketHead)
         for index in range(self.head.span_count):
             self.put(&self.spans[index].span, sizeof(Span))
         return 0
 
-    cdef int send(self) except -1:
+    cdef inline Arrival send(self, df_byte_ring* ring) noexcept:
+        self.head.record.size = self.size
         memcpy(self.data, &self.head, sizeof(PacketHead))
-        return self.link.channel.send(self.data, self.size)
+        return self.link.channel.send(ring, self.data, self.size)
 
 
 cdef Unpacker new_unpacker(Link link):
@@ -187,9 +201,9 @@ cdef Unpacker new_unpacker(Link link):
     cdef const char* values
     cdef size_t _
     if link.channel.data == NULL:
-        raise MemoryError(f"no memory for a message of {link.channel.size} bytes")
+        raise MemoryError(f"no memory for a message of {link.channel.record.size} bytes")
     unpacker.link = link
-    unpacker.at, unpacker.end = link.channel.data, link.channel.data + link.channel.size
+    unpacker.at, unpacker.end = link.channel.data, link.channel.data + link.channel.record.size
     unpacker.get(&unpacker.head, sizeof(PacketHead))
     values = unpacker.take(unpacker.head.values_size)
     if unpacker.head.span_count:
@@ -197,7 +211,7 @@ cdef Unpacker new_unpacker(Link link):
         for _ in range(unpacker.head.span_count):
             unpacker.get(&span, sizeof(Span))
             unpacker.leases.append(link.accept(&span))
-    unpacker.lists = unpacker.take(unpacker.head.returned_count * sizeof(uint64_t))
+    unpacker.lists = unpacker.take(<size_t>unpacker.head.returned_count * 2 * sizeof(uint64_t))
     unpacker.take(unpacker.head.wanted_count * sizeof(uint64_t))
     unpacker.at, unpacker.end = values, values + unpacker.head.values_size
     return unpacker
@@ -205,8 +219,9 @@ cdef Unpacker new_unpacker(Link link):
 
 @cython.final
 @cython.no_gc
+@cython.freelist(4)
 cdef class Unpacker:
-    """Reads from the channel's own memory: finish with it before the next send."""
+    """Reads from the channel's own memory: finish with it before the next record comes or goes."""
 
     cdef Link link
     cdef PacketHead head
@@ -215,6 +230,10 @@ cdef class Unpacker:
     cdef const char* lists
     cdef list leases  # one for each span
     cdef Lease lease  # behind what `get_span` last gave, or None if that was inline
+    cdef list seen  # or None: the values that may come again
+
+    cdef inline void let_go(self) noexcept:
+        self.leases = self.lease = self.seen = None
 
     cdef inline const char* take(self, size_t size) except NULL:
         if size > <size_t>(self.end - self.at):

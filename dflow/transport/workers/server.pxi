@@ -32,6 +32,7 @@ cdef class Server(Link):
     cdef unsigned long turn_holder
     cdef bint idle  # between calls: whoever needs the turn would wait for the next one
     cdef bint misread  # a pickle failed to load, which the parent must hear of
+    cdef uint64_t number  # of the call in hand
     cdef object served
     cdef str place  # for tracebacks
     cdef list spares  # Leases of the regions that the parent has lent to be filled
@@ -56,25 +57,41 @@ cdef class Server(Link):
             reply = new_packer(self, RESULT, 0)
         try:
             while True:
-                self.spares.clear()
+                if self.spares:
+                    self.spares.clear()
                 self.idle = True
                 self.post(reply, True)
-                if self.channel.receive(NEVER, True) == GONE:
+                if not self.begin_next_call():
                     return
                 self.idle = False
-                df_mailboxes_begin_call(self.channel.boxes)
                 # Nothing of the call outlives `serve`, so regions in use after it were kept.
                 reply = self.serve(new_unpacker(self))
         finally:
             set_allocator(None)
             self.served = None
 
+    cdef bint begin_next_call(self) except -1:
+        """False once it is to stop. The parent hears of the replies when no call is waiting."""
+        cdef Channel channel = self.channel
+        cdef bint is_firm
+        while True:
+            if not channel.can_move(&channel.calls, sizeof(RecordHead)):
+                channel.flush(&channel.replies)
+            if channel.receive(&channel.calls, NEVER, HEED_STOP | HEED_SIGNALS) == GONE:
+                return False
+            is_firm = channel.data == NULL or (<PacketHead*>channel.data).is_firm
+            if not is_firm and df_link_stopped(channel.own_end):
+                return False
+            if df_link_begin(channel.link, channel.record.number, is_firm):
+                self.number = channel.record.number
+                return True
+
     cdef Packer serve(self, Unpacker request):
         cdef Packer reply
         try:
             header = self.read(request)
             args = self.read(request)
-            request.leases = request.lease = None
+            request.let_go()
             self.end_turn()
             try:
                 result = self.served(request.head.op, header, args)
@@ -90,7 +107,7 @@ cdef class Server(Link):
         except SystemExit:
             raise
         except BaseException as error:
-            request.leases = request.lease = None
+            request.let_go()
             return self.failure(error)
 
     cdef Packer failure(self, error):
@@ -153,7 +170,7 @@ cdef class Server(Link):
 
     cdef int post(self, Packer packer, bint ends_call) except -1:
         cdef size_t index
-        cdef uint64_t offset = 0
+        cdef uint64_t offset = 0, loans = 0
         for index in range(packer.head.span_count):
             region_release(packer.spans[index].region)  # it stays until arena_take_returned
         for index in range(packer.head.span_count):
@@ -162,23 +179,26 @@ cdef class Server(Link):
             packer.spans[index].region = NULL
         packer.end_values()
         packer.head.op, self.misread = self.misread, False
-        while arena_take_returned(self.pool.arena, &offset):
+        while arena_take_returned(self.pool.arena, &offset, &loans):
             packer.put_number(offset)
+            packer.put_number(loans)
             packer.head.returned_count += 1
         if ends_call and self.wanted:
             for size in self.wanted:
                 packer.put_number(size)
             packer.head.wanted_count = len(self.wanted)
             self.wanted.clear()
-        return packer.send()
+        packer.head.record.number = self.number
+        return packer.send(&self.channel.replies)
 
     cdef Unpacker ask(self, Packer request):
         self.post(request, False)
+        self.channel.flush(&self.channel.replies)
         # The answer must be taken even if a signal handler of the user's raises meanwhile.
         interruption = None
         while True:
             try:
-                self.channel.receive(NEVER, False)
+                self.channel.receive(&self.channel.answers, NEVER, HEED_SIGNALS)
                 break
             except BaseException as error:
                 interruption = error

@@ -42,6 +42,8 @@ cdef enum ValueTag:
     TAG_INFO
     TAG_MESSAGE
     TAG_PICKLE
+    TAG_FIRST  # before a value that may come again
+    TAG_AGAIN  # and its index among those
 
 cdef enum:
     INLINE_BYTES = 32 << 10  # these are copied on arrival anyway, so a region saves less
@@ -49,6 +51,8 @@ cdef enum:
     MAX_ITEMS = 1024  # and larger containers, for which its memo may save much
     SHORT_TEXT = 256  # a str or bytes that may as well be sent twice
 
+cdef df_header BLANK_HEADER
+cdef size_t HEADER_FIELDS = <char*>BLANK_HEADER.user_data - <char*>&BLANK_HEADER
 cdef type ndarray = np.ndarray
 cdef frozenset SCALARS = frozenset([np.dtype(code).type for code in "?bhilqBHILQefdFD"])
 
@@ -58,11 +62,21 @@ cdef int put_header(Packer packer, const df_header* header) except -1:
     if header == NULL:
         return packer.put_byte(TAG_NONE)
     packer.put_byte(TAG_INFO)
-    return packer.put(header, sizeof(df_header))
+    packer.put(header, HEADER_FIELDS)
+    return packer.put(header.user_data, header.user_data_size)
+
+
+cdef inline int put_only_argument(Packer packer, object value) except -1:
+    """As `put_value` does for `(value,)`."""
+    packer.put_byte(TAG_TUPLE)
+    packer.put_number(1)
+    return put_nested(packer, value, 1)
 
 
 cdef int put_value(Packer packer, object value) except -1:
-    return put_nested(packer, value, 0)
+    put_nested(packer, value, 0)
+    packer.seen = None  # or the worker would seem to have kept them
+    return 0
 
 
 cdef int put_nested(Packer packer, object value, int depth, bint known_plain=False) except -1:
@@ -75,8 +89,11 @@ cdef int put_nested(Packer packer, object value, int depth, bint known_plain=Fal
     if kind is tuple and depth < MAX_DEPTH and len(<tuple>value) <= MAX_ITEMS:
         packer.put_byte(TAG_TUPLE)
         packer.put_number(len(<tuple>value))
+        packer.may_repeat |= len(<tuple>value) > 1
         for item in <tuple>value:
             put_nested(packer, item, depth + 1, known_plain)
+        return 0
+    if packer.may_repeat and not is_slight(value) and put_again(packer, value):
         return 0
     if kind is ndarray and not holds_objects(value):
         packer.put_byte(TAG_ARRAY)
@@ -115,6 +132,28 @@ cdef int put_nested(Packer packer, object value, int depth, bint known_plain=Fal
     return put_pickle(packer, value)
 
 
+cdef inline bint is_slight(object value) except -1:
+    """Whether it is small and cannot change, and so may as well be sent twice."""
+    cdef type kind = type(value)
+    if kind is str or kind is bytes:
+        return len(value) <= SHORT_TEXT
+    return value is None or kind is int or kind is float or kind is bool
+
+
+cdef bint put_again(Packer packer, object value) except -1:
+    """Refer to a value that has been put before; or else say that it may come again."""
+    if packer.seen is None:
+        packer.seen = {}
+    entry = len(packer.seen), value
+    cdef tuple first = packer.seen.setdefault(<size_t><void*>value, entry)
+    if first is entry:
+        packer.put_byte(TAG_FIRST)
+        return False
+    packer.put_byte(TAG_AGAIN)
+    packer.put_number(first[0])
+    return True
+
+
 cdef bint is_plain(object value, set seen, int depth, int* budget) except -1:
     """Whether `value` is a small tree with nothing in it for pickle: no other type of object, and
     no cycle or shared part, whose identity pickle would keep."""
@@ -122,9 +161,7 @@ cdef bint is_plain(object value, set seen, int depth, int* budget) except -1:
     budget[0] -= 1
     if budget[0] < 0 or depth >= MAX_DEPTH:
         return False
-    if value is None or kind is int or kind is float or kind is bool:
-        return True
-    if (kind is str or kind is bytes) and len(value) <= SHORT_TEXT:
+    if is_slight(value):
         return True
     if kind is not tuple:
         address = <size_t><void*>value
@@ -187,6 +224,7 @@ cdef int put_pickle(Packer packer, object value) except -1:
     cdef bytes data
     cdef list buffers
     data, buffers = packer.link.pickler.dumps(value)
+    packer.has_pickle = True
     packer.put_byte(TAG_PICKLE)
     packer.put_number(len(buffers))
     for buffer in buffers:
@@ -203,7 +241,6 @@ cdef object get_value(Unpacker unpacker):
     cdef size_t size = 0, index
     cdef const char* data
     cdef double real = 0
-    cdef df_header header
     if tag == TAG_NONE:
         return None
     if tag == TAG_TUPLE:
@@ -226,8 +263,7 @@ cdef object get_value(Unpacker unpacker):
     if tag == TAG_INT:
         return <int64_t>unpacker.get_number()
     if tag == TAG_INFO:
-        unpacker.get(&header, sizeof(header))
-        return make_info(&header)
+        return get_info(unpacker)
     if tag == TAG_TEXT:
         return get_text(unpacker)
     if tag == TAG_TENSOR:
@@ -245,9 +281,35 @@ cdef object get_value(Unpacker unpacker):
         return get_array(unpacker, None)[()]
     if tag == TAG_MESSAGE:
         return get_message(unpacker)
+    if tag == TAG_FIRST:
+        return get_first(unpacker)
+    if tag == TAG_AGAIN:
+        index = unpacker.get_number()
+        if unpacker.seen is None or index >= <size_t>len(unpacker.seen):
+            garbled()
+        return unpacker.seen[index]
     if tag != TAG_PICKLE:
         garbled()
     return get_pickle(unpacker)
+
+
+cdef object get_first(Unpacker unpacker):
+    if unpacker.seen is None:
+        unpacker.seen = []
+    cdef Py_ssize_t index = len(unpacker.seen)
+    unpacker.seen.append(None)  # its parts come after it
+    value = unpacker.seen[index] = get_value(unpacker)
+    return value
+
+
+cdef FlowInfo get_info(Unpacker unpacker):
+    cdef FlowInfo info = make_info(NULL)
+    unpacker.get(&info.header, HEADER_FIELDS)
+    if info.header.user_data_size > sizeof(info.header.user_data):
+        garbled()
+    if info.header.user_data_size:
+        unpacker.get(info.header.user_data, info.header.user_data_size)
+    return info
 
 
 cdef dict get_dict(Unpacker unpacker):

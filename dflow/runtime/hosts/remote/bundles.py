@@ -1,23 +1,31 @@
-"""The stage of a node whose host sends the messages that are waiting in one call."""
+"""The stages of nodes whose hosts take several waiting messages at a time.
 
-from collections.abc import Sequence
+Ray takes them in one call, a bundle. A worker process has several calls in flight, a pipeline.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from dflow._core.engine import Crew, Runner, Stage
-from dflow._core.runners import BundleRunner
-from dflow._core.stages import BundleStage
-from dflow.plan.nodes import ModelBody, state_of
+from dflow._core.runners import BundleRunner, PipelineRunner
+from dflow._core.stages import BundleStage, PipelineStage
+from dflow.plan.nodes import ModelBody, Plan, state_of
 from dflow.plan.steps import Step
 from dflow.runtime.instances.base import Seat
 
 
-def can_bundle(step: Step) -> bool:
+class _Pipeline(NamedTuple):
+    send: Callable[..., Any]
+    gather: Callable[..., Any]
+    finish: Callable[..., Any]
+
+
+def can_bundle(plan: Plan, step: Step) -> bool:
     """Not if that would hide messages from `on_full`, or take them from their own instances.
 
-    Nor without restarts, since a bundle that crashes must be run again. Nor if each stream
-    has state, which a message must get from the one before, and must not change twice. Nor if each
-    message has a time or attempts of its own.
+    Nor if each stream has state, which a message must get from the one before, and must not change
+    twice. Nor if each message has a time or attempts of its own.
     """
     node = step.node
     assert node is not None
@@ -25,7 +33,13 @@ def can_bundle(step: Step) -> bool:
     is_plain = step.rate == "same" and step.on_full == "block"
     has_state = node.options.per_stream or bool(state_of(node))
     is_watched = node.options.call_timeout or node.options.retry or node.options.max_age
-    return is_plain and not (is_routed or has_state or is_watched or node.options.max_restarts == 0)
+    if not is_plain or is_routed or has_state or is_watched:
+        return False
+    if not _is_pipelined(step):
+        return node.options.max_restarts != 0  # a bundle that crashes must be run again
+    # A slow message is left to the pool; and a stream input calls its worker between other jobs.
+    has_queues = any(function.stream_input for function in node.functions)
+    return not (plan.workers == 0 or has_queues or (plan.dynamic_schedule and node.instances > 1))
 
 
 def bundle_stage(
@@ -33,18 +47,21 @@ def bundle_stage(
 ) -> tuple[Stage, tuple[Runner, ...]]:
     node = step.node
     assert node is not None and step.function is not None
-    position = node.functions.index(step.function)
-    runners = tuple(
-        BundleRunner(
-            node.name,
-            step.outputs,
-            seat.identity,
-            partial(instance.call_bundle, position),
-            passes_eos=isinstance(node.body, ModelBody),
-        )
-        for seat, instance in loaded
-    )
-    stage = BundleStage(
+    position, passes_eos = node.functions.index(step.function), isinstance(node.body, ModelBody)
+
+    def runner(seat: Seat, instance: Any) -> Runner:
+        who = node.name, step.outputs, seat.identity
+        if not _is_pipelined(step):
+            return BundleRunner(*who, partial(instance.call_bundle, position), passes_eos=passes_eos)
+        pipeline = _Pipeline(partial(instance.send, position), instance.gather, instance.finish)
+        return PipelineRunner(*who, instance.functions[position], pipeline, passes_eos=passes_eos)
+
+    runners = tuple(runner(seat, instance) for seat, instance in loaded)
+    stage = (PipelineStage if _is_pipelined(step) else BundleStage)(
         node.name, step.outputs, crew, runners, depth=step.depth, on_full="block", ahead=step.ahead
     )
     return stage, runners
+
+
+def _is_pipelined(step: Step) -> bool:
+    return step.node is not None and step.node.options.run_on == "process"

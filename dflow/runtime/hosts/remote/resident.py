@@ -11,7 +11,7 @@ import numpy as np
 
 from dflow._core.data import FlowInfo, FlowMsg, Tensor, readonly_view
 from dflow._core.engine import answer_for_calls, call_as
-from dflow._core.runners import awaited, set_current_info
+from dflow._core.runners import Dispatcher, awaited, set_current_info
 from dflow.plan.nodes import Node, UdfBody
 from dflow.profiler.remote import call_traced
 from dflow.runtime.hosts.local import load_here
@@ -94,6 +94,12 @@ class Resident:
                 for position, function in enumerate(self._functions)
             ]
         self._runs: dict[int, _OpenRun] = {}
+
+    def compiled_serve(self) -> Callable[..., Any]:
+        """`serve`, with a short cut for the functions whose results go as they are."""
+        pairs = zip(self._functions, self._as_they_are, strict=False)
+        functions = [function if as_it_is else None for function, as_it_is in pairs]
+        return Dispatcher(self._identity, functions, self.serve).serve
 
     def serve(self, op: int, info: FlowInfo | None, args: tuple[Any, ...]) -> Any:
         if op < 0:
