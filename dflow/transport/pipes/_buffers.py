@@ -7,16 +7,18 @@ from numpy.typing import NDArray
 
 from dflow._core.data import Tensor
 
+_NUMPY = np.ndarray, np.generic
+
 
 def to_send(buffer: Any, what: str) -> tuple[NDArray[Any], memoryview]:
     """`buffer` as an array, and its bytes in C order: a copy only if it has other strides."""
-    array = _as_array(buffer, what)
+    array = as_array(buffer, what)
     return array, _flat(np.ascontiguousarray(array))
 
 
 def to_fill(buffer: Any, length: int, what: str) -> memoryview:
     """The bytes of `buffer`, checked to be able to take `length` bytes."""
-    array = _as_array(buffer, what)
+    array = as_array(buffer, what)
     if array.nbytes != length:
         raise ValueError(f"{what} has {array.nbytes} bytes, and the descriptor asks for {length}")
     if not array.flags.c_contiguous:
@@ -26,8 +28,8 @@ def to_fill(buffer: Any, length: int, what: str) -> memoryview:
     return _flat(array)
 
 
-def _as_array(buffer: Any, what: str) -> NDArray[Any]:
-    if isinstance(buffer, np.ndarray | np.generic):
+def as_array(buffer: Any, what: str) -> NDArray[Any]:
+    if isinstance(buffer, _NUMPY):
         array = np.asarray(buffer)
     elif isinstance(buffer, Tensor):
         if buffer.dtype.kind in "OSUT":
@@ -47,4 +49,4 @@ def _as_array(buffer: Any, what: str) -> NDArray[Any]:
 
 
 def _flat(array: NDArray[Any]) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data if array.nbytes else memoryview(b"")
+    return array.ravel().view(np.uint8).data if array.nbytes else memoryview(b"")

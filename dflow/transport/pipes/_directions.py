@@ -13,6 +13,7 @@ import socket
 from array import array
 
 from dflow.errors import LayoutError, TransportError
+from dflow.transport.pipes._frame import SMALL_BYTES
 from dflow.transport.shared._memory import RING_BYTES, ByteRing, committed_file
 
 _RING, _PLAIN = b"DFR1", b"DFS1"  # greetings: the bytes follow in a ring, or on the socket
@@ -41,6 +42,10 @@ class SocketDirection:
             raise EOFError
         return count
 
+    def write_whole(self, view: memoryview) -> bool:
+        """Send all of a small `view` at once, if that is sure to work. If not, send none."""
+        return False
+
     def writable(self) -> bool:
         """Whether `move` would take a byte, or fail, at once. If not, wait."""
         poller = select.poll()
@@ -54,6 +59,12 @@ class SocketDirection:
     def peek(self, size: int) -> bytearray:
         """Up to `size` of the `ready` bytes."""
         return bytearray()
+
+    def skip(self, size: int) -> None:
+        """Pass over bytes that `peek` gave."""
+
+    def linger(self, size: int, seconds: float) -> None:
+        """Wait a little for so many bytes to be `ready`, if they ever can be."""
 
     def awaited(self) -> tuple[int, int]:
         """The descriptor and event to poll after `move` gave 0."""
@@ -97,9 +108,18 @@ class RingDirection(SocketDirection):
             if count == 0 and peer_is_gone:
                 raise EOFError
         if wake:
-            with contextlib.suppress(BlockingIOError, ConnectionError):
-                bell.send(b"!", socket.MSG_NOSIGNAL)
+            _ring(bell)
         return count
+
+    def write_whole(self, view: memoryview) -> bool:
+        if self._shared is None:
+            return False
+        ring, bell = self._shared
+        if ring.peer_closed() or not len(view) <= min(SMALL_BYTES, ring.ready()):
+            return False
+        if ring.move(view)[1]:
+            _ring(bell)
+        return True
 
     def writable(self) -> bool:
         if self._shared is None:
@@ -114,6 +134,22 @@ class RingDirection(SocketDirection):
 
     def peek(self, size: int) -> bytearray:
         return self._shared[0].peek(size) if self._shared else bytearray()
+
+    def skip(self, size: int) -> None:
+        if self._shared and self._shared[0].skip(size):
+            _ring(self._shared[1])
+
+    def linger(self, size: int, seconds: float) -> None:
+        if self._shared is None:
+            return
+        ring, bell = self._shared
+        ring.spin(size)
+        if ring.ready() < size and not _drain(bell):
+            ring.ask_for_bell()
+            if ring.ready() < size:
+                poller = select.poll()
+                poller.register(bell, select.POLLIN)
+                poller.poll(1000 * seconds)
 
     def awaited(self) -> tuple[int, int]:
         return (self._shared[1].fileno(), select.POLLIN) if self._shared else super().awaited()
@@ -180,6 +216,11 @@ def _is_a_safe_ring(fd: int) -> bool:
     except OSError:
         return False
     return bool(sealed) and os.fstat(fd).st_size == RING_BYTES
+
+
+def _ring(bell: socket.socket) -> None:
+    with contextlib.suppress(BlockingIOError, ConnectionError):
+        bell.send(b"!", socket.MSG_NOSIGNAL)
 
 
 def _drain(bell: socket.socket) -> bool:

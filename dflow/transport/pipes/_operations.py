@@ -1,4 +1,9 @@
-"""Operations that complete in order, on a thread that exists only while there are some."""
+"""Operations that complete in order, on a thread that exists only while there are some.
+
+Waking that thread, and being woken by it, costs many times what a small message does. So one who
+asks for a result first tries to do the operation itself. While callers keep doing that, the thread
+is not woken for new operations, and only looks each tick for one that has been left.
+"""
 
 import contextlib
 import math
@@ -14,21 +19,54 @@ from typing import Any
 from dflow._core.system import Deadline
 
 _LINGER_SECONDS = 0.5
+TICK_SECONDS = 0.001
 _LONGEST_POLL_SECONDS = 3600.0
 _thread_state = threading.local()
+
+
+class AttendedFuture(Future[Any]):
+    """`soon()` may wait for a tick, and says whether the operation could then run at once."""
+
+    def __init__(self, queue: "OperationQueue", soon: Callable[[], bool]) -> None:
+        super().__init__()
+        self._queue, self._soon = queue, soon
+
+    def result(self, timeout: float | None = None) -> Any:
+        self._attend(timeout)
+        try:
+            return super().result(timeout)
+        finally:
+            del self  # or a traceback would make a cycle with it
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._attend(timeout)
+        return super().exception(timeout)
+
+    def add_done_callback(self, fn: Callable[[Future[Any]], object]) -> None:
+        super().add_done_callback(fn)
+        self._queue.stop_deferring()
+
+    def _attend(self, timeout: float | None) -> None:
+        if timeout is None or timeout > 2 * TICK_SECONDS:
+            self._queue.attend(self, self._soon)
 
 
 class Operation:
     """What one call of a pipe or listener asks for. `work(operation)` gives its result."""
 
     def __init__(
-        self, what: str, work: Callable[["Operation"], Any], timeout: float | None
+        self,
+        what: str,
+        work: Callable[["Operation"], Any],
+        timeout: float | None,
+        future: Future[Any] | None = None,
     ) -> None:
         self.what = what
         self.work = work
         self.timeout = timeout
-        self.deadline = Deadline(timeout).moment
-        self.future: Future[Any] = Future()
+        self.deadline = math.inf if timeout is None else Deadline(timeout).moment
+        self.future = future or Future()
+        self.is_urgent = timeout is not None and timeout <= 2 * TICK_SECONDS
         self.begun = False
 
     def begin(self) -> None:
@@ -79,6 +117,10 @@ class OperationQueue:
         self._thread: threading.Thread | None = None
         self._last_thread: threading.Thread | None = None  # which may be on its way out
         self._wake_fd = -1  # open while the thread runs
+        self._defers = False  # the last caller came for its result, so the next probably will
+        self._deferred: Operation | None = None  # queued, and the thread has not been told
+        self._wants_ticks = False  # one has been deferred since the last tick
+        self._is_ticking = False  # the thread will look again within a tick
 
     def submit(
         self,
@@ -96,14 +138,62 @@ class OperationQueue:
                 operation.fail(self._error)  # it has no callbacks yet
                 return operation.future
             self._paused &= not resume
-            if instant is None or self._busy or self._paused or self._queued or not instant():
-                self._wake()
+            is_idle = not (self._busy or self._paused or self._queued)
+            if instant is None or not is_idle or not instant():
+                can_defer = isinstance(operation.future, AttendedFuture) and not operation.is_urgent
+                defers = is_idle and self._defers and can_defer
+                if not (defers and self._is_ticking):
+                    self._wake()
+                self._deferred = operation if defers else None
+                self._wants_ticks |= defers
                 self._queued.appendleft(operation) if resume else self._queued.append(operation)
                 self._earliest = min(self._earliest, operation.deadline)
                 return operation.future
             self._busy = True
         self._perform(operation)
         return operation.future
+
+    def run_if_idle(self, work: Callable[[Any], bool], argument: object) -> bool:
+        """Do what is too quick to need an operation. `work` says whether it did, and never waits."""
+        try:
+            with self._lock:
+                is_idle = not (self._busy or self._paused or self._queued or self._error)
+                return is_idle and work(argument)
+        except BaseException as error:
+            self._on_error(error)
+            if not isinstance(error, Exception):
+                raise
+            return False
+
+    def attend(self, future: Future[Any], soon: Callable[[], bool]) -> None:
+        """Run the operation of `future` here, if it is next and `soon()` says that it can."""
+        with self._lock:
+            self._defers = self._defers or not future.done()
+            if self._busy or self._paused or not self._queued:
+                return
+            if self._queued[0].future is not future or self._queued[0].is_urgent:
+                return
+            operation, self._deferred, self._busy = self._queued.popleft(), None, True
+        is_instant = False
+        try:
+            is_instant = soon()
+        except Exception:
+            pass  # the thread will meet it again
+        finally:
+            if not is_instant:
+                with self._lock:
+                    self._busy = False
+                    self._queued.appendleft(operation)
+                    self._earliest = min(self._earliest, operation.deadline)
+                    self._wake()
+        if is_instant:
+            self._perform(operation)
+
+    def stop_deferring(self) -> None:
+        with self._lock:
+            if self._deferred is not None:
+                self._defers, self._deferred = False, None
+                self.nudge()
 
     def pause(self) -> None:
         """Start no operation until one is submitted with `resume`."""
@@ -165,11 +255,16 @@ class OperationQueue:
             if self._error is not None and not self._busy:
                 self._end()
             with self._lock:
+                self._is_ticking, self._wants_ticks = self._wants_ticks and not self._ended, False
+                if self._is_ticking:
+                    leave_at = time.monotonic() + _LINGER_SECONDS
                 if not self._queued and (self._ended or time.monotonic() >= leave_at):
                     os.close(self._wake_fd)
                     self._thread = None
                     break
                 until = math.inf if self._queued else leave_at
+                if self._is_ticking or self._deferred is not None:
+                    until = time.monotonic() + TICK_SECONDS
             self._sleep(until)
         self._end_if_done()
 
@@ -179,6 +274,8 @@ class OperationQueue:
                 return False
             operation = self._queued.popleft()
             self._busy = True
+            if operation is self._deferred:  # its caller has not come
+                self._defers, self._deferred = False, None
         operation.future.add_done_callback(
             lambda future: self.nudge() if future.cancelled() else None
         )
@@ -235,8 +332,10 @@ class OperationQueue:
             operation.fail(operation.timed_out())
 
     def _end_if_done(self) -> None:
+        if self._error is None:
+            return
         with self._lock:
-            done = self._error is not None and self._thread is None and not self._busy
+            done = self._thread is None and not self._busy
         if done:
             self._end()
 

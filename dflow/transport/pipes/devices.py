@@ -72,6 +72,8 @@ def find(name: str) -> Device:
 
 def locate(buffer: Any) -> tuple[str, Any]:
     """The name of the device that `buffer` is on, and its memory."""
+    if not _devices:  # and there is no need of the lock
+        return CPU, buffer
     with _lock:
         devices = list(_devices.items())
     for name, device in devices:

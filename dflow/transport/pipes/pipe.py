@@ -11,17 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from dflow._core.system import Origin
+from dflow._core.system import Deadline, Origin
 from dflow.errors import DfException, LayoutError, TransportError
 from dflow.transport.pipes import _buffers, _frame, devices
 from dflow.transport.pipes._directions import RingDirection, SocketDirection
-from dflow.transport.pipes._frame import MAX_MESSAGE_BYTES
-from dflow.transport.pipes._operations import Declined, Operation, OperationQueue
+from dflow.transport.pipes._frame import MAX_MESSAGE_BYTES, SMALL_BYTES, blank_bytes
+from dflow.transport.pipes._operations import (
+    TICK_SECONDS,
+    AttendedFuture,
+    Declined,
+    Operation,
+    OperationQueue,
+)
 from dflow.transport.pipes.records import Allocation, Descriptor, Message
 
-_INSTANT_BYTES = (
-    64 << 10
-)  # up to this size, a call that need not wait skips the hand-off to a thread
 _used_pipes: "weakref.WeakSet[Pipe]" = weakref.WeakSet()
 _used_pipes_lock = threading.RLock()
 
@@ -69,15 +72,18 @@ class Pipe:
         """
         self._claim()
         pieces = _frame.encode(message, self._max_bytes)
-        size = sum(map(len, pieces))
+        if timeout is not None:
+            Deadline(timeout)  # a wrong one must raise before anything is sent
+        if len(pieces) == 1 and self._writes.run_if_idle(self._out.write_whole, pieces[0]):
+            written: Future[None] = Future()
+            written.set_result(None)
+            return written
         operation = Operation("write", lambda operation: self._write(operation, pieces), timeout)
-        return self._writes.submit(operation, instant=lambda: _is_quick(self._out, size))
+        return self._writes.submit(operation)
 
     def read_descriptor(self, *, timeout: float | None = None) -> Future[Descriptor]:
         """Learn what the next message holds. Nothing after it arrives until `read` is called."""
-        self._claim()
-        operation = Operation("read_descriptor", self._read_descriptor, timeout)
-        return self._reads.submit(operation, instant=self._small_frame_is_here)
+        return self._begin_next("read_descriptor", self._read_descriptor, timeout)
 
     def read(self, allocation: Allocation, *, timeout: float | None = None) -> Future[Message]:
         """Fill `allocation` with the message last described, and give it as a Message.
@@ -104,9 +110,7 @@ class Pipe:
     def receive(self, *, timeout: float | None = None) -> Future[Message]:
         """Both steps in one. Payloads arrive as bytearrays, and tensors as ndarrays or, if they
         name a target device, as its buffers."""
-        self._claim()
-        operation = Operation("receive", self._receive, timeout)
-        return self._reads.submit(operation, instant=self._small_frame_is_here)
+        return self._begin_next("receive", self._receive, timeout)
 
     def fileno(self) -> int:
         """The descriptor to pass to a child process, which opens it with `Pipe(fd)`."""
@@ -154,12 +158,27 @@ class Pipe:
         finally:
             pieces.clear()
 
+    def _begin_next(
+        self, what: str, work: Callable[[Operation], Any], timeout: float | None
+    ) -> Future[Any]:
+        self._claim()
+        future = AttendedFuture(self._reads, self._small_frame_comes)
+        operation = Operation(what, work, timeout, future)
+        return self._reads.submit(operation, instant=self._small_frame_is_here)
+
+    def _small_frame_comes(self) -> bool:
+        self._in.linger(_frame.PREFIX_BYTES, TICK_SECONDS)
+        return self._small_frame_is_here()
+
     def _small_frame_is_here(self) -> bool:
+        return self._small_frame_size() > 0
+
+    def _small_frame_size(self) -> int:
+        """That of the next frame, if it is small and has all arrived; or else 0."""
         if self._unclaimed is not None or self._prefix_filled:
-            return False
-        prefix = self._in.peek(_frame.PREFIX_BYTES)
-        whole = len(prefix) == _frame.PREFIX_BYTES
-        return whole and _is_quick(self._in, _frame.claimed_size(prefix))
+            return 0
+        size = _frame.claimed_size(self._in.peek(_frame.PREFIX_BYTES))
+        return size if size and _is_quick(self._in, size) else 0
 
     def _read_descriptor(self, operation: Operation) -> Descriptor:
         descriptor = self._next_descriptor(operation)
@@ -169,6 +188,12 @@ class Pipe:
         return descriptor
 
     def _receive(self, operation: Operation) -> Message:
+        size = self._small_frame_size()
+        message = _frame.decode(self._in.peek(size), self._max_bytes) if size else None
+        if message is not None:
+            operation.begin()
+            self._in.skip(size)
+            return message
         descriptor = self._next_descriptor(operation)
         try:
             fill = self._filler(descriptor, _allocate(descriptor))
@@ -194,7 +219,7 @@ class Pipe:
         self._fill(operation, prefix_view[self._prefix_filled :], "prefix")
         self._prefix_filled = 0
         prefix = _frame.decode_prefix(self._prefix, self._max_bytes)
-        data = bytearray(prefix.descriptor_size)
+        data = blank_bytes(prefix.descriptor_size)
         self._fill(operation, memoryview(data), "descriptor")
         return _frame.decode_descriptor(prefix, data)
 
@@ -202,6 +227,9 @@ class Pipe:
         self, descriptor: Descriptor, allocation: Allocation
     ) -> Callable[[Operation], Message]:
         """Check `allocation`, and give the work that reads into it."""
+        if not isinstance(allocation, Allocation):
+            raise TypeError(f"read takes an Allocation, not {type(allocation).__name__}")
+        allocation = Allocation(*allocation._bare())
         views = _views(descriptor, allocation)
         payloads = zip(allocation.payloads, descriptor.payloads, strict=True)
         tensors = zip(allocation.tensors, descriptor.tensors, strict=True)
@@ -271,12 +299,13 @@ def checked_limit(max_message_bytes: int) -> int:
 
 
 def _is_quick(direction: SocketDirection, size: int) -> bool:
-    return size <= _INSTANT_BYTES and size <= direction.ready()
+    """Whether a call may skip the hand-off to a thread."""
+    return size <= SMALL_BYTES and size <= direction.ready()
 
 
 def _allocate(descriptor: Descriptor) -> Allocation:
     return Allocation(
-        [bytearray(payload.length) for payload in descriptor.payloads],
+        [blank_bytes(payload.length) for payload in descriptor.payloads],
         [
             np.empty(tensor.shape, tensor.dtype)
             if tensor.target_device is None or tensor.target_device == devices.CPU
@@ -287,8 +316,6 @@ def _allocate(descriptor: Descriptor) -> Allocation:
 
 
 def _views(descriptor: Descriptor, allocation: Allocation) -> dict[str, memoryview]:
-    if not isinstance(allocation, Allocation):
-        raise TypeError(f"read takes an Allocation, not {type(allocation).__name__}")
     for kind in "payloads", "tensors":
         given, wanted = len(getattr(allocation, kind)), len(getattr(descriptor, kind))
         if given != wanted:

@@ -87,7 +87,22 @@ class Descriptor:
 
 @dataclass(eq=False)
 class Allocation:
-    """A writable, contiguous buffer of exactly the right length for each payload and tensor."""
+    """A writable, contiguous buffer of exactly the right length for each payload and tensor.
+
+    Each may be bare, or in an `Allocation.Payload` or `Allocation.Tensor`.
+    """
+
+    @dataclass(eq=False)
+    class Payload:
+        """Host memory for one payload."""
+
+        data: Any
+
+    @dataclass(eq=False)
+    class Tensor:
+        """Memory on any device for one tensor."""
+
+        buffer: Any
 
     payloads: Sequence[Any] = ()
     tensors: Sequence[Any] = ()
@@ -96,9 +111,16 @@ class Allocation:
         self.payloads = _listed(self.payloads, "payloads")
         self.tensors = _listed(self.tensors, "tensors")
 
+    def _bare(self) -> tuple[list[Any], list[Any]]:
+        """The buffers of the payloads, and those of the tensors."""
+        return (
+            [item.data if isinstance(item, Allocation.Payload) else item for item in self.payloads],
+            [item.buffer if isinstance(item, Allocation.Tensor) else item for item in self.tensors],
+        )
+
 
 def _listed(items: Sequence[Any], what: str) -> list[Any]:
     # Iterating over one array or bytes object would quietly send its rows or fail on its ints.
-    if not isinstance(items, list | tuple):
+    if not isinstance(items, (list, tuple)):
         raise TypeError(f"{what} is a list, not {type(items).__name__}; write {what}=[buffer]")
     return list(items)

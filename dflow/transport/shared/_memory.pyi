@@ -3,9 +3,8 @@ from typing import final
 
 from typing_extensions import Buffer
 
-__all__ = ["RING_BYTES", "ByteRing", "Lease", "Pool", "blank_bytes", "committed_file"]
+__all__ = ["RING_BYTES", "ByteRing", "Lease", "Pool", "committed_file"]
 
-def blank_bytes(size: int) -> bytearray: ...
 def committed_file(label: str, size: int) -> int: ...
 
 RING_BYTES: int

@@ -1,8 +1,7 @@
 """Memory that processes share: unnamed files, a ring of bytes, and a pool of regions."""
 
-__all__ = ["RING_BYTES", "ByteRing", "Lease", "Pool", "blank_bytes", "committed_file"]
+__all__ = ["RING_BYTES", "ByteRing", "Lease", "Pool", "committed_file"]
 
-include "blank.pxi"
 include "memfd.pxi"
 include "ring.pxi"
 include "arena.pxi"

@@ -46,13 +46,6 @@ cdef class BaseFlight:
         raise NotImplementedError
 
 
-cdef inline Packer new_call(Caller caller, int op, const df_header* header, bint is_firm):
-    cdef Packer packer = new_packer(caller, CALL, op)
-    packer.head.record.number, packer.head.is_firm = caller.calls_sent + 1, is_firm
-    put_header(packer, header)
-    return packer
-
-
 cdef class Caller(Link):
     """`Worker` adds the process, and supplies `name`, `_death(started)` and `_overrun(started)`."""
 
@@ -136,7 +129,8 @@ cdef class Caller(Link):
             self.is_posted = False
             self.catch_up(NEVER)
             self.is_posted = True
-            packer = new_call(self, op, header, True)
+            packer = new_packer(self, CALL, op)
+            self.open_call(packer, header, True)
             self.put(packer, args)
             self.add_spares(packer)
             self.post(packer, &self.channel.calls)
@@ -150,6 +144,10 @@ cdef class Caller(Link):
             raise _failures.unpack(get_value(reply))
         finally:
             self.end_turn()
+
+    cdef inline int open_call(self, Packer packer, const df_header* header, bint is_firm) except -1:
+        packer.head.record.number, packer.head.is_firm = self.calls_sent + 1, is_firm
+        return put_header(packer, header)
 
     cdef inline uint64_t add_spares(self, Packer packer) except? 1:
         """Lend the worker what it will probably ask for. Gives how many bytes that is."""

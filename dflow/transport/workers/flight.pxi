@@ -16,6 +16,7 @@ from dflow.transport.workers import _failures
 
 cdef enum:
     FLIGHT_NS = 1_000_000  # the longest that calls wait behind one another, or for packing
+    HEAD_START = 16  # calls on which the worker may begin while the rest are packed
     FLIGHT_BYTES = 1 << 20  # with so many copied or set aside, no further call is sent
 
 
@@ -68,10 +69,11 @@ cdef class Flight(BaseFlight):
         cdef int64_t deadline = df_now_ns() + FLIGHT_NS
         cdef uint64_t weight = 0
         cdef size_t index
-        cdef Packer packer
+        cdef Packer packer = new_packer(caller, CALL, op)
         introductions = caller.pickler.introductions
         for row in range(count):
-            packer = new_call(caller, op, &header[row], row == 0)
+            packer.restart(CALL, op)
+            caller.open_call(packer, &header[row], row == 0)
             try:
                 if width == 1 and not head:
                     put_only_argument(packer, values[row])
@@ -90,6 +92,8 @@ cdef class Flight(BaseFlight):
                 self.lent.append((self.due + 1, packer.spans[index].span.place.offset))
             caller.post(packer, &caller.channel.calls)
             self.due = caller.calls_sent = self.due + 1
+            if row == HEAD_START:
+                caller.channel.flush(&caller.channel.calls)
             if weight >= FLIGHT_BYTES:
                 return 0
             # If the worker failed to load a class, it could read no later call that names it.

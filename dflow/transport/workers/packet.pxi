@@ -3,7 +3,7 @@
 cimport cython
 from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from dflow._core.data cimport copy_memory
 from dflow.transport.shared._memory cimport (
@@ -97,14 +97,28 @@ cdef class Packer:
     cdef char small[256]
 
     def __dealloc__(self):
-        cdef size_t index
-        for index in range(self.head.span_count):
-            if self.spans[index].region:
-                region_release(self.spans[index].region)
+        self.let_go()
         if self.spans:
             free(self.spans)
         if self.data != self.small:
             free(self.data)
+
+    cdef inline void let_go(self) noexcept:
+        """Of what it holds for a message that will not be sent."""
+        cdef size_t index
+        for index in range(self.head.span_count):
+            if self.spans[index].region:
+                region_release(self.spans[index].region)
+        self.head.span_count, self.seen = 0, None
+
+    cdef inline void restart(self, PacketKind kind, int op) noexcept:
+        """Make it as new, once it has been sent."""
+        memset(&self.head, 0, sizeof(PacketHead))
+        self.head.kind, self.head.op, self.size = kind, op, sizeof(PacketHead)
+        self.has_pickle = self.may_repeat = False
+        if self.room > USUAL_BYTES:
+            free(self.data)
+            self.data, self.room = self.small, sizeof(self.small)
 
     cdef int grow(self, size_t extra) except -1:
         cdef size_t room = self.size + max(extra + sizeof(self.small), self.size)

@@ -61,11 +61,12 @@ cdef class Server(Link):
                     self.spares.clear()
                 self.idle = True
                 self.post(reply, True)
+                reply.restart(RESULT, 0)
                 if not self.begin_next_call():
                     return
                 self.idle = False
                 # Nothing of the call outlives `serve`, so regions in use after it were kept.
-                reply = self.serve(new_unpacker(self))
+                reply = self.serve(new_unpacker(self), reply)
         finally:
             set_allocator(None)
             self.served = None
@@ -86,8 +87,7 @@ cdef class Server(Link):
                 self.number = channel.record.number
                 return True
 
-    cdef Packer serve(self, Unpacker request):
-        cdef Packer reply
+    cdef Packer serve(self, Unpacker request, Packer reply):
         try:
             header = self.read(request)
             args = self.read(request)
@@ -101,13 +101,13 @@ cdef class Server(Link):
                 self.resume()
                 raise
             self.resume()
-            reply = new_packer(self, RESULT, 0)
             put_value(reply, result)
             return reply
         except SystemExit:
             raise
         except BaseException as error:
             request.let_go()
+            reply.let_go()
             return self.failure(error)
 
     cdef Packer failure(self, error):
