@@ -18,6 +18,7 @@ enum {
     DF_BYTE_RING_HEAD = 4096, /* the data starts here */
     DF_SPIN_NS = 150000,      /* longer than a wake-up, or two sleepers would never get to spin */
     DF_SPIN_ALONE_NS = 3000,  /* after this, offer the core to whoever else wants it */
+    DF_PREFETCH_BYTES = 512,
     DF_SPIN_MAX_PENALTY = 64,
     DF_CROWDED_TURNS = 64, /* on the peer's core, in a row, before a spinner looks for another */
 };
@@ -99,12 +100,35 @@ static inline void df_byte_ring_copy(const df_byte_ring *r, char *buffer, uint64
     }
 }
 
+/* Where the next `size` bytes lie, if they are known to be ready and do not wrap round; or NULL.
+ * They stay as they are until this side publishes a position beyond them. */
+static inline char *df_byte_ring_view(const df_byte_ring *r, uint64_t size) {
+    return size <= df_byte_ring_known(r) && size <= r->capacity - r->offset ? r->data + r->offset
+                                                                            : NULL;
+}
+
+/* The lines ahead are in the peer's cache, and fetching one costs as much as a small call does. */
+static inline void df_byte_ring_prefetch(const df_byte_ring *r) {
+    if (df_byte_ring_known(r) < DF_PREFETCH_BYTES || r->offset + DF_PREFETCH_BYTES > r->capacity)
+        return;
+    for (int line = 1; line <= 2; line++) {
+        const char *ahead = r->data + r->offset + DF_PREFETCH_BYTES - line * DF_CACHE_LINE;
+        if (!r->writes) __builtin_prefetch(ahead);
+#if defined(__x86_64__) /* where the builtin fetches only for reading, unless told of the processor */
+        else __asm__("prefetchw %0" : : "m"(*ahead));
+#else
+        else __builtin_prefetch(ahead, 1);
+#endif
+    }
+}
+
 /* Copies and moves on, unknown to the peer. With no `buffer`, a reader passes the bytes over. */
 static inline void df_byte_ring_advance(df_byte_ring *r, char *buffer, uint64_t size) {
     if (buffer) df_byte_ring_copy(r, buffer, size);
     r->position += size;
     r->offset += size;
     if (r->offset >= r->capacity) r->offset -= r->capacity;
+    df_byte_ring_prefetch(r);
 }
 
 /* What has been written can now be salvaged, even if the writer dies. It disturbs no reader. */

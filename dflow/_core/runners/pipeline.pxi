@@ -3,7 +3,6 @@
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.object cimport PyObject
-from libc.string cimport memset
 
 from dflow._core.data cimport FlowInfo, df_header
 from dflow._core.engine cimport CALLING, INPUT, Job, Thread, Token, coded_input, this_thread
@@ -104,6 +103,7 @@ cdef class Dispatcher:
 
     cdef tuple identity, functions
     cdef object otherwise
+    cdef Job job  # there is one call at a time
 
     def __init__(self, tuple identity not None, functions, otherwise):
         self.identity, self.functions, self.otherwise = identity, tuple(functions), otherwise
@@ -112,11 +112,10 @@ cdef class Dispatcher:
         if op < 0 or self.functions[op] is None:
             return self.otherwise(op, info, args)
         cdef Thread* thread = this_thread()
-        cdef Job job
-        memset(&job, 0, sizeof(Job))
+        cdef Job* job = &self.job
         job.outer, job.identity = thread.job, <PyObject*>self.identity
         job.header = NULL if info is None else &info.header
-        thread.job = &job
+        thread.job = job
         try:
             if len(args) == 1:
                 return awaited(call_one(self.functions[op], args[0]))

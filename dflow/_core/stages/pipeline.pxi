@@ -13,8 +13,9 @@ from libc.stdint cimport int64_t
 
 from dflow._core.data cimport DF_FLAG_EOS
 from dflow._core.engine cimport (
-    INPUT, RESUME, Caller, Instance, Job, Jobs, Lane, Stream, Token, advance_lane, coded_input,
-    counts_of, give_job, is_doomed, is_narrowed, set_ready, set_unready, touch,
+    INPUT, MOST_BALANCE_NS, RESUME, SAVING_NS, Caller, Instance, Job, Jobs, Lane, Stream, Token,
+    advance_lane, coded_input, counts_of, give_job, is_doomed, is_narrowed, judge_anew, set_ready,
+    set_unready, touch,
 )
 from dflow._core.system cimport df_ticks, list_append, list_prepend, list_remove
 from dflow._core.tracing cimport is_tracing
@@ -22,6 +23,7 @@ from dflow._core.tracing cimport is_tracing
 
 cdef enum:
     PIPELINE_NS = 400000  # how long a job should take; well within the time after which it gives up
+    TRIVIAL_NS = 2000
     BRISK_NS = 50000  # input that follows a job so soon is taken to have more behind it
 
 
@@ -138,9 +140,7 @@ cdef class PipelineStage(RowsStage):
         self.ended = self.core.agenda.just_now
         job.now += self.ended - job.began  # in ticks: the time that it has taken so far
         if first_out == NULL:
-            self.size = max(1, <int64_t>(
-                job.rows * <double>PIPELINE_NS / (job.now * self.core.graph.tick_ns + 1)
-            ))
+            self.learn(job.rows, job.now * self.core.graph.tick_ns / job.rows)
             self.release(job)
         while answered < job.rows and row != first_out:
             following, end = row.next_row, start
@@ -156,6 +156,13 @@ cdef class PipelineStage(RowsStage):
         else:
             self.pause(job, first_out, job.rows - answered)
         advance_lane(&line.lane)
+
+    cdef inline void learn(self, int rows, double each_ns) noexcept nogil:
+        self.size = max(1, <int64_t>(PIPELINE_NS / (each_ns + 1)))
+        # Handing such rows to another thread costs more than they do, however many there are.
+        if rows > 1 and each_ns < TRIVIAL_NS and self.balance_ns < MOST_BALANCE_NS:
+            self.balance_ns += rows * SAVING_NS
+            judge_anew(self, 0)
 
     cdef void pause(self, Job* job, Token* first, int rows) noexcept nogil:
         cdef Token* last = first

@@ -18,6 +18,7 @@ cdef extern from "df_byte_ring.h" nogil:
     int64_t df_byte_ring_ready(df_byte_ring* ring)
     int64_t df_byte_ring_salvage(df_byte_ring* ring)
     void df_byte_ring_copy(df_byte_ring* ring, char* buffer, uint64_t size)
+    char* df_byte_ring_view(df_byte_ring* ring, uint64_t size)
     void df_byte_ring_advance(df_byte_ring* ring, char* buffer, uint64_t size)
     void df_byte_ring_commit(df_byte_ring* ring)
     bint df_byte_ring_publish(df_byte_ring* ring)

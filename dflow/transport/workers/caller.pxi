@@ -122,7 +122,7 @@ cdef class Caller(Link):
     cdef object invoke(self, int op, const df_header* header, tuple args):
         """As `call`. `header` is copied, and may be NULL."""
         cdef Packer packer
-        cdef Unpacker reply
+        cdef Unpacker reply = new_unpacker(self)
         self.take_turn(NEVER)
         try:
             self.this_call = self.calls_sent + 1
@@ -138,7 +138,7 @@ cdef class Caller(Link):
             self.calls_sent += 1
             self.channel.awaited = self.calls_sent
             self.owes_reply = True
-            reply = self.await_reply(self.calls_sent, NEVER, HEED_SIGNALS, False)
+            self.await_reply(reply, self.calls_sent, NEVER, HEED_SIGNALS, False)
             if reply.head.kind == RESULT:
                 return get_value(reply)
             raise _failures.unpack(get_value(reply))
@@ -200,8 +200,8 @@ cdef class Caller(Link):
             return flight.land()
         if not self.owes_reply:
             return 0
-        reply = self.await_reply(self.calls_sent, deadline, HEED_SIGNALS, self.ready)
-        if reply is None:
+        reply = new_unpacker(self)
+        if not self.await_reply(reply, self.calls_sent, deadline, HEED_SIGNALS, self.ready):
             raise TimeoutError(f"worker {self.name!r} is still starting")
         if reply.head.kind == FAILURE and not self.ready:
             error = _failures.unpack(get_value(reply))
@@ -252,38 +252,40 @@ cdef class Caller(Link):
                 del self.loans[offset]
         return 0
 
-    cdef Unpacker await_reply(self, uint64_t number, int64_t deadline, int heeds, bint abandoned):
-        """That of the call with this number, or None if it is late."""
-        cdef Unpacker unpacker
+    cdef bint await_reply(
+        self, Unpacker unpacker, uint64_t number, int64_t deadline, int heeds, bint abandoned
+    ) except -1:
+        """Load that of the call with this number. False if it is late."""
         cdef int outcome
         while True:
             outcome = self.channel.receive(&self.channel.replies, deadline, heeds | HEED_STOP)
             if outcome == LATE:
-                return None
+                return False
             if outcome == GONE:
                 self.died()
             self.unanswered = True
             try:
                 if self.channel.record.number != number:
                     garbled()
-                unpacker = self.read()
+                self.read(unpacker)
                 if unpacker.head.kind == ALLOCATE:
                     self.grant(unpacker)
                 elif unpacker.head.kind == CALL:
                     self.answer(unpacker, abandoned)
                 else:
                     self.owes_reply = False
-                    return unpacker
+                    return True
             except BaseException:
                 if self.unanswered:
                     self.kill()  # it would wait for ever
                 raise
+            unpacker.let_go()
             if self.channel.has_overrun():
                 self.died()
 
-    cdef Unpacker read(self):
-        cdef Unpacker unpacker = new_unpacker(self)
+    cdef inline int read(self, Unpacker unpacker) except -1:
         cdef size_t index
+        unpacker.load()
         self.copied_bytes += unpacker.head.copied
         if unpacker.head.op:
             self.pickler.resend_classes()
@@ -292,7 +294,7 @@ cdef class Caller(Link):
         self.wanted_count = min(unpacker.head.wanted_count, <size_t>MAX_WANTED)
         for index in range(self.wanted_count):
             self.wanted[index] = unpacker.listed(2 * unpacker.head.returned_count + index)
-        return unpacker
+        return 0
 
     cdef int grant(self, Unpacker request) except -1:
         cdef Packer packer = new_packer(self, RESULT, 0)

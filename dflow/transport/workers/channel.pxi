@@ -7,6 +7,7 @@ from cpython.exc cimport PyErr_CheckSignals, PyErr_SetFromErrno
 from libc.errno cimport ECHILD, errno
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 from posix.signal cimport siginfo_t
 from posix.wait cimport P_PID, WEXITED, WNOHANG, WNOWAIT, waitid
@@ -14,7 +15,8 @@ from posix.wait cimport P_PID, WEXITED, WNOHANG, WNOWAIT, waitid
 from dflow._core.system cimport NEVER, df_now_ns, peek, poke
 from dflow.transport.shared._memory cimport (
     df_byte_ring, df_byte_ring_advance, df_byte_ring_commit, df_byte_ring_copy, df_byte_ring_known,
-    df_byte_ring_publish, df_byte_ring_ready, df_byte_ring_salvage, df_byte_ring_spin, df_spinner,
+    df_byte_ring_publish, df_byte_ring_ready, df_byte_ring_salvage, df_byte_ring_spin,
+    df_byte_ring_view, df_spinner,
 )
 
 from dflow.transport.shared.limits import can_spin
@@ -61,7 +63,6 @@ cdef enum:
     FIRST_NAP_NS = 5_000_000
     LONGEST_NAP_NS = 100_000_000
     PART_BYTES = DF_LINK_RING_BYTES // 4  # a reader gives back so much room at a time
-    USUAL_BYTES = 48 << 10  # a larger record gets memory of its own
 
 
 cdef bint process_has_ended(int pid) noexcept nogil:
@@ -91,17 +92,14 @@ cdef class Channel:
     cdef int64_t cutoff  # or NEVER: when the worker is to be taken for gone
     cdef bint is_overdue  # it has been
     cdef RecordHead record  # the last that was received
-    cdef char* data  # all of it, until the next is received or sent: `usual`, or owned
-    cdef char* usual  # owned
+    cdef const char* data  # all of it, until the next is received or sent
+    cdef char* assembled  # owned, or NULL: that, if it did not lie in the ring in one piece
 
     def __cinit__(self, int fd, bint in_worker):
         cdef void* memory = mmap(NULL, sizeof(df_link), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
         if memory == MAP_FAILED:
             PyErr_SetFromErrno(OSError)
         self.link = <df_link*>memory
-        self.data = self.usual = <char*>malloc(USUAL_BYTES)
-        if self.usual == NULL:
-            raise MemoryError
         self.notice = Notice(fd, sizeof(df_link))
         self.nap, self.cutoff = FIRST_NAP_NS, NEVER
         self.own_end = &self.link.worker if in_worker else &self.link.parent
@@ -114,7 +112,6 @@ cdef class Channel:
 
     def __dealloc__(self):
         self.forget_record()
-        free(self.usual)
         if self.link:
             munmap(self.link, sizeof(df_link))
 
@@ -134,9 +131,9 @@ cdef class Channel:
         return 0
 
     cdef inline void forget_record(self) noexcept:
-        if self.data != self.usual:
-            free(self.data)
-            self.data = self.usual
+        if self.assembled:
+            free(self.assembled)
+            self.assembled = NULL
 
     cdef inline bint can_move(self, df_byte_ring* ring, size_t size) noexcept nogil:
         """Whether so many bytes can be written or read at once."""
@@ -156,27 +153,36 @@ cdef class Channel:
         df_byte_ring_commit(ring)
         return ARRIVED
 
-    cdef int receive(self, df_byte_ring* ring, int64_t deadline, int heeds) except -1:
+    cdef inline int receive(self, df_byte_ring* ring, int64_t deadline, int heeds) except -1:
         """Gives ARRIVED, GONE or LATE (`deadline` is of df_now_ns, or NEVER).
 
         After LATE or a signal handler's exception the record is still to come. One that does not
         fit in memory is passed over, and arrives with `data` NULL.
         """
         cdef int outcome
+        self.forget_record()
+        if ring.position - ring.published >= PART_BYTES:
+            self.flush(ring)
         if df_byte_ring_known(ring) < sizeof(RecordHead):
             outcome = self.await_record(ring, deadline, heeds)
             if outcome != ARRIVED:
                 return outcome
-        self.forget_record()
+        self.data = df_byte_ring_view(ring, sizeof(RecordHead))
+        if self.data != NULL:
+            memcpy(&self.record, self.data, sizeof(RecordHead))
+            self.data = df_byte_ring_view(ring, self.record.size)
+        if self.data == NULL:
+            return self.assemble(ring)
+        df_byte_ring_advance(ring, NULL, self.record.size)
+        return ARRIVED
+
+    cdef Arrival assemble(self, df_byte_ring* ring) noexcept:
         df_byte_ring_copy(ring, <char*>&self.record, sizeof(RecordHead))
-        if self.record.size > USUAL_BYTES:
-            self.data = <char*>malloc(self.record.size)
+        self.data = self.assembled = <char*>malloc(self.record.size)
         if self.record.size > df_byte_ring_known(ring):
             with nogil:
-                return self.move_in_parts(ring, self.data, self.record.size)
-        df_byte_ring_advance(ring, self.data, self.record.size)
-        if ring.position - ring.published >= PART_BYTES:
-            self.flush(ring)
+                return self.move_in_parts(ring, self.assembled, self.record.size)
+        df_byte_ring_advance(ring, self.assembled, self.record.size)
         return ARRIVED
 
     cdef int await_record(self, df_byte_ring* ring, int64_t deadline, int heeds) except -1:

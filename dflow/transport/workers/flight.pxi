@@ -31,12 +31,14 @@ cdef class Flight(BaseFlight):
     cdef uint64_t first, answered  # numbers of calls
     cdef uint64_t due  # the last that will be answered, as far as is known
     cdef bint is_cut  # `due` is final
+    cdef Unpacker reply
     cdef list lent  # (number, offset) for each region that went with a call
     cdef list results  # in order; None for a failure
     cdef dict failures  # by place in `results`
 
     def __init__(self, Caller caller not None):
         self.caller, self.lent, self.results, self.failures = caller, [], [], {}
+        self.reply = new_unpacker(caller)
 
     def __len__(self):
         """How many calls were sent, and have not been taken back."""
@@ -180,8 +182,8 @@ cdef class Flight(BaseFlight):
         if deadline != NEVER and not df_byte_ring_known(&caller.channel.replies):
             if df_now_ns() > deadline and not caller.channel.can_move(&caller.channel.replies, 1):
                 return False
-        cdef Unpacker reply = caller.await_reply(self.answered + 1, deadline, heeds, False)
-        if reply is None:
+        cdef Unpacker reply = self.reply
+        if not caller.await_reply(reply, self.answered + 1, deadline, heeds, False):
             return False
         self.answered += 1
         if self.answered == self.due:
@@ -196,6 +198,8 @@ cdef class Flight(BaseFlight):
             self.add_failure(error)
             if not isinstance(error, Exception):
                 raise
+        finally:
+            reply.let_go()
         return True
 
     cdef int add_failure(self, object error) except -1:

@@ -47,6 +47,7 @@ cdef struct HeldSpan:
     Span span
     Region* region  # a reference, or NULL once it was let go
 
+cdef size_t IS_FIRM_AT = sizeof(RecordHead) + 1  # in a record, which may not be aligned
 cdef uint64_t INLINE_SPAN = <uint64_t>-1  # in place of a span's index: size and bytes follow
 
 
@@ -116,7 +117,7 @@ cdef class Packer:
         memset(&self.head, 0, sizeof(PacketHead))
         self.head.kind, self.head.op, self.size = kind, op, sizeof(PacketHead)
         self.has_pickle = self.may_repeat = False
-        if self.room > USUAL_BYTES:
+        if self.room > DF_LINK_RING_BYTES:
             free(self.data)
             self.data, self.room = self.small, sizeof(self.small)
 
@@ -208,26 +209,9 @@ cdef class Packer:
         return self.link.channel.send(ring, self.data, self.size)
 
 
-cdef Unpacker new_unpacker(Link link):
-    """Of what the link's channel last received."""
+cdef inline Unpacker new_unpacker(Link link):
     cdef Unpacker unpacker = Unpacker.__new__(Unpacker)
-    cdef Span span
-    cdef const char* values
-    cdef size_t _
-    if link.channel.data == NULL:
-        raise MemoryError(f"no memory for a message of {link.channel.record.size} bytes")
     unpacker.link = link
-    unpacker.at, unpacker.end = link.channel.data, link.channel.data + link.channel.record.size
-    unpacker.get(&unpacker.head, sizeof(PacketHead))
-    values = unpacker.take(unpacker.head.values_size)
-    if unpacker.head.span_count:
-        unpacker.leases = []
-        for _ in range(unpacker.head.span_count):
-            unpacker.get(&span, sizeof(Span))
-            unpacker.leases.append(link.accept(&span))
-    unpacker.lists = unpacker.take(<size_t>unpacker.head.returned_count * 2 * sizeof(uint64_t))
-    unpacker.take(unpacker.head.wanted_count * sizeof(uint64_t))
-    unpacker.at, unpacker.end = values, values + unpacker.head.values_size
     return unpacker
 
 
@@ -246,8 +230,35 @@ cdef class Unpacker:
     cdef Lease lease  # behind what `get_span` last gave, or None if that was inline
     cdef list seen  # or None: the values that may come again
 
+    cdef inline int load(self) except -1:
+        """Begin on what the link's channel last received. Call `let_go` before doing so again."""
+        cdef const char* values
+        self.at = self.link.channel.data
+        if self.at == NULL:
+            raise MemoryError(f"no memory for a message of {self.link.channel.record.size} bytes")
+        self.end = self.at + self.link.channel.record.size
+        self.get(&self.head, sizeof(PacketHead))
+        values = self.take(self.head.values_size)
+        if self.head.span_count:
+            self.accept_spans()
+        self.lists = self.take(
+            (2 * <size_t>self.head.returned_count + self.head.wanted_count) * sizeof(uint64_t)
+        )
+        self.at, self.end = values, values + self.head.values_size
+        return 0
+
+    cdef int accept_spans(self) except -1:
+        cdef Span span
+        cdef size_t _
+        self.leases = []
+        for _ in range(self.head.span_count):
+            self.get(&span, sizeof(Span))
+            self.leases.append(self.link.accept(&span))
+        return 0
+
     cdef inline void let_go(self) noexcept:
-        self.leases = self.lease = self.seen = None
+        if self.head.span_count or self.seen is not None:
+            self.leases = self.lease = self.seen = None
 
     cdef inline const char* take(self, size_t size) except NULL:
         if size > <size_t>(self.end - self.at):

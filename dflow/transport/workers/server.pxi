@@ -46,6 +46,7 @@ cdef class Server(Link):
     def run(self, start):
         """Serve calls with what `start()` returns, until the parent says to stop."""
         cdef Packer reply = None
+        cdef Unpacker request = new_unpacker(self)
         set_allocator(self.lease)
         try:
             self.served = start()
@@ -66,7 +67,8 @@ cdef class Server(Link):
                     return
                 self.idle = False
                 # Nothing of the call outlives `serve`, so regions in use after it were kept.
-                reply = self.serve(new_unpacker(self), reply)
+                request.load()
+                reply = self.serve(request, reply)
         finally:
             set_allocator(None)
             self.served = None
@@ -80,7 +82,7 @@ cdef class Server(Link):
                 channel.flush(&channel.replies)
             if channel.receive(&channel.calls, NEVER, HEED_STOP | HEED_SIGNALS) == GONE:
                 return False
-            is_firm = channel.data == NULL or (<PacketHead*>channel.data).is_firm
+            is_firm = channel.data == NULL or channel.data[IS_FIRM_AT]
             if not is_firm and df_link_stopped(channel.own_end):
                 return False
             if df_link_begin(channel.link, channel.record.number, is_firm):
@@ -145,26 +147,26 @@ cdef class Server(Link):
             self.end_turn()
         return new_lease(region, region.data, size) if region else None
 
-    cdef object read(self, Unpacker unpacker):
+    cdef inline object read(self, Unpacker unpacker):
         try:
             return get_value(unpacker)
         except BaseException:
             self.misread = True
             raise
 
-    cdef int resume(self) except -1:
+    cdef inline int resume(self) except -1:
         if not arena_is_ours(self.pool.arena):
             raise SystemExit  # the call forked, and this is the copy
         self.take_turn()
         return 0
 
-    cdef void take_turn(self) noexcept:
+    cdef inline void take_turn(self) noexcept:
         if not df_mutex_trylock(&self.turn):
             with nogil:
                 df_mutex_lock(&self.turn)
         self.turn_holder = PyThread_get_thread_ident()
 
-    cdef void end_turn(self) noexcept:
+    cdef inline void end_turn(self) noexcept:
         self.turn_holder = 0
         df_mutex_unlock(&self.turn)
 
@@ -203,6 +205,7 @@ cdef class Server(Link):
             except BaseException as error:
                 interruption = error
         cdef Unpacker reply = new_unpacker(self)
+        reply.load()
         if interruption is not None:
             raise interruption
         return reply

@@ -25,6 +25,9 @@ cdef extern from "Python.h":
     void* PyUnicode_DATA(object text)
     object PyUnicode_FromKindAndData(int kind, const void* data, Py_ssize_t length)
 
+cdef extern from "df_header.h":
+    const size_t HEADER_FIELDS "offsetof(df_header, user_data)"
+
 cdef enum ValueTag:
     TAG_NONE
     TAG_FALSE
@@ -51,13 +54,11 @@ cdef enum:
     MAX_ITEMS = 1024  # and larger containers, for which its memo may save much
     SHORT_TEXT = 256  # a str or bytes that may as well be sent twice
 
-cdef df_header BLANK_HEADER
-cdef size_t HEADER_FIELDS = <char*>BLANK_HEADER.user_data - <char*>&BLANK_HEADER
 cdef type ndarray = np.ndarray
 cdef frozenset SCALARS = frozenset([np.dtype(code).type for code in "?bhilqBHILQefdFD"])
 
 
-cdef int put_header(Packer packer, const df_header* header) except -1:
+cdef inline int put_header(Packer packer, const df_header* header) except -1:
     """Arrives as a FlowInfo, or as None for NULL."""
     if header == NULL:
         return packer.put_byte(TAG_NONE)
@@ -70,19 +71,29 @@ cdef inline int put_only_argument(Packer packer, object value) except -1:
     """As `put_value` does for `(value,)`."""
     packer.put_byte(TAG_TUPLE)
     packer.put_number(1)
-    return put_nested(packer, value, 1)
+    return put_small_int(packer, value) or put_nested(packer, value, 1)
 
 
-cdef int put_value(Packer packer, object value) except -1:
-    put_nested(packer, value, 0)
-    packer.seen = None  # or the worker would seem to have kept them
+cdef inline int put_value(Packer packer, object value) except -1:
+    if not put_small_int(packer, value):
+        put_nested(packer, value, 0)
+        packer.seen = None  # or the worker would seem to have kept them
     return 0
+
+
+cdef inline bint put_small_int(Packer packer, object value) except -1:
+    """False if it is anything else."""
+    cdef int overflow = type(value) is not int
+    cdef int64_t number = 0 if overflow else PyLong_AsLongLongAndOverflow(value, &overflow)
+    if not overflow:
+        packer.put_byte(TAG_INT)
+        packer.put_number(number)
+    return not overflow
 
 
 cdef int put_nested(Packer packer, object value, int depth, bint known_plain=False) except -1:
     cdef type kind = type(value)
-    cdef int overflow = 0, budget = MAX_ITEMS
-    cdef int64_t number
+    cdef int budget = MAX_ITEMS
     cdef double real
     if value is None:
         return packer.put_byte(TAG_NONE)
@@ -102,12 +113,9 @@ cdef int put_nested(Packer packer, object value, int depth, bint known_plain=Fal
     if kind is bytes:
         packer.put_byte(TAG_BYTES)
         return packer.put_copy(PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value), INLINE_BYTES)
-    if kind is int:
-        number = PyLong_AsLongLongAndOverflow(value, &overflow)
-        if not overflow:
-            packer.put_byte(TAG_INT)
-            return packer.put_number(number)
-    elif kind is str:
+    if put_small_int(packer, value):
+        return 0
+    if kind is str:
         return put_text(packer, value)
     elif kind is Tensor:
         packer.put_byte(TAG_TENSOR)
