@@ -1,51 +1,84 @@
-/* The mailboxes and the byte ring, with threads standing in for the two processes. */
+/* A worker's link and the byte ring, with threads standing in for the two processes. */
 #define _GNU_SOURCE
 #include "check.h"
-#include "df_byte_ring.h"
-#include "df_mailbox.h"
+#include "df_link.h"
 
-enum { TURNS = 2000, CAPACITY = 61, STREAM_BYTES = 40000 };
+enum { FLIGHTS = 2000, MOST_CALLS = 9, CAPACITY = 61, STREAM_BYTES = 40000 };
 
-static df_mailboxes boxes;
+typedef struct {
+    uint64_t number, firm;
+} call;
 
-/* Has no time limit, so a lost wake-up hangs until the alarm. False if the box was stopped. */
-static bool await_post(df_mailbox *box, df_mailbox_receiver *receiver) {
-    if (df_mailbox_spin(box, receiver)) return true;
-    while (!df_mailbox_take(box, receiver)) {
-        if (df_mailbox_stopped(box)) return false;
-        df_mailbox_sleep(box, receiver, -1, true);
+static df_link shared;
+static uint64_t calls_run;
+
+/* Has no time limit, so a lost wake-up hangs until the alarm. False if the end was stopped. */
+static bool await_bytes(df_link_end *end, df_byte_ring *ring, df_spinner *spinner, int64_t size) {
+    if (df_byte_ring_spin(ring, spinner, size)) return true;
+    for (;;) {
+        uint32_t ticket = df_link_prepare(end, ring);
+        if (df_byte_ring_ready(ring) >= size) return true;
+        if (df_link_stopped(end)) return false;
+        df_link_sleep(end, ticket, -1);
     }
-    return true;
 }
 
-static void *add_one(void *may_spin) {
-    df_mailbox_receiver receiver = {.may_spin = *(bool *)may_spin};
-    while (await_post(&boxes.to_worker, &receiver)) {
-        df_mailboxes_begin_call(&boxes);
-        boxes.to_parent.total = boxes.to_worker.total + 1;
-        df_mailbox_post(&boxes.to_parent);
+static void *serve(void *may_spin) {
+    df_spinner spinner = {.may_spin = *(bool *)may_spin};
+    df_byte_ring calls, replies;
+    df_link_attach(&shared, &calls, DF_LINK_CALLS, true);
+    df_link_attach(&shared, &replies, DF_LINK_REPLIES, true);
+    for (call next;;) {
+        if (df_byte_ring_ready(&calls) == 0 && df_byte_ring_publish(&replies))
+            df_link_ring(&shared.parent);
+        if (!await_bytes(&shared.worker, &calls, &spinner, sizeof next)) return NULL;
+        df_byte_ring_move(&calls, (char *)&next, sizeof next);
+        if (!df_link_begin(&shared, next.number, next.firm)) continue;
+        calls_run++;
+        CHECK(df_byte_ring_ready(&replies) >= (int64_t)sizeof next.number);
+        df_byte_ring_advance(&replies, (char *)&next.number, sizeof next.number);
+        df_byte_ring_commit(&replies);
     }
-    return NULL;
 }
 
-static void take_turns(bool may_spin) {
+/* Every other flight is taken back at once, which races with the worker. */
+static void fly(bool may_spin) {
     pthread_t worker;
-    df_mailbox_receiver receiver = {.may_spin = may_spin};
-    memset(&boxes, 0, sizeof boxes);
-    CHECK(pthread_create(&worker, NULL, add_one, &may_spin) == 0);
-    for (uint64_t turn = 0; turn < TURNS; turn++) {
-        boxes.to_worker.total = turn;
-        df_mailbox_post(&boxes.to_worker);
-        CHECK(await_post(&boxes.to_parent, &receiver));
-        CHECK(boxes.to_parent.total == turn + 1);
+    df_spinner spinner = {.may_spin = may_spin};
+    df_byte_ring calls, replies;
+    uint64_t sent = 0, answered = 0, reply;
+    memset(&shared, 0, sizeof shared);
+    calls_run = 0;
+    df_link_attach(&shared, &calls, DF_LINK_CALLS, false);
+    df_link_attach(&shared, &replies, DF_LINK_REPLIES, false);
+    CHECK(pthread_create(&worker, NULL, serve, &may_spin) == 0);
+    for (int flight = 0; flight < FLIGHTS; flight++) {
+        uint64_t first = sent + 1, due = first + flight % MOST_CALLS;
+        CHECK(df_byte_ring_ready(&calls) >= (int64_t)sizeof(call[MOST_CALLS]));
+        while (sent < due) {
+            sent++;
+            if (df_byte_ring_move(&calls, (char *)&(call){sent, sent == first}, sizeof(call)))
+                df_link_ring(&shared.worker);
+        }
+        if (flight % 2) {
+            due = df_link_take_back(&shared, sent);
+            if (due < first) due = first;
+            CHECK(df_byte_ring_salvage(&replies) >= (int64_t)((due - first) * sizeof reply));
+        }
+        for (uint64_t number = first; number <= due; number++, answered++) {
+            CHECK(await_bytes(&shared.parent, &replies, &spinner, sizeof reply));
+            df_byte_ring_move(&replies, (char *)&reply, sizeof reply);
+            CHECK(reply == number);
+        }
+        CHECK(df_link_begun(&shared) == due);
     }
-    df_mailbox_stop(&boxes.to_worker);
+    df_link_stop(&shared.worker);
     CHECK(pthread_join(worker, NULL) == 0);
-    CHECK(df_mailboxes_calls_begun(&boxes) == TURNS);
+    CHECK(calls_run == answered);
 }
 
-static void a_sleeper_takes_every_post_once(void) { take_turns(false); }
-static void a_spinner_takes_every_post_once(void) { take_turns(true); }
+static void a_sleeper_runs_each_call_that_is_not_taken_back(void) { fly(false); }
+static void a_spinner_runs_each_call_that_is_not_taken_back(void) { fly(true); }
 
 static _Alignas(2 * DF_CACHE_LINE) char memory[DF_BYTE_RING_HEAD + CAPACITY];
 static int bells[2][2]; /* a pipe for each side to sleep on */
@@ -89,8 +122,8 @@ static void an_impossible_position_is_noticed(void) {
 }
 
 int main(void) {
-    RUN(a_sleeper_takes_every_post_once);
-    RUN(a_spinner_takes_every_post_once);
+    RUN(a_sleeper_runs_each_call_that_is_not_taken_back);
+    RUN(a_spinner_runs_each_call_that_is_not_taken_back);
     RUN(bytes_arrive_in_order_and_no_bell_is_missed);
     RUN(an_impossible_position_is_noticed);
     return 0;

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.workers import run_script
 
 from dflow.errors import LayoutError
 from dflow.transport import Message, Pipe, listen
@@ -115,3 +116,30 @@ def test_a_unix_peer_that_is_no_pipe_is_refused():
         with pytest.raises(LayoutError, match="greeting"):
             pipe.receive().result()
         assert isinstance(pipe.write(Message()).exception(), LayoutError)
+
+
+@pytest.mark.parametrize("is_payload", [True, False])
+def test_a_frame_that_only_declares_a_gibibyte_takes_no_memory(is_payload):
+    size = 1 << 30
+    entry = struct.pack("<QI", size, 0) if is_payload else tensor(size, shape=(size // 2,))
+    descriptor = bytes(4) + entry
+    sizes = len(descriptor), size, zlib.crc32(descriptor)
+    prefix = struct.pack("<4sIHHIQI", b"DFPM", 1, is_payload, not is_payload, *sizes)
+    head = prefix + struct.pack("<I", zlib.crc32(prefix)) + descriptor
+    out = run_script(f"""
+        import socket
+        from dflow.transport import listen
+
+        def peak():
+            with open("/proc/self/status") as file:
+                return int(file.read().partition("VmHWM:")[2].split()[0]) << 10
+
+        with listen("tcp:") as listener:
+            with socket.create_connection(("127.0.0.1", listener.url.rpartition(":")[2])) as peer:
+                peer.sendall({head!r})
+            with listener.accept().result() as pipe:
+                before = peak()
+                assert "mid-message" in str(pipe.receive().exception())
+        print(peak() - before)
+    """)
+    assert int(out) < size // 4  # a sanitizer's own books take an eighth

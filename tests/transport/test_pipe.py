@@ -3,7 +3,7 @@ import os
 import socket
 import stat
 import threading
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 
 import ml_dtypes
 import numpy as np
@@ -78,6 +78,45 @@ def test_the_reader_chooses_the_memory_after_seeing_the_descriptor(ends):
     data, batch = bytearray(3), np.zeros((2, 4), np.int32)
     ends[1].read(Allocation([data], [batch[1]])).result()
     assert (data, batch.tolist()) == (b"abc", [[0, 0, 0, 0], [0, 1, 2, 3]])
+
+
+def test_an_allocation_takes_tensorpipes_records_beside_bare_buffers(ends):
+    message = Message(payloads=[b"ab", b"cd"], tensors=[np.arange(3), np.arange(2)])
+    ends[0].write(message)
+    ends[1].read_descriptor().result()
+    data, array = bytearray(2), np.zeros(3, int)
+    payloads = [Allocation.Payload(data=data), bytearray(2)]
+    with pytest.raises(ValueError, match=r"tensors\[1\] has 1 bytes"):
+        ends[1].read(Allocation(payloads, [array, Allocation.Tensor(bytearray(1))]))
+    allocation = Allocation(payloads, [Allocation.Tensor(buffer=array), np.zeros(2, int)])
+    got = ends[1].read(allocation).result()
+    assert got == message and got.payloads[0].data is data and got.tensors[0].buffer is array
+
+
+def test_a_conversation_goes_on_however_its_futures_are_awaited(ends):
+    def by_callback(future):
+        done = threading.Event()
+        future.add_done_callback(lambda _: done.set())
+        assert done.wait(30)
+
+    def answer():
+        while (message := ends[1].receive().result()).metadata:
+            ends[1].write(message)
+
+    peer = threading.Thread(target=answer)
+    peer.start()
+    ways = [Future.result, by_callback, lambda future: wait([future], 30)]
+    for number in range(300):
+        reply = ends[0].receive()
+        if number % 50 == 49 and reply.cancel():
+            reply = ends[0].receive()
+        ends[0].write(numbered(number, 200_000 if number % 30 == 7 else 8))
+        if number % 10 == 9:  # the rest ask for the result, and so do the work themselves
+            ways[number % 3](reply)
+            assert reply.done()
+        assert reply.result().metadata == b"%d" % number
+    ends[0].write(Message())
+    peer.join()
 
 
 def test_calls_complete_once_each_and_in_order(ends):

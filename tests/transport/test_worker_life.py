@@ -345,3 +345,33 @@ def test_a_wrong_memory_limit_is_named():
             print(error)
     """)
     assert "DFLOW_SHARED_MEMORY_LIMIT is 'lots'" in out
+
+
+def test_results_that_outlive_the_last_worker_are_private_to_each_fork_and_still_freed():
+    run_script("""
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+
+        def resident():
+            with open("/proc/self/statm") as file:
+                return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+        descriptors = open_descriptors()
+        with start() as worker:
+            ones, twos, spent = (echo(worker, np.full(n, 1)) for n in (9000, 9000, 1 << 22))
+        assert open_descriptors() == descriptors
+        spent += 1
+        before = resident()
+        del spent
+        assert before - resident() > 30 << 20
+
+        wait, go = os.pipe()
+        if (pid := os.fork()) == 0:
+            ones[:] = 0
+            os.read(wait, 1)
+            os._exit(int((twos != 1).any()))
+        twos[:] = 2
+        os.write(go, b"!")
+        assert os.waitpid(pid, 0)[1] == 0
+        assert (ones == 1).all() and (twos == 2).all()
+    """)

@@ -52,7 +52,7 @@ def test_bytes_and_text_of_any_size_cross(worker, size):
     assert echo(worker, (data, "é" * size, "😀" * size)) == (data, "é" * size, "😀" * size)
 
 
-def test_a_message_larger_than_the_mailbox_crosses_in_parts(worker):
+def test_a_message_larger_than_the_ring_crosses_in_parts(worker):
     parts = tuple(os.urandom(30_000) for _ in range(40))
     assert echo(worker, parts) == parts
 
@@ -290,3 +290,26 @@ def test_without_shared_memory_values_cross_as_counted_copies(shortage):
             assert (echo(worker, tensor).numpy() == 9).all()
         assert all((result == n).all() for n, result in enumerate(results))
     """)
+
+
+@pytest.mark.parametrize(
+    "wrap", [tuple, list, lambda items: tuple([item] for item in items)], ids=["tuple", "list", "lists"]
+)
+def test_an_array_that_is_repeated_crosses_once_each_way(worker, wrap):
+    def repeat(wrap):
+        return wrap([np.ones(BIG, np.uint8)] * 100)
+
+    def distinct(items):
+        return len({id(item[0] if type(item) is list else item) for item in items})
+
+    copied, count = copies(worker, lambda: apply(worker, distinct, repeat(wrap)))
+    assert (copied // BIG, count) == (1, 1)
+    copied, items = copies(worker, lambda: apply(worker, repeat, wrap))
+    assert (copied // BIG, distinct(items), len(items)) == (1, 1, 100)
+
+
+def test_repeated_values_of_any_kind_keep_their_identity_and_their_places(worker):
+    parts = [[1], {"a": np.zeros(2)}, "x" * 999, df.Tensor([1]), collections.deque([2]), [1]]
+    back = echo(worker, (*parts, tuple(parts)))
+    assert all(a is b for a, b in zip(back, back[-1], strict=False)) and back[0] is not back[5]
+    assert repr(back[:-1]) == repr(tuple(parts))

@@ -37,9 +37,9 @@ def can_bundle(plan: Plan, step: Step) -> bool:
         return False
     if not _is_pipelined(step):
         return node.options.max_restarts != 0  # a bundle that crashes must be run again
-    # A slow message is left to the pool; and a stream input calls its worker between other jobs.
+    # A stream input calls its worker between other jobs.
     has_queues = any(function.stream_input for function in node.functions)
-    return not (plan.workers == 0 or has_queues or (plan.dynamic_schedule and node.instances > 1))
+    return not (has_queues or (plan.dynamic_schedule and node.instances > 1))
 
 
 def bundle_stage(
