@@ -70,8 +70,10 @@ def _iceoryx_send(publisher: Any, address: int, size: int) -> None:
     sample.assume_init().send()
 
 
-def _iceoryx_echo(control: Connection, size: int, ping: str, pong: str) -> None:
+def _iceoryx_answer(control: Connection, size: int, ping: str, pong: str, echoes: bool) -> None:
     _node, publisher, subscriber = _iceoryx_ports(size, pong, ping)
+    own = np.full(size, 2, np.uint8)
+    address = own.ctypes.data
     with contextlib.suppress(EOFError):
         while True:
             count = control.recv()  # it polls only in its own turn, and leaves dflow's alone
@@ -79,13 +81,13 @@ def _iceoryx_echo(control: Connection, size: int, ping: str, pong: str) -> None:
             for _ in range(count):
                 while (sample := subscriber.receive()) is None:
                     pass
-                _iceoryx_send(publisher, sample.payload_ptr, size)
+                _iceoryx_send(publisher, sample.payload_ptr if echoes else address, size)
                 sample.delete()
 
 
 @contextlib.contextmanager
-def iceoryx2_polling(size: int, repeat: int) -> Iterator[Side]:
-    """Both sides poll. Each copies the payload once, into a loaned sample."""
+def iceoryx2_polling(size: int, repeat: int, *, echoes: bool = True) -> Iterator[Side]:
+    """Both sides poll. Each copies once, into a loaned sample: what came, or a payload of its own."""
     ping, pong = (f"dflow-bench/{os.getpid()}/{size}/{way}" for way in ("ping", "pong"))
     _node, publisher, subscriber = _iceoryx_ports(size, ping, pong)
     payload = np.ones(size, np.uint8)
@@ -97,7 +99,7 @@ def iceoryx2_polling(size: int, repeat: int) -> Iterator[Side]:
             pass
         sample.delete()
 
-    with child(_iceoryx_echo, size, ping, pong) as control:
+    with child(_iceoryx_answer, size, ping, pong, echoes) as control:
 
         def side() -> float:
             control.send(repeat)

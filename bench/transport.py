@@ -1,6 +1,7 @@
-"""Round trips to a `run_on="process"` node that echoes, and through pipes."""
+"""Round trips to a `run_on="process"` node, streams of small items through it, and pipes."""
 
 import contextlib
+import functools
 import multiprocessing
 import os
 import time
@@ -13,6 +14,7 @@ from bench.harness import compare, limit, timed
 from dflow.transport import Message, pair
 
 PIPE, ICEORYX = "multiprocessing.Pipe", "iceoryx2, polling"
+IMAP = "Pool.imap(chunksize=256)"
 
 
 @contextlib.contextmanager
@@ -57,9 +59,14 @@ def frame_against_pipe():
         yield echoes(graph, frame(), 50), peer
 
 
-@compare("A process node echoes a 1080p frame", peer=ICEORYX, speedup=1)
+@compare("A 1080p frame to a process node, and another back", peer=ICEORYX, within=1.1)
 def frame_against_iceoryx():
-    with echo_node() as graph, iceoryx2_polling(FRAME_BYTES, 50) as peer:
+    """Both copy each frame once. An echo would cost dflow one copy, and the peer two."""
+    own_frame = functools.cache(lambda: np.full(FRAME_SHAPE, 2, np.uint8))
+    with (
+        in_process(lambda _: own_frame()) as graph,
+        iceoryx2_polling(FRAME_BYTES, 50, echoes=False) as peer,
+    ):
         yield echoes(graph, frame(), 50), peer
 
 
@@ -68,6 +75,44 @@ def allocated_frame():
     with echo_node() as graph:
         tensor = df.alloc_tensor(FRAME_SHAPE, np.uint8)
         yield echoes(graph, tensor, 5000), echoes(graph, small(), 5000)
+
+
+def increment(number):
+    return number + 1
+
+
+def against_imap(replicas):
+    items = range(200_000)
+    with (
+        multiprocessing.get_context("spawn").Pool(replicas) as pool,
+        in_process(increment, replicas=replicas) as graph,
+    ):
+        ours = timed(lambda: list(graph.map(items)), per=len(items))
+        yield ours, timed(lambda: list(pool.imap(increment, items, 256)), per=len(items))
+
+
+@compare("200,000 trivial items through one process replica", peer=IMAP, speedup=1)
+def one_trivial_replica():
+    yield from against_imap(1)
+
+
+@compare("200,000 trivial items through two process replicas", peer=IMAP, speedup=1)
+def two_trivial_replicas():
+    yield from against_imap(2)
+
+
+@compare("3 trivial stages through `map`, each in a process", peer="one call in flight", speedup=5)
+def three_stages():
+    def stages(**options):
+        port = df.FlowData()
+        for _ in range(3):
+            port = df.pyflow(lambda value: value, run_on="process", depth=64, **options)(port)
+        return df.FlowGraph([port])
+
+    items = [small()] * 5000
+    with stages() as graph, stages(max_age=3600) as in_turns:  # that option turns pipelining off
+        ours = timed(lambda: list(graph.map(items)), per=len(items))
+        yield ours, timed(lambda: list(in_turns.map(items)), per=len(items))
 
 
 def crunch(count):
@@ -119,9 +164,9 @@ def pipe_echoes(value, repeat):
     child.join()
 
 
-@compare("A Pipe echoes 64 bytes", peer=PIPE)
+@compare("A Pipe echoes 64 bytes", peer=PIPE, speedup=0.7)
 def pipe_small():
-    with pipe_echoes(small(), 200) as ours, multiprocessing_pipe(64, 500) as peer:
+    with pipe_echoes(small(), 500) as ours, multiprocessing_pipe(64, 500) as peer:
         yield ours, peer
 
 

@@ -75,13 +75,14 @@ def test_an_array_that_goes_with_many_calls_stays_lent_until_the_last(worker):
 def wait_for(path):
     Path(path).with_suffix(".begun").touch()
     eventually(Path(path).exists)
+    Path(path).with_suffix(".ended").touch()
     return "slow"
 
 
-def stuck_flight(worker, path, *later):
+def stuck_flight(worker, path, *later, first=(keep, 1)):
     """A flight with one quick call, a slow one that has begun, and `later` ones."""
     apply(worker, bool, wait_for)  # so that it has been imported
-    while len(flight := send(worker, (keep, 1), (wait_for, str(path)), *later)) < 2 + len(later):
+    while len(flight := send(worker, first, (wait_for, str(path)), *later)) < 2 + len(later):
         path.touch()
         results, _ = flight.gather()
         if len(results) < len(flight):
@@ -104,6 +105,14 @@ def test_calls_behind_a_slow_one_are_taken_back_with_their_memory_and_never_run(
     assert address in {each.ctypes.data for each in run_all(worker, [(np.arange, 10_000)] * 4)}
 
 
+def test_a_flight_that_is_given_up_starts_no_more(worker, tmp_path):
+    stuck_flight(worker, tmp_path / "go", (Path.touch, tmp_path / "late"))
+    worker._take_back()
+    (tmp_path / "go").touch()
+    eventually((tmp_path / "go.ended").exists)
+    assert echo(worker, 7) == 7 and not (tmp_path / "late").exists()
+
+
 def test_a_death_loses_no_reply_and_names_the_call_in_hand(worker, tmp_path):
     flight = stuck_flight(worker, tmp_path / "go", (keep, 2))
     os.kill(worker.pid, signal.SIGKILL)
@@ -111,6 +120,14 @@ def test_a_death_loses_no_reply_and_names_the_call_in_hand(worker, tmp_path):
     with pytest.raises(WorkerDied) as caught:
         flight.finish()
     assert caught.value.started
+
+
+def test_replies_can_be_gathered_after_the_worker_has_been_closed(worker, tmp_path):
+    array = echo(worker, np.arange(10_000))
+    flight = stuck_flight(worker, tmp_path / "go", first=(np.asarray, array))
+    worker.kill()
+    (result,), failures = flight.gather()
+    assert (result.ctypes.data, failures, len(flight)) == (array.ctypes.data, {}, 2)
 
 
 def test_a_call_from_elsewhere_leaves_a_flight_its_replies(worker, tmp_path):

@@ -293,7 +293,9 @@ def test_without_shared_memory_values_cross_as_counted_copies(shortage):
 
 
 @pytest.mark.parametrize(
-    "wrap", [tuple, list, lambda items: tuple([item] for item in items)], ids=["tuple", "list", "lists"]
+    "wrap",
+    [tuple, list, lambda items: tuple([item] for item in items)],
+    ids=["tuple", "list", "lists"],
 )
 def test_an_array_that_is_repeated_crosses_once_each_way(worker, wrap):
     def repeat(wrap):

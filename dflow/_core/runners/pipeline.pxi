@@ -14,7 +14,8 @@ cdef class PipelineRunner(BundleRunner):
 
     `send(headers, values)` gives a flight, whose length says how many went. `gather(flight)` gives
     results, and failures by place, and may shorten it. `finish(flight)` waits for one that is left,
-    and gives its result in a tuple, which is empty if it never began.
+    and gives its result in a tuple, which is empty if it never began. `take_back()` gives up a
+    flight.
     """
 
     cdef object pipeline
@@ -30,18 +31,18 @@ cdef class PipelineRunner(BundleRunner):
         super().release()
 
     cdef int run(self, Job* job) except -1:
-        if job.reason != INPUT:
-            flight = <object>job.generator
-            return self.gather(job, flight) if job.rows > 1 else self.finish(job, flight)
         if job.rows == 1:
-            return self.call_alone(job)
-        flight = self.send(job)
-        job.rows = max(1, len(flight))
-        keep(&job.generator, flight)
-        if job.rows > 1 and job.role != CALLING:
-            return self.gather(job, flight)
-        job.more, job.only_row = True, job.inputs
-        return 0
+            return self.call_alone(job) if job.reason == INPUT else self.finish(job)
+        try:
+            if job.reason == INPUT:
+                self.launch(job, job.inputs, 0)
+                if job.rows == 1 or job.role == CALLING:
+                    return 0
+                job.more = False
+            return self.gather(job)
+        except BaseException:  # Ctrl-C, which fails every row
+            self.pipeline.take_back()
+            raise
 
     cdef int call_alone(self, Job* job) except -1:
         cdef Token* token = job.inputs
@@ -53,14 +54,20 @@ cdef class PipelineRunner(BundleRunner):
                 return self.forward(job, token, 0)
         return self.emit_result(job, self.function(*arguments(job, token, False)), 0)
 
-    cdef object send(self, Job* job):
-        cdef bytes headers = PyBytes_FromStringAndSize(NULL, job.rows * sizeof(df_header))
+    cdef int launch(self, Job* job, Token* first, int start) except -1:
+        """Send the rows from `first`, which is at `start`, and pause. It keeps at least one."""
+        flight = self.send(job, first, job.rows - start)
+        keep(&job.generator, flight)
+        job.rows, job.more, job.only_row = start + max(1, len(flight)), True, first
+        return 0
+
+    cdef object send(self, Job* job, Token* token, int count):
+        cdef bytes headers = PyBytes_FromStringAndSize(NULL, count * sizeof(df_header))
         cdef df_header* header = <df_header*>PyBytes_AS_STRING(headers)
-        cdef Token* token = job.inputs
         cdef list values = []
         cdef int row
         try:
-            for row in range(job.rows):
+            for row in range(count):
                 header[row] = token.header
                 if token.partner == NULL:
                     values.append(read_value(job.core, token, &job.copied))
@@ -71,12 +78,13 @@ cdef class PipelineRunner(BundleRunner):
             return ()
         return self.pipeline.send(headers, values)
 
-    cdef int gather(self, Job* job, object flight) except -1:
+    cdef int gather(self, Job* job) except -1:
+        flight = <object>job.generator
         cdef Token* token = job.inputs
         cdef bint is_simple = self.outputs == 1 and not job.core.graph.by_value
         cdef list results
         cdef dict failures
-        cdef int row
+        cdef int row, rows = job.rows, sent = len(flight)
         results, failures = self.pipeline.gather(flight)
         job.rows = len(flight)
         for row in range(len(results)):
@@ -87,9 +95,13 @@ cdef class PipelineRunner(BundleRunner):
             token = token.next_row
         if len(results) < job.rows:
             job.more, job.only_row = True, token
+        elif job.rows == sent < rows and job.role == CALLING:  # the stage has added more
+            job.rows = rows
+            self.launch(job, token, sent)
         return 0
 
-    cdef int finish(self, Job* job, object flight) except -1:
+    cdef int finish(self, Job* job) except -1:
+        flight = <object>job.generator
         cdef tuple outcome = self.pipeline.finish(flight) if flight else ()
         return self.emit_result(job, outcome[0], 0) if outcome else self.call_alone(job)
 

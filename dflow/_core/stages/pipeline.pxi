@@ -1,12 +1,13 @@
-# The stage of a node in worker processes, which have several of a stream's quick messages in flight.
+# The stage of a node in worker processes, which have several quick messages in flight.
 #
-# A round trip costs many times what a small function does. So a job sends a run of waiting messages,
-# its rows, to one worker. Its price is that they wait behind each other, and so a job that takes
-# longer than expected gives up: it hands in the rows that have finished, gives back those that have
+# A round trip costs many times what a small function does. So a job sends one worker a run of a
+# stream's waiting messages, its rows. Its price is that they wait behind each other, and so a job
+# that takes too long gives up: it hands in the rows that have finished, gives back those that have
 # not begun, and pauses with only the one in hand. A pool thread then waits for that one.
 #
 # A job on the caller's thread also pauses just after it has sent its rows, so that the caller can
-# fetch more input while the worker runs them.
+# fetch more input while the worker runs them. When it resumes it takes that input too, and sends it
+# before the caller turns to the results.
 
 cimport cython
 from libc.stdint cimport int64_t
@@ -23,7 +24,7 @@ from dflow._core.tracing cimport is_tracing
 
 cdef enum:
     PIPELINE_NS = 400000  # how long a job should take; well within the time after which it gives up
-    TRIVIAL_NS = 2000
+    TRIVIAL_NS = 2000  # for each row
     BRISK_NS = 50000  # input that follows a job so soon is taken to have more behind it
 
 
@@ -101,15 +102,19 @@ cdef class PipelineStage(RowsStage):
             size = min(size, (line.queued - 1) // max(self.crew.alive, 1) + 1)
         self.take_row(line, line.waiting, &rows)
         if size > 1 and self.may_have_company(rows.first):
-            while rows.count < size and self.may_have_company(line.waiting):
-                self.take_row(line, line.waiting, &rows)
+            self.take_more(line, &rows, size - 1)
         cdef Job* job = self.new_job(line, rows.first, INPUT)
         job.rows, job.only_row, job.now = rows.count, NULL, 0
-        # A row counts once it is known to have begun. Taking it, and starting the job, count it now.
+        # A row counts once it is known to have begun. Taking it and starting the job count it now.
         self.calls += rows.count - 1
         self.count_rows(line.lane.stream, 1 - rows.count)
         self.update(line)
         return job
+
+    cdef inline void take_more(self, Line* line, Rows* rows, int64_t count) noexcept nogil:
+        while count and self.may_have_company(line.waiting):
+            self.take_row(line, line.waiting, rows)
+            count -= 1
 
     cdef inline bint may_have_company(self, Token* row) noexcept nogil:
         """Not one that may go past the function, or that belongs to a certain instance."""
@@ -124,12 +129,28 @@ cdef class PipelineStage(RowsStage):
         counts_of(self, stream).messages += count
 
     cdef Job* resume(self, Job* job) noexcept nogil:
+        cdef Line* line = <Line*>job.lane
+        cdef Rows rows = Rows(job.inputs, job.inputs, job.rows)
         list_remove(&self.paused, job)
         job.reason, job.more = RESUME, False
         self.running += 1
         set_unready(self)
-        self.review()
+        if job.rows > 1 and self.may_go_on(job, line):
+            while rows.last.next_row != NULL:
+                rows.last = rows.last.next_row
+            self.take_more(line, &rows, min(self.most_rows(line), line.queued))
+            self.messages -= rows.count - job.rows
+            job.rows = rows.count
+        self.update(line)
         return job
+
+    cdef inline bint may_go_on(self, Job* job, Line* line) noexcept nogil:
+        """Whether the job's caller has more input, and nobody else wants the instance."""
+        if not (self.is_short and line.turn and self.turns.count == self.crew.stage_count == 1):
+            return False
+        if min(self.most_rows(line), line.queued) < 2 or not may_lose_all(line):
+            return False
+        return line.waiting.caller.waiter == job.inputs.caller.waiter
 
     cdef void finish(self, Job* job) noexcept nogil:
         cdef Line* line = <Line*>job.lane
@@ -138,9 +159,8 @@ cdef class PipelineStage(RowsStage):
         cdef Token* following
         cdef int answered = 0, start = 0, end
         self.ended = self.core.agenda.just_now
-        job.now += self.ended - job.began  # in ticks: the time that it has taken so far
+        job.now += self.ended - job.began  # in ticks: the time that its rows have taken so far
         if first_out == NULL:
-            self.learn(job.rows, job.now * self.core.graph.tick_ns / job.rows)
             self.release(job)
         while answered < job.rows and row != first_out:
             following, end = row.next_row, start
@@ -149,6 +169,9 @@ cdef class PipelineStage(RowsStage):
             self.answer(line, row, &job.emitted[start], end - start)
             row, start, answered = following, end, answered + 1
         job.count = 0
+        if answered:
+            self.learn(answered, job.now * self.core.graph.tick_ns / answered)
+            job.now = 0
         self.count_rows(line.lane.stream, answered - (first_out == NULL))
         if first_out == NULL:
             self.give_back(line, row)

@@ -85,14 +85,18 @@ class WorkerSupervisor(Supervisor):
             except BaseException as error:
                 if not self._is_death(error):
                     raise
-                if self._ready and flight.caller is self.peer:
+                if self._ready and flight.serves(self.peer):
                     self._bury(error, False)
-                elif isinstance(error, WorkerDied) and error.started:  # a sibling has counted it
-                    raise self._closed_error() or self._failure(error) from None
+                elif isinstance(error, WorkerDied) and error.started:  # it has been counted
+                    raise self._closed_error() or self.failure(self._last_death) from None
                 return ()
             self._abandoned = False
             self.succeeded()
             return (result,)
+
+    def take_back(self) -> None:
+        if isinstance(peer := self.peer, Worker):
+            peer._take_back()
 
     def _answer(self, *request: object) -> Any:
         assert self.handler is not None

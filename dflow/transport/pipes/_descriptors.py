@@ -26,11 +26,16 @@ _DTYPE = re.compile(r"[<>|][biufcSUMm][1-9][0-9]{0,7}(\[[0-9]{0,6}[A-Za-z]{1,2}\
 Entries = tuple[tuple[Descriptor.Payload, ...], tuple[Descriptor.Tensor, ...], int]
 
 
-@functools.lru_cache(_REMEMBERED)
 def tensor_fields(
     source: str, target: str, dtype: np.dtype[Any], shape: tuple[int, ...], index: int
 ) -> bytes:
     """What follows the metadata in a tensor's entry."""
+    return _recent_fields(source, target, dtype, shape, index)
+
+
+def _fields(
+    source: str, target: str, dtype: np.dtype[Any], shape: tuple[int, ...], index: int
+) -> bytes:
     what = f"tensors[{index}]"
     if len(shape) > MAX_RANK:
         raise LayoutError(f"{what}.rank", f"{len(shape)} is over {MAX_RANK}")
@@ -56,6 +61,7 @@ def _entries(data: bytes, payload_count: int, tensor_count: int) -> Entries:
     return payloads, tensors, total
 
 
+_recent_fields = functools.lru_cache(_REMEMBERED)(_fields)
 _recent_entries = functools.lru_cache(_REMEMBERED)(_entries)
 
 

@@ -68,7 +68,7 @@ def blank_bytes(Py_ssize_t size):
 
 
 def encode(message, uint64_t max_bytes):
-    """The pieces to send, in order. Those of a frame that is not small share the message's memory."""
+    """The pieces to send, in order. Unless the frame is small, they share the message's memory."""
     cdef list entries, pieces = []
     cdef uint64_t length, data_size = 0
     cdef Fields fields

@@ -154,7 +154,7 @@ class OperationQueue:
         return operation.future
 
     def run_if_idle(self, work: Callable[[Any], bool], argument: object) -> bool:
-        """Do what is too quick to need an operation. `work` says whether it did, and never waits."""
+        """Do what is too quick to need an operation. `work` says if it did, and never waits."""
         try:
             with self._lock:
                 is_idle = not (self._busy or self._paused or self._queued or self._error)

@@ -1,6 +1,6 @@
 # include/df_byte_ring.h documents each call.
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 
 cdef extern from "df_byte_ring.h" nogil:
@@ -11,6 +11,7 @@ cdef extern from "df_byte_ring.h" nogil:
         bint writes
 
     ctypedef struct df_spinner:
+        uint32_t skips
         bint may_spin, may_move
 
     void df_byte_ring_attach(df_byte_ring* ring, void* memory, uint64_t capacity, bint writes)

@@ -42,6 +42,9 @@ cdef class Loan:
 cdef class BaseFlight:
     """What a caller knows of calls that were sent together."""
 
+    cdef int cut(self) except -1:
+        raise NotImplementedError
+
     cdef int land(self) except -1:
         raise NotImplementedError
 
@@ -87,6 +90,17 @@ cdef class Caller(Link):
         """Have it ask now or, if no call is waiting, in the next. Any thread; never blocks."""
         self.channel.nudge()
 
+    def _take_back(self):
+        """For a flight that nobody will gather: let no more of its calls begin."""
+        cdef BaseFlight flight
+        if self.try_turn():
+            try:
+                flight = self.flight
+                if flight is not None:
+                    flight.cut()
+            finally:
+                self.end_turn()
+
     def _ask_to_stop(self):
         """The worker exits once it has finished the call in hand."""
         df_link_stop(self.channel.far_end)
@@ -131,8 +145,8 @@ cdef class Caller(Link):
             self.is_posted = True
             packer = new_packer(self, CALL, op)
             self.open_call(packer, header, True)
+            self.add_spares(packer)  # first, so that it gets the regions that are in its own cache
             self.put(packer, args)
-            self.add_spares(packer)
             self.post(packer, &self.channel.calls)
             self.channel.flush(&self.channel.calls)
             self.calls_sent += 1
@@ -184,8 +198,7 @@ cdef class Caller(Link):
 
     cdef void end_turn(self) noexcept:
         if self.gone:
-            self.loans.clear()
-            self.flight = None
+            self.loans, self.flight = {}, None
         self.turn_holder = 0
         df_mutex_unlock(&self.turn)
 

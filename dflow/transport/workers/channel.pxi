@@ -1,6 +1,6 @@
 # Numbered records of any size between a process and one worker.
 #
-# A record that is sent is only committed. A flush then shows the peer all of them, with one wake-up.
+# A record that is sent is only committed. A flush shows the peer all of them, with one wake-up.
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals, PyErr_SetFromErrno
@@ -123,6 +123,11 @@ cdef class Channel:
         """Any thread."""
         poke(&self.nudged, True)
         df_link_ring(self.own_end)
+
+    cdef void forewarn(self) noexcept:
+        """A record is about to come, so have the peer wake meanwhile."""
+        if self.spinner.may_spin:
+            df_link_ring(self.far_end)
 
     cdef int pass_on_cancellation(self) except -1:
         poke(&self.nudged, False)
@@ -250,6 +255,9 @@ cdef class Channel:
             if deadline != NEVER or self.cutoff != NEVER:
                 span = max(min(min(deadline, self.cutoff) - df_now_ns(), self.nap), 0)
             woken = df_link_sleep(self.own_end, ticket, span)
+            if woken:  # perhaps forewarned
+                self.spinner.skips = 0
+                df_byte_ring_spin(ring, &self.spinner, needed)
             slept = True
             self.nap = min(2 * self.nap, <int64_t>LONGEST_NAP_NS)
         return ARRIVED

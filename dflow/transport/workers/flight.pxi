@@ -27,11 +27,12 @@ cdef class Flight(BaseFlight):
     Any thread may take each step. Whoever calls the worker in between first sees them through.
     """
 
-    cdef readonly Caller caller
+    cdef Caller caller
     cdef uint64_t first, answered  # numbers of calls
     cdef uint64_t due  # the last that will be answered, as far as is known
     cdef bint is_cut  # `due` is final
     cdef Unpacker reply
+    cdef dict loans  # the caller's, which its replies need even after the worker has been closed
     cdef list lent  # (number, offset) for each region that went with a call
     cdef list results  # in order; None for a failure
     cdef dict failures  # by place in `results`
@@ -44,6 +45,9 @@ cdef class Flight(BaseFlight):
         """How many calls were sent, and have not been taken back."""
         return self.due + 1 - self.first if self.first else 0
 
+    def serves(self, worker):
+        return worker is self.caller
+
     def send(self, int op, tuple head not None, bytes headers not None, list values not None):
         """Send as many calls as can go at once, which may be none. It does not block.
 
@@ -54,7 +58,7 @@ cdef class Flight(BaseFlight):
             return
         try:
             if not (caller.gone or caller.owes_reply or caller.flight is not None):
-                self.first = caller.calls_sent + 1
+                self.first, self.loans = caller.calls_sent + 1, caller.loans
                 self.due = self.answered = caller.calls_sent
                 self.post_calls(op, head, headers, values)
         finally:
@@ -178,7 +182,7 @@ cdef class Flight(BaseFlight):
         """False if it is late. Raises only if the worker has gone, or for an interrupt."""
         cdef Caller caller = self.caller
         if caller.gone:
-            caller.died()
+            caller.loans = self.loans
         if deadline != NEVER and not df_byte_ring_known(&caller.channel.replies):
             if df_now_ns() > deadline and not caller.channel.can_move(&caller.channel.replies, 1):
                 return False

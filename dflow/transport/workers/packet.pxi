@@ -20,6 +20,7 @@ cdef enum PacketKind:
 
 cdef enum:
     INLINE_ARRAY_BYTES = 4096  # up to here, copying through the ring beats lending a region
+    WAKING_BYTES = 3 << 19  # copying so many takes as long as the peer does to wake
     MAX_WANTED = 64
 
 cdef enum:  # a span's flags
@@ -182,7 +183,12 @@ cdef class Packer:
         return self.extend(size)
 
     cdef int put_copy(self, const char* data, size_t size, size_t inline_limit) except -1:
-        copy_memory(self.make_room(size, inline_limit), data, size)
+        cdef char* room = self.make_room(size, inline_limit)
+        cdef size_t early = size - WAKING_BYTES if size >= 2 * WAKING_BYTES else 0
+        if early:
+            copy_memory(room, data, early)
+            self.link.channel.forewarn()
+        copy_memory(room + early, data + early, size - early)
         return 0
 
     cdef int put_buffer(self, const char* data, size_t size) except -1:

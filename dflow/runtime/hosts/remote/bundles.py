@@ -19,6 +19,7 @@ class _Pipeline(NamedTuple):
     send: Callable[..., Any]
     gather: Callable[..., Any]
     finish: Callable[..., Any]
+    take_back: Callable[[], None]
 
 
 def can_bundle(plan: Plan, step: Step) -> bool:
@@ -52,8 +53,11 @@ def bundle_stage(
     def runner(seat: Seat, instance: Any) -> Runner:
         who = node.name, step.outputs, seat.identity
         if not _is_pipelined(step):
-            return BundleRunner(*who, partial(instance.call_bundle, position), passes_eos=passes_eos)
-        pipeline = _Pipeline(partial(instance.send, position), instance.gather, instance.finish)
+            return BundleRunner(
+                *who, partial(instance.call_bundle, position), passes_eos=passes_eos
+            )
+        send = partial(instance.send, position)
+        pipeline = _Pipeline(send, instance.gather, instance.finish, instance.take_back)
         return PipelineRunner(*who, instance.functions[position], pipeline, passes_eos=passes_eos)
 
     runners = tuple(runner(seat, instance) for seat, instance in loaded)
