@@ -87,7 +87,7 @@ def _iceoryx_answer(control: Connection, size: int, ping: str, pong: str, echoes
 
 @contextlib.contextmanager
 def iceoryx2_polling(size: int, repeat: int, *, echoes: bool = True) -> Iterator[Side]:
-    """Both sides poll. Each copies once, into a loaned sample: what came, or a payload of its own."""
+    """Both sides poll. Each copies into a loaned sample: what came, or a payload of its own."""
     ping, pong = (f"dflow-bench/{os.getpid()}/{size}/{way}" for way in ("ping", "pong"))
     _node, publisher, subscriber = _iceoryx_ports(size, ping, pong)
     payload = np.ones(size, np.uint8)

@@ -20,5 +20,5 @@ all: $(DRIVERS)
 # Always compiled afresh, since the flags may have changed.
 $(DRIVERS):
 	@mkdir -p $(OUT)
-	$(CC) -std=gnu11 -Wall -Wextra -Werror -pthread $(INCLUDES) $(CFLAGS) $@.c -o $(OUT)/$@ -lm
+	$(CC) -std=gnu11 -Wall -Wextra -Werror -pthread $(INCLUDES) $(CFLAGS) $@.c -o $(OUT)/$@ -lm -lrt
 	$(RUN) $(OUT)/$@

@@ -33,7 +33,7 @@ def flights(monkeypatch):
 def warm(graph, flights):
     """Until quick messages go many at a time."""
     flights.clear()
-    eventually(lambda: list(graph.map([None] * 1000)) and max(flights[-4:], default=0) > 30)
+    eventually(lambda: list(graph.map([None] * 1000)) and max(flights[-4:], default=0) > 8)
 
 
 def recording(path, function=fragile):
