@@ -27,6 +27,7 @@ def extension(source: Path) -> Extension:
         [str(source)],
         include_dirs=[*INCLUDE_DIRS, numpy.get_include()],
         depends=HEADERS,
+        libraries=["rt"],  # shm_open, before glibc 2.34
         define_macros=[
             ("DF_CHECKED", str(int(CHECKED))),
             ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),

@@ -4,43 +4,12 @@ Each session has a pool of its own, sized here. ONNX Runtime's process-wide pool
 for a library: once it exists, every session that the program opens with default options fails.
 """
 
-import math
-import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from dflow.errors import OptionError
+from dflow.transport.shared.limits import available_cpus
 
-
-def available_cpus() -> int:
-    """How many CPUs this process can keep busy, given its affinity and its cgroup's quota."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    allowed = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return min([allowed, *cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
-
-
-def cgroup_quotas(membership: Path, root: Path) -> Iterator[int]:
-    """The CPU quota, rounded up, of each enclosing cgroup (version 1 or 2) that has one."""
-    for line in _read(membership).splitlines():
-        _, controllers, group = line.split(":", 2)
-        if not controllers:
-            base, files = root, ["cpu.max"]
-        elif "cpu" in controllers.split(","):
-            base, files = root / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-        else:
-            continue
-        inner = Path(group.lstrip("/"))
-        for folder in (inner, *inner.parents):
-            fields = " ".join(_read(base / folder / name) for name in files).split()
-            if len(fields) == 2 and fields[0].isdigit():  # no quota reads "max" or "-1"
-                yield math.ceil(int(fields[0]) / int(fields[1]))
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
+__all__ = ["available_cpus", "check_threads", "share_threads"]
 
 
 def check_threads(threads: object) -> None:

@@ -25,7 +25,7 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
     return Layout(
         steps,
         capacity=1 + sum(_capacity(plan, step) for step in steps),
-        slack=sum(step.ahead for step in steps if step.node and step.node.instances > 1),
+        slack=sum(step.ahead for step in steps if step.node and _runs_ahead(step.node)),
         several=_why_several(steps),
         no_streams=_why_no_streams(plan),
         keeps_data=keeps_data,
@@ -36,6 +36,11 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
         ),
         warnings=warnings,
     )
+
+
+def _runs_ahead(node: Node) -> bool:
+    """Whether it can have several messages under way."""
+    return node.instances > 1 or node.options.run_on == "process"
 
 
 def _trace_outputs(steps: list[Step]) -> None:

@@ -261,7 +261,7 @@ class Assembly:
         if host_of(node).bundles:
             from dflow.runtime.hosts.remote.bundles import bundle_stage, can_bundle
 
-            if can_bundle(step):
+            if can_bundle(self._plan, step):
                 stage, runners = bundle_stage(step, self._crew(node), self._loaded[node.name])
                 self.runners += runners
                 return stage

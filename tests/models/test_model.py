@@ -12,7 +12,6 @@ from support.onnx_models import affine, counting, from_text
 
 from dflow.errors import DATATYPE_INVALID, SHAPE_INVALID, GraphClosed, GraphError, OptionError
 from dflow.models import Model, Port, describe, share_threads
-from dflow.models.threads import cgroup_quotas
 
 WEIGHT = np.arange(6, dtype=np.float32).reshape(3, 2)
 X = np.array([[1, 2, 3], [4, 5, 6]], np.float32)
@@ -257,17 +256,3 @@ def test_instances_share_the_cpus(requested, weights, shares):
 def test_wrong_thread_count_is_refused(threads):
     with pytest.raises(OptionError, match="threads"):
         Model(affine(WEIGHT), threads=threads)
-
-
-def test_quotas_of_both_cgroup_versions_are_found(tmp_path):
-    files = {
-        "self": "0::/pod/box\n3:cpu,cpuacct:/\n2:memory:/",
-        "pod/box/cpu.max": "max 100000",
-        "pod/cpu.max": "250000 100000",
-        "cpu/cpu.cfs_quota_us": "50000",
-        "cpu/cpu.cfs_period_us": "100000",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert list(cgroup_quotas(tmp_path / "self", tmp_path)) == [3, 1]

@@ -13,12 +13,14 @@ __all__ = [
     "BundleRunner",
     "Chunker",
     "CountBatcher",
+    "Dispatcher",
     "Driver",
     "FunctionRunner",
     "MessageRunner",
     "NativeRunner",
     "NodeRunner",
     "PerStream",
+    "PipelineRunner",
     "Station",
     "StreamMethod",
     "TeardownRunner",
@@ -103,7 +105,7 @@ def send_message(port: int, msg: FlowMsg) -> None: ...
 def retire_instance() -> None: ...
 def set_current_info(info: FlowInfo | None) -> None: ...
 
-@final
+@disjoint_base
 class BundleRunner(NodeRunner):
     def __init__(
         self,
@@ -114,6 +116,29 @@ class BundleRunner(NodeRunner):
         *,
         passes_eos: bool,
     ) -> None: ...
+
+@final
+class PipelineRunner(BundleRunner):
+    def __init__(
+        self,
+        name: str,
+        outputs: int,
+        identity: tuple[int, int, int],
+        function: Callable[..., Any],
+        pipeline: object,
+        *,
+        passes_eos: bool,
+    ) -> None: ...
+
+@final
+class Dispatcher:
+    def __init__(
+        self,
+        identity: tuple[int, int, int],
+        functions: list[Callable[..., Any] | None],
+        otherwise: Callable[..., Any],
+    ) -> None: ...
+    def serve(self, op: int, info: FlowInfo | None, args: tuple[Any, ...], /) -> Any: ...
 
 @final
 class BatchRunner(NodeRunner):

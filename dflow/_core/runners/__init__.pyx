@@ -7,6 +7,7 @@ __all__ = [
     "MessageRunner", "NativeRunner", "NodeRunner", "PerStream", "Station", "StreamMethod",
     "TeardownRunner", "TimeBatcher", "UdfRunner", "Windower", "awaited", "copy_message",
     "retire_instance", "send_message", "set_current_info",
+    "Dispatcher", "PipelineRunner",
 ]
 
 cnp.import_array()
@@ -16,6 +17,7 @@ include "weights.pxi"
 include "base.pxi"
 include "function.pxi"
 include "remote.pxi"
+include "pipeline.pxi"
 include "stacking.pxi"
 include "recurrence.pxi"
 include "batching.pxi"

@@ -19,6 +19,7 @@ __all__ = [
     "Merge",
     "NodeStage",
     "OneToOneStage",
+    "PipelineStage",
     "PullStage",
     "Puller",
     "QueueStage",
@@ -106,6 +107,9 @@ class RowsStage(NodeStage):
 
 @final
 class BundleStage(RowsStage): ...
+
+@final
+class PipelineStage(RowsStage): ...
 
 @final
 class BatchStage(RowsStage):

@@ -5,7 +5,7 @@ cimport numpy as cnp
 __all__ = [
     "BatchStage", "BundleStage", "ExpandingStage", "Gather", "HoldingStage", "Join", "LineStage",
     "LooseStage", "Merge", "NodeStage", "OneToOneStage", "PullStage", "Puller", "QueueStage",
-    "Rivals", "RowsStage", "Sink", "Source", "TeardownStage",
+    "PipelineStage", "Rivals", "RowsStage", "Sink", "Source", "TeardownStage",
 ]
 
 cnp.import_array()
@@ -27,6 +27,7 @@ include "rows.pxi"
 include "rounds.pxi"
 include "dynamic_batch.pxi"
 include "bundles.pxi"
+include "pipeline.pxi"
 include "pull.pxi"
 include "puller.pxi"
 include "groups.pxi"

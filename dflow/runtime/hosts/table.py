@@ -13,7 +13,7 @@ class Host(NamedTuple):
     load: Callable[[Seat, HostContext], Instance]  # blocks until the instance is ready
     pinned: bool = False  # it is loaded, and then run, on a thread of its own
     remote: bool = False  # its calls only wait, so it loads beside others and is outside `workers`
-    bundles: bool = False  # a call is dear, so its instances have `call_bundle`
+    bundles: bool = False  # a call is dear, so its instances take several messages at a time
 
 
 def _load_in_process(seat: Seat, context: HostContext) -> Instance:
@@ -43,7 +43,7 @@ def _load_timed(seat: Seat, context: HostContext) -> Instance:
 _BY_RUN_ON = {
     "pool": Host(local.load),
     "thread": Host(local.load, pinned=True),
-    "process": Host(_load_in_process, remote=True),
+    "process": Host(_load_in_process, remote=True, bundles=True),
     "ray": Host(_load_in_ray, remote=True, bundles=True),
 }
 _LOOP = Host(_load_on_loop)
