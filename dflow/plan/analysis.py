@@ -30,7 +30,7 @@ def analyse(plan: Plan, steps: list[Step], warnings: list[str]) -> Layout:
     return Layout(
         steps,
         capacity=1 + sum(_capacity(plan, step) for step in steps),
-        slack=sum(step.ahead for step in steps if step.node and step.node.instances > 1),
+        slack=sum(step.ahead for step in steps if step.node and _runs_ahead(step.node)),
         several=_why_several(steps),
         inlets=find_inlets(len(plan.inputs), steps),
         no_calls=_why_no_calls(steps),
@@ -61,6 +61,11 @@ def _follow_sources(steps: list[Step]) -> str | None:
         f"function {source.function.name!r} of node {source.name!r} has no inputs, so its results "
         "belong to no call, map or stream; run the graph by itself, with feed and fetch"
     )
+
+
+def _runs_ahead(node: Node) -> bool:
+    """Whether it can have several messages under way."""
+    return node.instances > 1 or node.options.run_on == "process"
 
 
 def _trace_outputs(steps: list[Step]) -> None:

@@ -3,11 +3,11 @@
 cimport numpy as cnp
 
 __all__ = [
-    "BatchRunner", "Batcher", "BundleRunner", "Chunker", "CountBatcher", "Driver", "FunctionRunner",
-    "MessageRunner", "ModelBatcher", "NativeRunner", "NodeRunner", "PerStream", "Station",
-    "StreamMethod", "TeardownRunner", "TimeBatcher", "TimeWindower", "UdfRunner", "Windower",
-    "awaited", "copy_message", "retire_instance", "rows_like_first", "send_message",
-    "set_current_info",
+    "BatchRunner", "Batcher", "BundleRunner", "Chunker", "CountBatcher", "Dispatcher", "Driver",
+    "FunctionRunner", "MessageRunner", "ModelBatcher", "NativeRunner", "NodeRunner", "PerStream",
+    "PipelineRunner", "Station", "StreamMethod", "TeardownRunner", "TimeBatcher", "TimeWindower",
+    "UdfRunner", "Windower", "awaited", "copy_message", "retire_instance", "rows_like_first",
+    "send_message", "set_current_info",
 ]
 
 cnp.import_array()
@@ -17,6 +17,7 @@ include "weights.pxi"
 include "base.pxi"
 include "function.pxi"
 include "remote.pxi"
+include "pipeline.pxi"
 include "stacking.pxi"
 include "splitting.pxi"
 include "recurrence.pxi"

@@ -24,6 +24,7 @@ __all__ = [
     "NearestInput",
     "NodeStage",
     "OneToOneStage",
+    "PipelineStage",
     "PreviousInput",
     "PullStage",
     "Puller",
@@ -115,6 +116,9 @@ class RowsStage(NodeStage):
 
 @final
 class BundleStage(RowsStage): ...
+
+@final
+class PipelineStage(RowsStage): ...
 
 @final
 class BatchStage(RowsStage):

@@ -3,12 +3,11 @@
 cimport numpy as cnp
 
 __all__ = [
-    "BatchStage", "BundleStage", "ExpandingStage", "Gather", "HoldingStage", "Join", "LineStage",
-    "LateSender",
-    "LooseStage", "Merge", "NodeStage", "OneToOneStage", "PullStage", "Puller", "QueueStage",
-    "Rivals", "RowsStage", "Sink", "Source", "TeardownStage",
-    "MOST_TIMED_VALUES", "DuringInput", "LatestInput", "NearestInput", "PreviousInput", "SideInput",
-    "SidedJoin", "TimedInput",
+    "MOST_TIMED_VALUES", "BatchStage", "BundleStage", "DuringInput", "ExpandingStage", "Gather",
+    "HoldingStage", "Join", "LateSender", "LatestInput", "LineStage", "LooseStage", "Merge",
+    "NearestInput", "NodeStage", "OneToOneStage", "PipelineStage", "PreviousInput", "PullStage",
+    "Puller", "QueueStage", "Rivals", "RowsStage", "SideInput", "SidedJoin", "Sink", "Source",
+    "TeardownStage", "TimedInput",
 ]
 
 cnp.import_array()
@@ -34,6 +33,7 @@ include "batch_limits.pxi"
 include "batch_cuts.pxi"
 include "dynamic_batch.pxi"
 include "bundles.pxi"
+include "pipeline.pxi"
 include "pull.pxi"
 include "puller.pxi"
 include "groups.pxi"

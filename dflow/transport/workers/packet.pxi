@@ -1,12 +1,14 @@
 # One message between a process and its worker: values, and the shared memory they refer to.
 
 cimport cython
-from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from dflow._core.data cimport copy_memory
-from dflow.transport.shared._memory cimport Lease, Place, Pool, Region, arena_find, region_release
+from dflow.transport.shared._memory cimport (
+    Lease, Place, Pool, Region, arena_find, df_byte_ring, region_release,
+)
 
 from dflow.errors import TransportError
 
@@ -17,7 +19,8 @@ cdef enum PacketKind:
     ALLOCATE  # the worker asks for a region; the RESULT has it as a spare, if there is one
 
 cdef enum:
-    INLINE_ARRAY_BYTES = 4096  # up to here, copying through the mailbox beats lending a region
+    INLINE_ARRAY_BYTES = 4096  # up to here, copying through the ring beats lending a region
+    WAKING_BYTES = 3 << 19  # copying so many takes as long as the peer does to wake
     MAX_WANTED = 64
 
 cdef enum:  # a span's flags
@@ -25,11 +28,13 @@ cdef enum:  # a span's flags
     KEPT = 2  # the worker still uses it, so the parent must take a copy
 
 cdef struct PacketHead:  # followed by the values, the spans, and the two lists of uint64
-    uint32_t kind
+    RecordHead record
+    uint8_t kind
+    uint8_t is_firm  # a call that cannot be taken back
+    uint16_t wanted_count  # sizes that the worker will probably ask for in its next call
     int32_t op  # from the worker, 1 says that it failed to read a value since its last message
     uint32_t span_count
-    uint32_t returned_count  # offsets of regions that the worker has let go of
-    uint32_t wanted_count  # sizes that the worker will probably ask for in its next call
+    uint32_t returned_count  # regions that the worker has let go of: an offset, and how many loans
     uint64_t values_size
     uint64_t copied
 
@@ -43,6 +48,7 @@ cdef struct HeldSpan:
     Span span
     Region* region  # a reference, or NULL once it was let go
 
+cdef size_t IS_FIRM_AT = sizeof(RecordHead) + 1  # in a record, which may not be aligned
 cdef uint64_t INLINE_SPAN = <uint64_t>-1  # in place of a span's index: size and bytes follow
 
 
@@ -76,6 +82,7 @@ cdef Packer new_packer(Link link, PacketKind kind, int op):
 
 @cython.final
 @cython.no_gc
+@cython.freelist(4)
 cdef class Packer:
     """Put values, `end_values`, put the lists, `send`."""
 
@@ -86,16 +93,34 @@ cdef class Packer:
     cdef size_t room
     cdef HeldSpan* spans
     cdef size_t span_room
-    cdef char small[512]
+    cdef bint has_pickle
+    cdef bint may_repeat  # a value may come twice from here on
+    cdef dict seen  # or None. By address: (index, value) of those that are sent only once
+    cdef char small[256]
 
     def __dealloc__(self):
+        self.let_go()
+        if self.spans:
+            free(self.spans)
+        if self.data != self.small:
+            free(self.data)
+
+    cdef inline void let_go(self) noexcept:
+        """Of what it holds for a message that will not be sent."""
         cdef size_t index
         for index in range(self.head.span_count):
             if self.spans[index].region:
                 region_release(self.spans[index].region)
-        free(self.spans)
-        if self.data != self.small:
+        self.head.span_count, self.seen = 0, None
+
+    cdef inline void restart(self, PacketKind kind, int op) noexcept:
+        """Make it as new, once it has been sent."""
+        memset(&self.head, 0, sizeof(PacketHead))
+        self.head.kind, self.head.op, self.size = kind, op, sizeof(PacketHead)
+        self.has_pickle = self.may_repeat = False
+        if self.room > DF_LINK_RING_BYTES:
             free(self.data)
+            self.data, self.room = self.small, sizeof(self.small)
 
     cdef int grow(self, size_t extra) except -1:
         cdef size_t room = self.size + max(extra + sizeof(self.small), self.size)
@@ -158,7 +183,12 @@ cdef class Packer:
         return self.extend(size)
 
     cdef int put_copy(self, const char* data, size_t size, size_t inline_limit) except -1:
-        copy_memory(self.make_room(size, inline_limit), data, size)
+        cdef char* room = self.make_room(size, inline_limit)
+        cdef size_t early = size - WAKING_BYTES if size >= 2 * WAKING_BYTES else 0
+        if early:
+            copy_memory(room, data, early)
+            self.link.channel.forewarn()
+        copy_memory(room + early, data + early, size - early)
         return 0
 
     cdef int put_buffer(self, const char* data, size_t size) except -1:
@@ -168,45 +198,34 @@ cdef class Packer:
             return self.put_number(self.hold(region, data, size, 0))
         return self.put_copy(data, size, INLINE_ARRAY_BYTES)
 
-    cdef int end_values(self) except -1:
+    cdef inline size_t whole_size(self) noexcept:
+        """Of a call, before `end_values`."""
+        return self.size + self.head.span_count * sizeof(Span)
+
+    cdef inline int end_values(self) except -1:
         cdef size_t index
         self.head.values_size = self.size - sizeof(PacketHead)
         for index in range(self.head.span_count):
             self.put(&self.spans[index].span, sizeof(Span))
         return 0
 
-    cdef int send(self) except -1:
+    cdef inline Arrival send(self, df_byte_ring* ring) noexcept:
+        self.head.record.size = self.size
         memcpy(self.data, &self.head, sizeof(PacketHead))
-        return self.link.channel.send(self.data, self.size)
+        return self.link.channel.send(ring, self.data, self.size)
 
 
-cdef Unpacker new_unpacker(Link link):
-    """Of what the link's channel last received."""
+cdef inline Unpacker new_unpacker(Link link):
     cdef Unpacker unpacker = Unpacker.__new__(Unpacker)
-    cdef Span span
-    cdef const char* values
-    cdef size_t _
-    if link.channel.data == NULL:
-        raise MemoryError(f"no memory for a message of {link.channel.size} bytes")
     unpacker.link = link
-    unpacker.at, unpacker.end = link.channel.data, link.channel.data + link.channel.size
-    unpacker.get(&unpacker.head, sizeof(PacketHead))
-    values = unpacker.take(unpacker.head.values_size)
-    if unpacker.head.span_count:
-        unpacker.leases = []
-        for _ in range(unpacker.head.span_count):
-            unpacker.get(&span, sizeof(Span))
-            unpacker.leases.append(link.accept(&span))
-    unpacker.lists = unpacker.take(unpacker.head.returned_count * sizeof(uint64_t))
-    unpacker.take(unpacker.head.wanted_count * sizeof(uint64_t))
-    unpacker.at, unpacker.end = values, values + unpacker.head.values_size
     return unpacker
 
 
 @cython.final
 @cython.no_gc
+@cython.freelist(4)
 cdef class Unpacker:
-    """Reads from the channel's own memory: finish with it before the next send."""
+    """Reads from the channel's own memory: finish with it before the next record comes or goes."""
 
     cdef Link link
     cdef PacketHead head
@@ -215,6 +234,37 @@ cdef class Unpacker:
     cdef const char* lists
     cdef list leases  # one for each span
     cdef Lease lease  # behind what `get_span` last gave, or None if that was inline
+    cdef list seen  # or None: the values that may come again
+
+    cdef inline int load(self) except -1:
+        """Begin on what the link's channel last received. Call `let_go` before doing so again."""
+        cdef const char* values
+        self.at = self.link.channel.data
+        if self.at == NULL:
+            raise MemoryError(f"no memory for a message of {self.link.channel.record.size} bytes")
+        self.end = self.at + self.link.channel.record.size
+        self.get(&self.head, sizeof(PacketHead))
+        values = self.take(self.head.values_size)
+        if self.head.span_count:
+            self.accept_spans()
+        self.lists = self.take(
+            (2 * <size_t>self.head.returned_count + self.head.wanted_count) * sizeof(uint64_t)
+        )
+        self.at, self.end = values, values + self.head.values_size
+        return 0
+
+    cdef int accept_spans(self) except -1:
+        cdef Span span
+        cdef size_t _
+        self.leases = []
+        for _ in range(self.head.span_count):
+            self.get(&span, sizeof(Span))
+            self.leases.append(self.link.accept(&span))
+        return 0
+
+    cdef inline void let_go(self) noexcept:
+        if self.head.span_count or self.seen is not None:
+            self.leases = self.lease = self.seen = None
 
     cdef inline const char* take(self, size_t size) except NULL:
         if size > <size_t>(self.end - self.at):
