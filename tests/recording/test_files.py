@@ -1,6 +1,7 @@
 """The file of a recording: its format, when it is complete, and what is left of one cut off."""
 
 import json
+import os
 import signal
 import threading
 from pathlib import Path
@@ -52,7 +53,8 @@ def test_the_golden_file_replays_and_todays_files_are_like_it(path):
         assert plain(graph.replay(GOLDEN, allow_pickle=True)) == plain(live)
     (old_about, old), (new_about, new) = by_mcap(GOLDEN), by_mcap(path)
     assert {**old_about["dflow"], "inputs": 0} == {**new_about["dflow"], "inputs": 0}
-    assert old_about["dflow.end"] == new_about["dflow.end"] == {"stream": "ended"}
+    assert old_about["dflow.end"] == {"stream": "ended", "messages": str(len(old))}
+    assert new_about["dflow.end"] == {"stream": "ended", "messages": str(len(new))}
     for topic in {topic for topic, _, _ in old + new} - {"events"}:
         assert [m for m in old if m[0] == topic] == [m for m in new if m[0] == topic]
     assert sorted(events_in(GOLDEN)) == sorted(events_in(path))
@@ -66,7 +68,8 @@ def test_the_golden_file_is_as_the_manual_says():
     steps = json.loads(about["dflow"]["steps"])
     assert [1, steps.index("lossy/call/0"), 0, 2**40 + 2, 0] in events_in(GOLDEN)
     assert [2, steps.index("fuse/join/0"), 1, 1, 1] in events_in(GOLDEN)
-    assert [5, 0, 0, 0, 13] in events_in(GOLDEN)
+    assert [5, 0, 1, 0, 13] in events_in(GOLDEN)
+    assert [row[2] for row in events_in(GOLDEN) if row[0] == 6] == [1, 2, -1]
     outcomes = {row[3]: row[4] for row in events_in(GOLDEN) if row[0] == 0}
     assert list(map(outcomes.get, range(11, 17))) == [0, 1, 3, 0, 2, 0]
 
@@ -87,7 +90,7 @@ def test_the_file_has_every_result_once_however_the_stream_ends(how, path):
             stream.end()
             list(stream)
         assert values_in(path, "output/0") == [0, 1, 2, 3, 4]
-        assert by_mcap(path)[0]["dflow.end"] == {"stream": "ended"}
+        assert by_mcap(path)[0]["dflow.end"]["stream"] == "ended"
 
 
 def test_an_exception_or_the_end_of_the_program_leaves_a_complete_file(path):
@@ -130,6 +133,26 @@ def test_a_file_cut_anywhere_gives_its_whole_chunks_and_damage_is_refused(path):
         path.write_bytes(whole[: 2**21] + b"!" + whole[2**21 + 1 :])
         with pytest.raises(df.LayoutError, match=r"run.mcap is damaged"):
             graph.replay(path)
+
+
+def test_damage_that_no_checksum_covers_is_refused_too(path):
+    with chain(same) as graph:
+        list(graph.stream([1], record=path))
+        whole = path.read_bytes()
+        with open(path, "rb") as file:
+            chunk = make_reader(file).get_summary().chunk_indexes[0].chunk_start_offset
+        for place in (chunk, whole.index(b"ended")):  # a reader skips a record of an unknown kind
+            path.write_bytes(whole[:place] + b"F" + whole[place + 1 :])
+            with pytest.raises(df.LayoutError, match=r"run.mcap is damaged"):
+                graph.replay(path)
+
+
+def test_a_process_that_has_inherited_the_file_does_not_keep_it_locked(path):
+    with chain(same) as graph:
+        with graph.stream(record=path) as stream:
+            inherited = os.dup(stream._session.recorder._file._file.fileno())
+        assert list(graph.stream([1], record=path)) == [1]
+        os.close(inherited)
 
 
 def test_a_full_disk_is_reported_and_the_stream_goes_on(path):

@@ -8,9 +8,9 @@ import time
 
 import numpy as np
 import pytest
-from support.graphs import PATIENCE, Gate, chain, in_thread, same
+from support.graphs import PATIENCE, Gate, chain, in_thread, same, until
 from support.recorded import VALUES, everything, plain, record_everything
-from support.sensors import at, fusing, pair
+from support.sensors import EOS, at, fusing, pair
 
 import dflow as df
 
@@ -139,6 +139,106 @@ def test_an_interrupt_comes_after_the_same_results(path):
             stream.interrupt()
             stream.send("end")
         assert list(g.replay(path)) == live + list(stream) == ["on"] * 3 + ["end"] * 2
+
+
+def late(value):
+    """As a node on a slower machine."""
+    time.sleep(0.02)
+    return value
+
+
+def test_an_interrupt_that_found_no_work_cancels_none_at_the_desk(path):
+    def summing(work):
+        loop = df.previous(0)
+        total = df.pyflow(lambda value, last: work(value) + last)(df.FlowData(), loop)
+        loop.connect(total)
+        return df.FlowGraph([df.pyflow(lambda total: total if total > 9 else df.SKIP)(total)])
+
+    with summing(same) as graph, graph.stream(record=path) as stream:
+        stream.send(1)
+        until(lambda: stream.stats().skipped)
+        stream.interrupt()
+        stream.send(10)
+    with summing(late) as graph:
+        assert list(graph.replay(path)) == list(stream) == [11]
+
+
+def test_a_latest_value_from_before_an_interrupt_is_there_after_it(path):
+    def setting(work, hold):
+        main, side = df.FlowData(), df.FlowData()
+        latest = df.latest(df.pyflow(work, name="work")(side))
+        return df.FlowGraph([df.pyflow(pair)(df.pyflow(hold, name="hold")(main), latest)])
+
+    gate = Gate()
+    with setting(same, gate) as graph, graph.stream(record=path) as stream:
+        stream.send("cancelled")
+        gate.wait_until_entered()
+        stream.send_to(1, "set")
+        until(lambda: stream.stats().nodes["work"].calls)
+        stream.interrupt()
+        gate.open()
+        stream.send("kept")
+    with setting(late, same) as graph:
+        assert list(graph.replay(path)) == list(stream) == [("kept", "set")]
+
+
+def test_a_result_that_is_stored_as_an_interrupt_comes_is_given_in_both_runs(path):
+    class Interrupting:
+        def __reduce__(self):
+            stream.interrupt()
+            return str, ()
+
+    with chain(lambda _: Interrupting()) as graph:
+        stream = graph.stream([1], record=path)
+        assert len(list(stream)) == len(list(graph.replay(path))) == 1
+
+
+def test_eos_ends_only_those_waits_that_it_ended_in_the_field(path):
+    with fusing(df.during) as graph, graph.stream(record=path) as stream:
+        for message in (at(1, flags=EOS), at(2), at(9)):
+            stream.send_to(1, message)
+        stream.send(at(5))
+    with fusing(lambda port: df.during(df.pyflow(late)(port))) as graph:
+        assert list(graph.replay(path)) == list(stream) == [(5, [1, 2])]
+
+
+def test_a_value_for_which_only_the_end_made_room_finds_it_again(path):
+    def crowded(node):
+        main, side = df.FlowData(), df.FlowData()
+        return df.FlowGraph([df.pyflow(node, name="node")(main, df.during(side))], max_bytes=1)
+
+    async def record(gate):
+        async with crowded(lambda *both: gate(both)) as graph, graph.stream(record=path) as stream:
+            await stream.asend(1, time=1)
+            for time in (2, 3):
+                await stream.asend_to(1, bytes(9), time=time)
+            waiting = asyncio.ensure_future(stream.asend_to(1, bytes(9), time=4))
+            await asyncio.sleep(0)
+            assert not waiting.done()
+            stream.end()
+            await waiting
+            gate.open()
+
+    asyncio.run(record(Gate()))
+    with crowded(pair) as graph:
+        assert in_thread(list, graph.replay(path)).result(PATIENCE) == [(1, [])]
+
+
+def test_a_replay_that_waits_for_what_was_never_sent_says_so(path):
+    with fusing(df.latest) as graph, graph.stream(record=path, on_full="drop_oldest") as stream:
+        collections.deque(map(stream.send, range(200)))
+    with fusing(df.during) as graph, pytest.raises(df.GraphError, match="can make no progress"):
+        graph.replay(path).receive(PATIENCE)
+
+
+@pytest.mark.parametrize("slow", ["left", "right"])
+def test_of_two_branches_that_fail_the_same_is_blamed_whichever_is_quicker(slow):
+    def failing(name):
+        return df.pyflow(lambda n: 1 / (late(n) if name == slow else n), name=name)(port)
+
+    port = df.FlowData()
+    with df.FlowGraph([df.pyflow(pair)(failing("left"), failing("right"))]) as graph:
+        assert [error.node for error in graph.stream([0], on_error="return")] == ["left"]
 
 
 def test_sources_that_end_apart_do_so_again(path):

@@ -18,7 +18,7 @@ import threading
 import time
 from collections import Counter
 
-from soak import ailing
+from soak import ailing, sensing
 from soak.rounds import PATIENCE, Lasting, play
 from support.gauges import Handles, Memory, wait_for_handles, wait_for_no_records
 from support.stateful_nodes import MODEL_FAILURE, recurrent_model
@@ -93,6 +93,8 @@ def soak(settings):
         totals += play(seed)
         if seed % AILING_STRIDE == 0:
             totals += ailing.play(seed, seed % (3 * AILING_STRIDE) == 0, PATIENCE)
+        if seed % 3 == 0:
+            totals += sensing.play(seed, PATIENCE)
         if done % 4 == 0:
             lasting.serve(rng)
         wait_for_handles(handles, PATIENCE, lasting.threads)

@@ -49,6 +49,18 @@ def test_a_warm_loop_gives_the_same_whoever_looks_in_and_whatever_is_skipped():
         assert list(graph.map(values)) == expected[1:]
 
 
+def test_a_feed_that_recovers_from_a_lost_instance_waits_for_no_feedback_that_it_dropped():
+    gate = Gate()
+    with summing(gate) as graph:
+        port = graph._inputs[0]
+        graph.feed({port: 1})
+        gate.wait_until_entered()
+        graph._runtime.feeding.forget()
+        gate.open()
+        graph.feed({port: 2})
+        assert graph.fetch(timeout=1000 * PATIENCE) == ([2], 0)
+
+
 def test_a_batch_serves_the_loops_of_many_streams():
     with summing(initial=np.zeros(1), batch=df.DynamicBatch(8)) as graph:
         streams = [graph.stream(np.full((20, 1), float(n))) for n in range(8)]

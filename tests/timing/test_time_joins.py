@@ -149,9 +149,11 @@ def test_the_end_reaches_a_sender_that_waits_for_room_at_a_side():
         assert stream.stats().nodes["pair"].unmatched >= MOST
 
 
-def test_large_side_values_are_bounded_by_max_bytes():
-    main, side = df.FlowData(), df.FlowData()
-    with df.FlowGraph([df.pyflow(pair)(main, near(side))], max_bytes=10_000) as graph:
+@pytest.mark.parametrize("side", [1, 6])
+def test_large_side_values_are_bounded_by_max_bytes(side):
+    main, *sides = (df.FlowData() for _ in range(7))
+    fused = df.pyflow(lambda *values: values)(main, *map(near, sides))
+    with df.FlowGraph([fused], max_bytes=10_000) as graph:
         stream = graph.stream()
         for time in range(1, 12):
             stream.send_to(side, np.zeros(1000, np.uint8), time=time)

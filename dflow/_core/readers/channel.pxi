@@ -7,11 +7,11 @@ from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 
 from dflow._core.engine cimport (
-    BEHIND_PAUSED, ENDED_INPUT, INTERRUPTED, ON_RESULT, Caller, Core, Event, Lane, Stage, Stream,
-    Wait, abandon_stream, begin_wait, cancel_stream, clock, drain_stream, end_stream, end_wait,
-    has_outlook, has_timer, is_idle, is_readable, jot, keep_counts, keep_waiting, lane_of, leave,
-    lock, needs_a_reader, open_stream, place_of_lane, run_all, set_timer, settle, this_thread,
-    touch, unlock,
+    BEHIND_PAUSED, INTERRUPTED, ON_RESULT, Caller, Core, Event, Lane, Stage, Stream, Wait,
+    abandon_stream, begin_wait, cancel_stream, clock, drain_stream, end_stream, end_wait,
+    has_outlook, has_timer, is_idle, is_moving, is_readable, is_replayed, jot, keep_counts,
+    keep_waiting, lane_of, leave, lock, needs_a_reader, open_stream, place_of_lane, run_all,
+    set_timer, settle, this_thread, touch, unlock,
 )
 from dflow._core.stages cimport (
     ADMITTED, CLOSED, SECOND_STREAM, SIDE_ENDING, Admission, SourceLane, side_ends,
@@ -100,7 +100,6 @@ cdef class ChannelLife:
         lock(self.core)
         if awaits_sides and not self.stream.is_ending:
             self.stream.awaits_sides = True
-            jot(self.core, self.stream, Event(ENDED_INPUT, 0, -1, 0, 0))
         end_stream(self.core, self.stream)
         watch_for_stall(self)
         finish_and_leave(self, self.stream.own.listener != NULL)
@@ -112,18 +111,19 @@ cdef class ChannelLife:
         lock(self.core)
         lane = <SourceLane*>lane_of(self.entrance.source, self.stream)
         side_ends(lane)[port] = max(side_ends(lane)[port], SIDE_ENDING)
-        jot(self.core, self.stream, Event(ENDED_INPUT, 0, port, 0, 0))
         touch(&lane.lane)
         finish_and_leave(self, True)
 
     def interrupt(self):
         cdef Stream* stream = self.stream
-        cdef int64_t read
         if not self.entrance.scheduler.is_forked():
             lock(self.core)
             if stream.journal != NULL:
-                read, stream.journal.results = stream.journal.results, 0
-                jot(self.core, stream, Event(INTERRUPTED, 0, 0, stream.epoch, read))
+                jot(
+                    self.core, stream,
+                    Event(INTERRUPTED, 0, is_at_rest(stream), stream.epoch, stream.journal.results),
+                )
+                stream.journal.results = stream.journal.wanted = 0
             replace_sender(self.core, self.stream)
             finish_and_leave(self, True)
 
@@ -184,6 +184,11 @@ cdef class ChannelLife:
         return is_behind
 
 
+cdef inline bint is_at_rest(Stream* stream) noexcept:
+    """With the lock: whether no work is under way, nor waits for results to be read."""
+    return not (is_moving(stream) or (stream.sender.top.live and is_readable(stream)))
+
+
 cdef bint gives_up_draining(ChannelLife self, unsigned long reader) noexcept:
     """With the lock. If the rest waits for the very reader that is leaving, it is cancelled."""
     stop_watching(self)
@@ -228,12 +233,16 @@ cdef inline void listen(ChannelLife self, object listener) noexcept:
 cdef inline bint needs_no_input(ChannelLife self) noexcept:
     """Whether more input cannot be what the stream is waiting for.
 
-    While only a main input is full, or only a side input, the other may be what is missing.
+    While only a main input is full, or only a side input, the other may be what is missing. A
+    replay has only the one sender.
     """
     cdef SourceLane* lane = <SourceLane*>place_of_lane(self.entrance.source, self.stream)[0]
+    cdef bint some_wait = lane != NULL and lane.requests.count > 0
+    if some_wait and is_replayed(self.stream):
+        return True
     if self.stream.is_ending:
         return not self.stream.awaits_sides
-    if lane == NULL or lane.requests.count == 0:
+    if not some_wait:
         return False
     return not self.entrance.source.has_sides or 0 < lane.sides < lane.requests.count or (
         lane.partial < lane.requests.count

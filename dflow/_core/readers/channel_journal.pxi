@@ -28,9 +28,9 @@ cdef class ChannelJournal(ChannelInput):
 
     def record(self, recorder):
         """Before any input. `recorder` has `let_catch_up()` and `finish(waits)`."""
-        self.recorder = recorder
-        self.stream.journal = <Journal*>zeroed(sizeof(Journal))
-        self.stream.journal.is_recording = True
+        cdef Journal* journal = <Journal*>zeroed(sizeof(Journal))
+        self.recorder, journal.is_recording = recorder, True
+        self.keep(journal)
 
     def follow(self, const int64_t[:, ::1] script not None):
         """Before any input: repeat these events, whose rows are sorted."""
@@ -39,16 +39,27 @@ cdef class ChannelJournal(ChannelInput):
         journal.script = <Event*>zeroed((1 + script.shape[0]) * sizeof(Event))
         for row in range(script.shape[0]):
             memcpy(&journal.script[row], &script[row, 0], sizeof(Event))
-        self.stream.journal = journal
+        self.keep(journal)
 
-    def has_given(self, int64_t results):
-        """In a replay: whether so many have been read since the last interrupt, or none will be."""
+    cdef void keep(self, Journal* journal) noexcept:
+        lock(self.core)  # a thread that closes the graph, or explains it, may be looking
+        self.stream.journal = journal
+        leave(self.core, False)
+
+    def has_caught_up(self, int64_t results, int64_t wanted, bint was_at_rest):
+        """In a replay: whether it has come as far since the last interrupt, or can go no further.
+
+        So many `results` had been read, and so many `latest` values had come that are `wanted`.
+        """
+        cdef Stream* stream = self.stream
         lock(self.core)
-        cdef bint has_given = self.stream.journal.results >= results or not (
-            is_moving(self.stream) or is_readable(self.stream)
+        cdef bint is_stuck = not (is_moving(stream) or is_readable(stream))
+        cdef bint is_as_far = (
+            stream.journal.results >= results and stream.journal.wanted >= wanted
+            and (is_at_rest(stream) or not was_at_rest)
         )
         leave(self.core, True)
-        return has_given
+        return is_as_far or is_stuck
 
     def seconds_to_write(self, listener, double patience):
         """How long the writer may sleep, or None for ever. `listener` is called to end that."""

@@ -78,8 +78,8 @@ cdef object next_of_stream(
             result.index = place - 1
         if is_error and self.skips_errors:
             logger().error("stream %r: %s", self.name, result, exc_info=result.__cause__)
-        elif <uint64_t>peek(&stream.epoch) != epoch:  # an interrupt has come meanwhile
-            pass
+        elif <uint64_t>peek(&stream.epoch) != epoch and stream.journal == NULL:
+            pass  # an interrupt has come meanwhile, and no journal counts this as read before it
         elif not is_error or self.returns_errors:
             return result
         else:

@@ -54,7 +54,7 @@ cdef Parcel make_parcel(
     parcel.messages = [] if records else None
     for i in range(len(values)):
         port, value = route.ports[i], values[i]
-        request.weights[min(port, WEIGHTS - 1)] += weigh(value)
+        request.weights[min(i, WEIGHTS - 1)] += weigh(value)
         if records:
             request.message_bytes += store_input(entrance, parcel, port, value)
         if not entrance.takes_as_is(value):

@@ -6,7 +6,7 @@
 cimport cython
 
 from dflow._core.engine cimport (
-    Lane, Stage, Token, discard, discard_doomed, is_cut_short, release_caller, set_aside, touch,
+    Lane, Stage, Token, derive, discard, discard_doomed, is_cut_short, is_doomed, set_aside, touch,
 )
 from dflow._core.system cimport list_append, list_remove
 
@@ -24,7 +24,7 @@ cdef class PreviousInput(SideInput):
 
     cdef void take(self, Lane* lane, Token* token) noexcept nogil:
         cdef Side* side = self.side_of(lane)
-        if token.caller == side.awaited and token.key == side.awaited_key:
+        if side.awaited != NULL and have_one_place(token, side.awaited):
             self.adopt(&side.value, token)
             self.stop_waiting(lane)
         elif token.key:  # the port does not lie behind the join, and has been quicker
@@ -35,7 +35,7 @@ cdef class PreviousInput(SideInput):
 
     cdef inline void stop_waiting(self, Lane* lane) noexcept nogil:
         cdef Side* side = self.side_of(lane)
-        release_caller((<Stage>self.join).core, side.awaited)
+        discard((<Stage>self.join).core, side.awaited)
         side.awaited = NULL
         if (<SidedLane*>lane).ready.count:
             touch(lane)
@@ -52,19 +52,23 @@ cdef class PreviousInput(SideInput):
         cdef Token* early = side.ahead.first
         if not lead.key:
             return
-        while early != NULL and not (early.caller == lead.caller and early.key == lead.key):
+        while early != NULL and not have_one_place(early, lead):
             early = early.next
         if early != NULL:
             list_remove(&side.ahead, early)
             self.adopt(&side.value, early)
         else:
-            side.awaited, side.awaited_key = lead.caller, lead.key
-            lead.caller.refs += 1
+            side.awaited = derive((<Stage>self.join).core, lead)
+            set_aside((<Stage>self.join).core, side.awaited)
 
     cdef void purge(self, Lane* lane, bint is_interrupted) noexcept nogil:
         cdef Side* side = self.side_of(lane)
         discard_doomed((<Stage>self.join).core, &side.ahead)
-        if side.awaited != NULL and side.awaited.cancelled:
+        if side.awaited != NULL and is_doomed(side.awaited):
             self.stop_waiting(lane)
         if is_cut_short(lane.stream):
             self.forget(lane)
+
+
+cdef inline bint have_one_place(Token* token, Token* other) noexcept nogil:
+    return token.caller == other.caller and token.key == other.key

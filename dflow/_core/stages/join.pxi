@@ -25,6 +25,11 @@ cdef struct JoinLane:
     Groups groups
 
 
+cdef inline bint outranks(Token* marker, Token* other) noexcept nogil:
+    """Of two of one kind the earlier step's does, so that the result never depends on arrival."""
+    return marker.kind > other.kind or (marker.kind == other.kind and marker.origin < other.origin)
+
+
 cdef class Join(Stage):
     """Feeds one node, whose queue of `depth` it shares: no second queue hides here.
 
@@ -205,7 +210,7 @@ cdef class Join(Stage):
                 made_room(&lane.lane)
         if marker.port == self.lead and group.tokens[self.lead] == NULL:
             group.tokens[self.lead] = derive(self.core, marker)
-        if group.marker == NULL or marker.kind > group.marker.kind:
+        if group.marker == NULL or outranks(marker, group.marker):
             marker, group.marker = group.marker, marker
         discard(self.core, marker)
 

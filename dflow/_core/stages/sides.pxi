@@ -8,7 +8,7 @@ from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t, uint64_t
 
 from dflow._core.engine cimport (
-    CHOSE, POSITION_BITS, VALUE, WANTS, Caller, Event, Lane, Payload, Stage, Token, Tokens, discard,
+    CHOSE, POSITION_BITS, VALUE, WANTS, Event, Lane, Payload, Stage, Token, Tokens, discard,
     discard_all, is_cut_short, is_recorded, is_replayed, jot, last_event, made_room, new_payload,
     position_of, refund, release_payload, retire, scripted, touch,
 )
@@ -34,9 +34,8 @@ cdef struct Side:
     bint has_listed
     bint is_quiet  # the last to come had EOS
 
-    # For `previous`: whose feedback must come before the next set may go.
-    Caller* awaited  # holds a reference; or NULL
-    uint64_t awaited_key
+    # For `previous`: in the place of the set whose feedback must come before the next may go.
+    Token* awaited  # owned, or NULL
 
 
 # After it comes what follows a JoinLane, and then a Side for each side input.
@@ -48,6 +47,10 @@ cdef struct SidedLane:
     Moment passed  # how far the main input is known to have come
     uint64_t epoch  # of the stream, when it was last purged
     int awaited  # 1 + the side input that the first in line waits for, or 0
+
+
+cdef inline bint is_worth_keeping(Token* token) noexcept nogil:
+    return token.kind == VALUE and token.payload != NULL and token.header.ret_code == 0
 
 
 cdef class SideInput:
@@ -106,7 +109,7 @@ cdef class SideInput:
 
     cdef inline void adopt(self, Payload** place, Token* token) noexcept nogil:
         """Keep the token's value, if it has one, in place of the old; and discard the token."""
-        if token.kind == VALUE and token.payload != NULL and token.header.ret_code == 0:
+        if is_worth_keeping(token):
             place[0], token.payload = token.payload, place[0]
             if not place[0].shared:
                 place[0].shared = True
@@ -155,11 +158,12 @@ cdef class LatestInput(SideInput):
     cdef void take(self, Lane* lane, Token* token) noexcept nogil:
         cdef int64_t position = position_of(token)
         if not is_replayed(lane.stream):
-            if token.kind == VALUE and token.header.ret_code == 0:
+            if is_worth_keeping(token):
                 self.side_of(lane).reached = position
             self.adopt(self.newest(lane), token)
         elif token.key and scripted(lane.stream, self.event(WANTS, position, 0)) != NULL:
             token.key = position
+            lane.stream.journal.wanted += 1
             retire((<Stage>self.join).core, token)
             list_append(&self.side_of(lane).ahead, token)
             touch(lane)

@@ -27,7 +27,7 @@ cdef struct Request:
     Tokens tokens  # one for each input that it feeds, which is their `port`
     int64_t place, began  # as its Item's
     int64_t entered  # as its tokens'
-    int64_t weights[WEIGHTS]  # if its stream is metered: bytes by input; the last has all the rest
+    int64_t weights[WEIGHTS]  # if its stream is metered: bytes by token; the last has all the rest
     PyObject* listener  # owned, or NULL: while it is WAITING, whom to call when it no longer is
     PyObject* messages  # owned, or NULL: what to record of it. Read only if it has a journal
     int64_t message_bytes

@@ -6,12 +6,12 @@ from libc.stdlib cimport free
 from libc.string cimport memset
 
 from dflow._core.engine cimport (
-    MOVING, ON_ADMISSION, SENT, STILL, VALUE, WHOLE_CREDIT, Caller, Core, Event, Item, Job, Lane,
-    Outlet, Outlook, Reader, Report, Stage, Stream, Token, add_record, call_later, can_send, charge,
-    clock, count_failed, derive, discard_all, end_outlet, has_outlook, has_timer, is_over_budget,
-    is_readable, is_recorded, is_within, lags, lane_of, next_serial, number, offer_bytes, open_item,
-    pop, release_item, send, set_timer, stop_waiting_for_bytes, this_thread, throw_away, touch,
-    wait_for_bytes, wait_for_reader, wake_caller,
+    ENDED_INPUT, MOVING, ON_ADMISSION, SENT, STILL, VALUE, WHOLE_CREDIT, Caller, Core, Event, Item,
+    Job, Lane, Outlet, Outlook, Reader, Report, Stage, Stream, Token, add_record, call_later,
+    can_send, charge, clock, count_failed, derive, discard_all, end_outlet, has_outlook, has_timer,
+    is_over_budget, is_readable, is_recorded, is_within, jot, lags, lane_of, next_serial, number,
+    offer_bytes, open_item, pop, release_item, send, set_timer, stop_waiting_for_bytes, this_thread,
+    throw_away, touch, wait_for_bytes, wait_for_reader, wake_caller,
 )
 from dflow._core.system cimport df_now_ns, df_ticks, list_append, list_clear, list_remove, zeroed
 
@@ -96,7 +96,11 @@ cdef class Source(Stage):
 
     cdef bint wind_up(self, Lane* lane) noexcept nogil:
         """What waits for room at a side input may get it only from the end of the others."""
-        return (<SourceLane*>lane).requests.count == (<SourceLane*>lane).sides
+        if (<SourceLane*>lane).requests.count > (<SourceLane*>lane).sides:
+            return False
+        if self.has_sides:
+            jot(self.core, lane.stream, Event(ENDED_INPUT, 0, -1, 0, 0))
+        return True
 
     cdef Outlook outlook(self, Lane* lane) noexcept nogil:
         return MOVING if (<SourceLane*>lane).awaits_writer else STILL
@@ -143,6 +147,7 @@ cdef void end_side_inputs(Source source, SourceLane* lane) noexcept nogil:
             continue
         if (all_end or side_ends(lane)[port] == SIDE_ENDING) and not is_requested(lane, port):
             side_ends(lane)[port] = SIDE_ENDED
+            jot(source.core, stream, Event(ENDED_INPUT, 0, port, 0, 0))
             end_outlet(&source.outlets[port], stream)
             end_outlet(&source.outlets[source.width + port], stream)
 
@@ -230,6 +235,7 @@ cdef void admit(Source source, Request* request) noexcept nogil:
     cdef Caller* caller = request.caller
     cdef Token* token
     cdef Token* announcement
+    cdef int64_t i
     if caller.takes_codes and not ids_are_valid(source, request):
         turn_away(source, request, BAD_ID)
         return
@@ -251,7 +257,7 @@ cdef void admit(Source source, Request* request) noexcept nogil:
     elif caller.stream.journal != NULL:
         throw_away(core, request.messages)
     item.live = 1 + request.tokens.count
-    while request.tokens.first != NULL:
+    for i in range(request.tokens.count):
         token = pop(&request.tokens)
         token.caller = caller
         token.item = item
@@ -259,8 +265,8 @@ cdef void admit(Source source, Request* request) noexcept nogil:
         token.credit = WHOLE_CREDIT
         token.origin = source.index
         token.entered = request.entered
-        if caller.stream.is_metered and token.port < WEIGHTS:
-            charge(core, token.payload, caller.stream, request.weights[token.port])
+        if caller.stream.is_metered and i < WEIGHTS:
+            charge(core, token.payload, caller.stream, request.weights[i])
         identify(source, token)
         number(&source.outlets[token.port], token)
         if source.outlets[source.width + token.port].count:

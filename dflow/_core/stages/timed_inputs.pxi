@@ -121,17 +121,16 @@ cdef class TimedInput(SideInput):
         self.catch_up(lane, moment_of(lead), NEVER if expiry == NULL else expiry.detail)
         if expiry != NULL:
             return side.has_ended or side.reached >= expiry.detail
-        if self.is_settled(side, lead):
+        if side.has_ended or self.has_passed(side, moment_of(lead)):
             return True
-        if self.max_wait == NEVER or is_replayed(lane.stream):
+        if is_replayed(lane.stream):  # the rest depends on arrival, and so is in the script
             return False
+        if side.is_quiet or self.max_wait == NEVER:
+            return side.is_quiet
         if clock((<Stage>self.join).core) - lead.arrived >= self.max_wait:
             return True
         set_timer(lane, lead.arrived + self.max_wait)
         return False
-
-    cdef inline bint is_settled(self, Side* side, Token* lead) noexcept nogil:
-        return side.has_ended or side.is_quiet or self.has_passed(side, moment_of(lead))
 
     cdef void has_gone(self, Lane* lane, Token* lead) noexcept nogil:
         cdef Side* side = self.side_of(lane)
@@ -154,7 +153,7 @@ cdef class TimedInput(SideInput):
             self.give_up(lane, pop(&side.behind))
         while side.ahead.first != NULL:
             self.give_up(lane, pop(&side.ahead))
-        side.ahead_bytes = side.behind_bytes = 0
+        side.ahead_bytes = side.behind_bytes = side.reached = 0
         side.has_listed = side.is_quiet = False
 
 

@@ -13,6 +13,7 @@ ENCODING: Final = "dflow"  # of every channel's messages
 OPENING: Final = "dflow"  # the names of the two metadata records
 CLOSING: Final = "dflow.end"
 
+ENDINGS: Final = ("closed", "ended")  # of a stream, by whether it came to its end
 OUTCOMES: Final = ("delivered", "skipped", "dropped", "failed", "cancelled")
 POSITION_BITS: Final = 40
 

@@ -17,6 +17,7 @@ from dflow.errors import LayoutError
 from dflow.records.recordings.format import (
     CLOSING,
     ENCODING,
+    ENDINGS,
     OPENING,
     VERSION,
     Description,
@@ -155,7 +156,14 @@ class Recording:
                 is_outcome = events[:, 0] == Happening.FINISHED
                 outcomes.update(events[is_outcome, 4].tolist())
                 choices += [] if is_outcome.all() else [events[~is_outcome]]
-        ending = closing.get("stream", "closed") if self.is_complete else None
+        ending = closing.get("stream") if self.is_complete else None
+        is_whole = ending in ENDINGS and closing.get("messages") == str(counts.total())
+        if self.is_complete and not is_whole:  # no checksum covers what lies between the chunks
+            raise self._error(
+                "payload",
+                f"is damaged, or was edited: it has {counts.total()} messages, but its {CLOSING} "
+                f"record says {closing or 'nothing'}",
+            )
         return Contents(counts, outcomes, np.concatenate(choices), (last - first) / 1e9, ending)
 
     def notice(self) -> str | None:

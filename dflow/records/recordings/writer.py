@@ -6,12 +6,12 @@ import fcntl
 import os
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection
 from itertools import starmap
 from typing import Any
 
 from dflow._core.readers import channel_of
-from dflow.records.recordings.format import CLOSING, ENCODING, OPENING, Description, mcap
+from dflow.records.recordings.format import CLOSING, ENCODING, ENDINGS, OPENING, Description, mcap
 
 Message = tuple[int, int, bytes, int, int]  # as a stream's `take_messages` gives it
 
@@ -33,7 +33,7 @@ class RecordingWriter:
 
     def __init__(self, path: str, description: Description) -> None:
         library = mcap("writer")
-        self.path = path
+        self.path, self._count = path, 0
         self._file = open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb")  # noqa: SIM115
         self.epoch = time.time_ns() - time.monotonic_ns()
         try:
@@ -59,16 +59,23 @@ class RecordingWriter:
         if os.fstat(self._file.fileno()).st_size:
             self._file.truncate()
 
-    def write_chunk(self, messages: Iterable[Message]) -> None:
+    def write_chunk(self, messages: Collection[Message]) -> None:
+        self._count += len(messages)
         deque(starmap(self._writer.add_message, messages), 0)
         self._writer.flush()
 
     def finish(self, has_ended: bool) -> None:
         """`has_ended` is false for a stream that was closed before its end."""
-        self._writer.add_metadata(CLOSING, {"stream": "ended" if has_ended else "closed"})
+        closing = {"stream": ENDINGS[has_ended], "messages": str(self._count)}
+        self._writer.add_metadata(CLOSING, closing)
         self._writer.finish()
-        self._file.close()
+        self._close()
 
     def abandon(self) -> None:
-        with contextlib.suppress(OSError):
-            self._file.close()
+        with contextlib.suppress(OSError, ValueError):  # it may be closed
+            self._close()
+
+    def _close(self) -> None:
+        with self._file:
+            self._file.flush()
+            fcntl.flock(self._file, fcntl.LOCK_UN)  # or a forked child would keep the lock

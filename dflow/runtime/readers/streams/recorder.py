@@ -72,6 +72,8 @@ class Recorder:
         channel.record(self)
         self._services.threads.start(f"recorder of {channel.name}", lambda: self._run(channel))
         self._services.recorders[self] = None
+        if self._services.is_cancelled:  # the graph's close may have missed it
+            self.wait(0)
 
     def give_up(self) -> None:
         """In place of `start`, for a stream that could not be opened."""

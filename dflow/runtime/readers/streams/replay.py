@@ -3,13 +3,15 @@
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from dflow._core.readers import WANTED, Channel, Route
 from dflow.errors import GraphError, LayoutError, OptionError
-from dflow.records.recordings.format import Happening
+from dflow.records.recordings.format import POSITION_BITS, Happening
 from dflow.records.recordings.reader import Events, Recording, Stored
 from dflow.runtime.readers.streams.channels import StreamingGraph
 from dflow.runtime.readers.streams.recorder import check_repeatable, step_names
@@ -32,6 +34,8 @@ class ReplayPump(ThreadPump):
         _check_fit(graph, recording, allow_pickle)
         self._recording, self._allow_pickle = recording, allow_pickle
         self._script = _script(recording, step_names(graph.layout))
+        positions = self._script[self._script[:, 0] == WANTED, 3]
+        self._wanted = Counter((positions >> POSITION_BITS).tolist())  # between two interrupts
         self._sides = {p for inlet in graph.layout.inlets if inlet.is_side for p in inlet.ports}
         self._cancelled = threading.Event()
 
@@ -67,9 +71,10 @@ class ReplayPump(ThreadPump):
             if entry[0].kind in ("input", "events"):
                 yield entry
 
-    def _act_on(self, channel: Channel, kind: int, _: int, port: int, __: int, read: int) -> None:
+    def _act_on(self, channel: Channel, kind: int, _: int, port: int, nth: int, read: int) -> None:
         if kind == Happening.INTERRUPTED:
-            while not (channel.has_given(read) or self._cancelled.wait(LOOK_SECONDS)):
+            is_due = partial(channel.has_caught_up, read, self._wanted[nth], port == 1)
+            while not (is_due() or self._cancelled.wait(LOOK_SECONDS)):
                 pass
             channel.interrupt()
         elif kind == Happening.ENDED_INPUT and port < 0:
@@ -118,6 +123,7 @@ def _script(recording: Recording, steps: list[str]) -> Events:
             ".options(name=...)"
         )
     events[at_step, 1] = np.array([steps.index(name) for name in names], np.int64)[places]
+    events[events[:, 0] == Happening.INTERRUPTED, 2] = 0  # it is looked up by its subject alone
     wanted = events[events[:, 0] == Happening.CHOSE]
     wanted[:, 0], wanted[:, 3] = WANTED, wanted[:, 4]
     events = np.concatenate([events, wanted])
