@@ -174,7 +174,8 @@ def test_a_latest_value_from_before_an_interrupt_is_there_after_it(path):
         stream.send("cancelled")
         gate.wait_until_entered()
         stream.send_to(1, "set")
-        until(lambda: stream.stats().nodes["work"].calls)
+        stream.send_to(1, "set")
+        until(lambda: stream.stats().nodes["work"].calls == 2)  # so the first has ended
         stream.interrupt()
         gate.open()
         stream.send("kept")
@@ -210,8 +211,8 @@ def test_a_value_for_which_only_the_end_made_room_finds_it_again(path):
     async def record(gate):
         async with crowded(lambda *both: gate(both)) as graph, graph.stream(record=path) as stream:
             await stream.asend(1, time=1)
-            for time in (2, 3):
-                await stream.asend_to(1, bytes(9), time=time)
+            for at_time in (2, 3):
+                await stream.asend_to(1, bytes(9), time=at_time)
             waiting = asyncio.ensure_future(stream.asend_to(1, bytes(9), time=4))
             await asyncio.sleep(0)
             assert not waiting.done()

@@ -51,7 +51,7 @@ def split(value):
 
 def batched(values):
     dawdle()
-    return values // 2
+    return [value // 2 for value in values]
 
 
 class Total:
@@ -89,7 +89,8 @@ class Builder:
 
     def chain(self, port, one_for_one=False):
         rng = self.rng
-        kinds = ["plain", "replicas", "async", "retry", "batch", "diamond"] + ["object"] * self.keeps_state
+        kinds = ["plain", "replicas", "async", "retry", "batch", "diamond"]
+        kinds += ["object"] * self.keeps_state
         kinds += [] if one_for_one else ["split", "gather", "chunk", "span"]
         for kind in rng.choices(kinds, k=rng.randrange(3)):
             if kind in ("split", "gather"):
@@ -100,7 +101,6 @@ class Builder:
                 port = self.node(digest)(lists)
             elif kind == "batch":
                 port = self.node(batched, batch=df.DynamicBatch(4, rng.choice([0, 1])))(port)
-                port = self.node(int)(port)
             elif kind == "object":
                 port = self.node(Total, per_stream=True).fnode().add(port)
             elif kind == "diamond":
