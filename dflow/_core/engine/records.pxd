@@ -301,6 +301,7 @@ cdef struct Journal:
     int64_t worth_waking
     bint is_recording
     int64_t results  # how many have been read or dropped since the last interrupt
+    int64_t wanted  # in a replay: how many values that it WANTS have come since then
     Event* script  # owned, sorted; or NULL, unless the stream is a replay
     int64_t script_length
 
