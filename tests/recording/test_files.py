@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from mcap.reader import make_reader
-from mcap.writer import Writer
+from mcap.writer import CompressionType, Writer
 from support.graphs import PATIENCE, chain, finish, in_thread, python, same, until
 from support.recorded import VALUES, everything, plain, record_everything
 
@@ -211,7 +211,7 @@ def test_a_file_that_cannot_be_written_is_refused_at_once(path):
 
 def test_other_files_and_later_formats_are_refused_by_name(path):
     def mcap_with(**metadata):
-        writer = Writer(str(path))
+        writer = Writer(str(path), compression=CompressionType.NONE)
         writer.start()
         for name, fields in metadata.items():
             writer.add_metadata(name, fields)

@@ -10,6 +10,7 @@ from support.graphs import PATIENCE, Gate, counts, in_thread, same, until
 from support.sensors import EOS, SEG, at, fusing, pair
 
 import dflow as df
+from dflow.flow_func import proc_wrapper
 
 MOST = 65536
 
@@ -234,6 +235,35 @@ def test_a_side_source_that_ends_holds_no_later_frame_up_and_one_that_fails_ends
         with pytest.raises(OSError, match="no signal"):
             list(graph.stream(camera(), unplugged()))
         released.set()
+
+
+def test_a_timed_input_with_results_of_its_own_is_fed_by_send_to_and_by_no_source():
+    main, side = df.FlowData(), df.FlowData()
+    with df.FlowGraph([df.pyflow(pair)(main, near(side)), df.pyflow(same)(side)]) as graph:
+        with pytest.raises(df.GraphError, match="also gives results of its own"):
+            graph.stream([1], [2])
+        with graph.stream() as stream:
+            send(stream, main, 10)
+            send(stream, side, 11)
+        assert list(stream) == [((10, 11), df.SKIP), (df.SKIP, 11)]
+
+
+def test_a_udf_may_lie_behind_a_timed_input():
+    class Repeat:
+        @proc_wrapper("i0,o0")
+        def repeat(self, context, inputs):
+            for _ in range(inputs[0].get_start_time() % 3):
+                context.set_output(0, inputs[0])
+            return 0
+
+    def repeated(port):
+        node = df.FlowNode(1, 1)
+        node.add_process_point(df.FuncProcessPoint(py_func=Repeat))
+        return df.during(node(port))
+
+    with fusing(repeated) as graph:
+        stream = graph.stream([at(2), at(5)], [at(time) for time in range(7)])
+        assert list(stream) == [(2, [1, 2, 2]), (5, [4, 5, 5])]
 
 
 def test_asyncio_sends_with_times():

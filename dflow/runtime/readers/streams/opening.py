@@ -108,6 +108,12 @@ def _check_background(graph: StreamingGraph, sources: Sequence[Any]) -> None:
             f"the graph takes {len(names)} input(s), {', '.join(names)}, but stream got "
             f"{len(sources)} source(s); give one for each, or none and use send"
         )
+    main = [inlet for inlet in graph.layout.inlets if not inlet.is_side]
+    if sources and len(main) > 1 and (timed := [inlet for inlet in main if inlet.is_timed]):
+        raise GraphError(
+            f"input {names[timed[0].ports[0]]!r} is paired by time and also gives results of its "
+            "own, so its source could not keep its own pace; give no sources, and use send_to"
+        )
     if graph.plan.workers == 0:
         raise GraphError(
             "a stream's sources and on_result need threads, but workers=0; leave it unset, or use "
