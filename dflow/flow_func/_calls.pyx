@@ -4,9 +4,7 @@ cimport cython
 cimport numpy as cnp
 from libc.string cimport memset
 
-from dflow._core.data cimport (
-    FlowMsg, Tensor, as_tensor, df_header, make_info, make_msg, tensor_from,
-)
+from dflow._core.data cimport FlowMsg, Tensor, as_tensor, df_header, make_msg, tensor_from
 from dflow._core.engine cimport Job, this_thread
 from dflow._core.system cimport df_mutex, df_mutex_lock, df_mutex_trylock, df_mutex_unlock
 
@@ -46,35 +44,44 @@ cdef class ContextBase:
 
     cdef begin(self, list inputs):  # not cpdef, which would look for an override on every call
         if inputs:
-            self.header = (<FlowMsg?>inputs[0]).header
-            self.header.ret_code = 0
+            first = <FlowMsg?>inputs[0]
+            with cython.critical_section(self):
+                self.header = first.header
+                self.header.ret_code = 0
             self._exception = None
         else:
-            memset(&self.header, 0, sizeof(df_header))
+            with cython.critical_section(self):
+                memset(&self.header, 0, sizeof(df_header))
             self._exception = self._services.next_report()
+
+    cdef inline FlowMsg message_of(self, value):
+        cdef FlowMsg msg = make_msg(value, NULL)
+        with cython.critical_section(self):  # a call may be beginning on another thread
+            msg.header = self.header
+        return msg
 
     def alloc_tensor_msg(self, shape, dtype, align=64):
         """A message with an uninitialised tensor, to be filled and then sent without a copy."""
-        return make_msg(alloc_tensor(shape, dtype, align), &self.header)
+        return self.message_of(alloc_tensor(shape, dtype, align))
 
     def alloc_raw_data_msg(self, size, align=64):
-        return make_msg(alloc_bytes(size, align), &self.header)
+        return self.message_of(alloc_bytes(size, align))
 
     def alloc_empty_data_msg(self):
-        return make_msg(None, &self.header)
+        return self.message_of(None)
 
     def to_flow_msg(self, tensor):
         """A message that shares the tensor's memory."""
-        return make_msg(tensor if type(tensor) is Tensor else tensor_from(tensor), &self.header)
+        return self.message_of(tensor if type(tensor) is Tensor else tensor_from(tensor))
 
     def get_user_data(self, size, offset=0):
-        return make_info(&self.header).get_user_data(size, offset)
+        return self.message_of(None).info.get_user_data(size, offset)
 
     cpdef FlowMsg _as_message(self, output):
         if type(output) is FlowMsg:
             return <FlowMsg>output
         if cnp.PyArray_Check(output) or isinstance(output, np.generic):
-            return make_msg(tensor_from(output), &self.header)
+            return self.message_of(tensor_from(output))
         raise TypeError(f"an output must be a FlowMsg or an ndarray, not {type(output).__name__}")
 
     def set_output(self, index, output, balance_config=None):
@@ -85,7 +92,7 @@ cdef class ContextBase:
             return self.set_multi_outputs(index, [output], balance_config)
         if type(output) is not FlowMsg:
             if cnp.PyArray_Check(output) and job == self.job and is_by_value(job):
-                output = make_msg(as_tensor(output), &self.header)  # sending it makes the copy
+                output = self.message_of(as_tensor(output))  # sending it makes the copy
             else:
                 output = self._as_message(output)
         return self.deliver(position, output)
@@ -95,8 +102,7 @@ cdef class ContextBase:
 
     cdef object deliver(self, position, msg):
         cdef Job* own = this_thread().job
-        if self.send is None:
-            self.send = self._services.send
+        self.find_send()
         if self.send_late is None or (self.has_queues and own != NULL and own == self.job):
             self.send(position, msg)
             return 0
@@ -112,6 +118,11 @@ cdef class ContextBase:
         finally:
             this_thread().job = own
             df_mutex_unlock(&self.turn)
+
+    cdef inline int find_send(self) except -1:
+        if self.send is None:
+            self.send = self._services.send
+        return 0
 
     cdef inline void take_turn(self) noexcept:
         if not df_mutex_trylock(&self.turn):
@@ -145,6 +156,7 @@ cdef class UdfFunction:
     def call(self, list inputs):  # as __call__, it would cost a tuple of arguments each time
         if not self.stream_input:
             self.context.begin(inputs)
+        self.context.find_send()  # before any other thread has the context
         self.context.set_job(this_thread().job)
         try:
             try:

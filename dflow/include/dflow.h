@@ -238,7 +238,8 @@ struct dflow_api {
     /* In a call with no inputs, and once: DFLOW_OK and another function's exception. */
     int32_t (*get_exception)(dflow_context *, int32_t *code, uint64_t *context_id);
     /* Since version 2. Emits for that function of the context's instance, but as no part of a call.
-     * Any number of threads may do so at once, until the node is destroyed. `grid` may be NULL. */
+     * Any number of threads may do so at once, until the node is destroyed. `grid` may be NULL.
+     * It then waits for room, unless the instance is in a call. */
     int32_t (*emit_late)(const dflow_context *, uint32_t function, uint32_t port,
                          dflow_msg *const *msgs, size_t count, const dflow_grid *grid);
 };

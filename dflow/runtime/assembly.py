@@ -221,11 +221,15 @@ class Assembly:
             **options,
         )
 
+    def most_unfetched(self, step: Step) -> int:
+        """The results at which a source, or a UDF's thread, waits. Overwriting keeps it short."""
+        ends = [self._plan.nodes[self._plan.outputs[i].node].queues for i in step.reaches]
+        return min((end.size + end.overwrite for end in ends), default=step.depth)
+
     def _stream_input(self, step: Step) -> Stage:
         instances, queue = len(self._loaded[step.name]), _queue(step)
-        if not step.inputs:  # a source pauses at a full output, and one that overwrites is never so
-            ends = [self._plan.nodes[self._plan.outputs[i].node].queues for i in step.reaches]
-            queue["depth"] = min((end.size + end.overwrite for end in ends), default=step.depth)
+        if not step.inputs:
+            queue["depth"] = self.most_unfetched(step)
         return PullStage(step.name, len(step.inputs), step.outputs, instances=instances, **queue)
 
     def _absorb(self, step: Step) -> Stage:

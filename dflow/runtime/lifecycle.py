@@ -198,7 +198,7 @@ class Runtime:
             course=find_course(plan, layout, assembly.stages),
         )
         self.feeding = Feeding(plan, self.entrance, self._keys)
-        self._loader.outboxes.connect(scheduler, assembly.stages)
+        self._loader.outboxes.connect(scheduler, assembly.stages, assembly.most_unfetched)
         for inner in self._nested:
             inner._nest_in([scheduler])
         hooks.add_graph(self)

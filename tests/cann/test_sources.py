@@ -2,11 +2,12 @@
 
 import itertools
 import queue
+import threading
 
 import numpy as np
 import pytest
 from support.cann import workspace
-from support.graphs import PATIENCE, until
+from support.graphs import PATIENCE, in_thread, until
 
 import dflow as df
 import dflow.flow_func as ff
@@ -126,6 +127,30 @@ def test_a_source_may_wait_for_what_its_sibling_takes(run_on):
             graph.feed({x: value})
             assert graph.fetch([0], WAIT) == ([value], 0)
         graph.feed({x: None})
+
+
+def test_a_drain_does_not_wait_for_a_partner_from_a_source_that_is_blocked():
+    closing = threading.Event()
+
+    @df.pyflow
+    class Silent:
+        @df.method()
+        def give(self):
+            closing.wait()
+
+        @df.method()
+        def echo(self, value):
+            return value
+
+    x, node = df.FlowData(), Silent.fnode()
+    graph = df.FlowGraph([df.pyflow(lambda a, b: b)(node.give(), node.echo(x))])
+    graph.feed({x: 1})
+    closed = in_thread(graph.close)
+    try:
+        until(lambda: graph.stats().cancelled)
+    finally:
+        closing.set()
+    closed.result(PATIENCE)
 
 
 @pytest.mark.parametrize("run_on", ["pool", "process"])

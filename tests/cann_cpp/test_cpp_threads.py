@@ -87,6 +87,24 @@ def test_a_thread_of_a_stream_function_sends(run_on):
             assert fetched(graph, 1) == [[number]]
 
 
+@pytest.mark.parametrize("is_stopped", [False, True])
+@pytest.mark.parametrize("options", PLACES)
+def test_a_thread_waits_for_room_and_holds_up_neither_a_call_nor_closing(options, is_stopped, gate):
+    data = df.FlowData()
+    with graph_of(udf("flood", gate=str(gate)).options(**options)(data)) as graph:
+        try:
+            assert graph.feed_data({data: [0]}) == 0
+            until(lambda: graph.stats().in_flight == 0)
+        finally:
+            gate.touch()
+        assert fetched(graph, 200) == [[number] for number in range(200)]
+        until(lambda: graph._runtime.feeding.unread() == (128,))
+        if is_stopped:
+            assert graph.feed_data({data: [-1]}) == 0
+            rest = list(iter(lambda: fetched(graph, 1)[0][0], -1))
+            assert rest == list(range(200, 200 + len(rest)))
+
+
 def test_a_late_send_has_the_labels_of_its_grid(gate):
     def label(context, messages):
         return context.set_output(0, np.array(messages[0].info.data_label))

@@ -3,10 +3,9 @@
 cimport numpy as cnp
 
 __all__ = [
-    "BatchStage", "BundleStage", "ExpandingStage", "Gather", "HoldingStage", "Join", "LineStage",
-    "LateSender",
-    "LooseStage", "Merge", "NodeStage", "OneToOneStage", "PullStage", "Puller", "QueueStage",
-    "Rivals", "RowsStage", "Sink", "Source", "TeardownStage",
+    "BatchStage", "BundleStage", "ExpandingStage", "Gather", "HoldingStage", "Join", "LateSender",
+    "LineStage", "LooseStage", "Merge", "NodeStage", "OneToOneStage", "PullStage", "Puller",
+    "QueueStage", "Rivals", "RowsStage", "Sink", "Source", "TeardownStage",
     "MOST_TIMED_VALUES", "DuringInput", "LatestInput", "NearestInput", "PreviousInput", "SideInput",
     "SidedJoin", "TimedInput",
 ]

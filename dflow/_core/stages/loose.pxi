@@ -6,8 +6,8 @@ from libc.stdint cimport uint64_t
 from libc.stdlib cimport free
 
 from dflow._core.engine cimport (
-    INPUT, NOTICE, Caller, Job, Lane, Reason, Token, Tokens, blank_token, clone, discard,
-    discard_doomed, is_cut_short, number, pop, send, touch,
+    INPUT, NOTICE, Caller, Job, Lane, Reason, Sleepers, Token, Tokens, blank_token, clone, discard,
+    discard_doomed, is_cut_short, number, pop, send, touch, wake_first,
 )
 from dflow._core.system cimport list_append, zeroed
 
@@ -29,6 +29,7 @@ cdef class LooseStage(ExpandingStage):
     cdef int* notices  # by instance
     cdef int notice_count
     cdef LastInput* last_inputs  # by instance
+    cdef Sleepers late_senders  # that wait for room
 
     def __init__(self, *args, **keywords):
         super().__init__(*args, **keywords)
@@ -45,7 +46,16 @@ cdef class LooseStage(ExpandingStage):
         cdef Job* job = ExpandingStage.start(self, line, reason)
         if reason == INPUT:
             self.last_inputs[job.instance] = LastInput(job.header.transaction_id, not job.is_fed)
+        self.wake_late_senders()
         return job
+
+    cdef void advance(self, Lane* lane) noexcept nogil:
+        ExpandingStage.advance(self, lane)
+        self.wake_late_senders()
+
+    cdef inline void wake_late_senders(self) noexcept nogil:
+        while self.late_senders.count:
+            wake_first(&self.late_senders)
 
     cdef bint send_results(self, Line* line, Token* token) noexcept nogil:
         """A UDF may fill one port before the next, so a full port must not hold up the others."""

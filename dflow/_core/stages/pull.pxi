@@ -19,7 +19,7 @@ from dflow._core.data cimport df_header
 from dflow._core.engine cimport (
     ERROR, MOVING, NO_INSTANCE_LEFT, STILL, Caller, Crew, Entry, Item, Job, Lane, Outlook, Report,
     Sleeper, Sleepers, Token, Tokens, blank_token, can_send, count_failed, counts_of, derive,
-    discard, discard_doomed, dispatch, enlist, lane_of, leave, lock, made_room, may_grow,
+    discard, discard_doomed, dispatch, enlist, lane_of, leave, lock, made_room,
     new_payload, note, note_call, note_taken, open_item, pop, release_caller, release_item,
     send_everywhere, settle, strip, touch, trash_count, unlock, wait_for_reader, wake_first,
     wake_if_idle,
@@ -43,6 +43,7 @@ cdef struct PullState:
     int64_t since  # when it last became active
     int64_t traced_since  # when it began on the message in hand, or resumed; 0 if not traced
     bint active  # counted as running
+    bint has_left  # its thread, though others that the function started may still send
     int sleeping  # threads, whether or not they have been woken; the function may start its own
     int blocked  # 1 + the output that has no room
 
@@ -176,7 +177,7 @@ cdef class PullStage(QueueStage):
                 self.rouse(i)
 
     cdef void activate(self, int instance) noexcept nogil:
-        if not self.states[instance].active:
+        if not (self.states[instance].active or self.states[instance].has_left):
             self.states[instance].active = True
             self.states[instance].since = df_now_ns()
             self.core.agenda.running += 1
@@ -209,6 +210,11 @@ cdef class PullStage(QueueStage):
         settle(self.core)
         wake_if_idle(self.core)
 
+    cdef inline void rest_if_all_sleep(self, int instance) noexcept nogil:
+        """Not if one has been woken, and is about to look."""
+        if self.states[instance].sleeping == self.crew.instances[instance].idle.count:
+            self.rest(instance)
+
     cdef void sleep(self, int instance, int64_t deadline) noexcept:
         """Return, with the lock, when something may have changed."""
         cdef PullState* state = &self.states[instance]
@@ -222,8 +228,7 @@ cdef class PullStage(QueueStage):
         enlist(idle, &me)
         state.sleeping += 1
         self.timed_waits += deadline != NEVER
-        if state.sleeping == idle.count:  # otherwise another thread is about to look
-            self.rest(instance)
+        self.rest_if_all_sleep(instance)
         settle(self.core)
         dispatch(self.core, True)
         unlock(self.core)
@@ -349,18 +354,9 @@ cdef class PullStage(QueueStage):
         token.origin = self.index
         return token
 
-    cdef bint reader_has_room(self, Token* token) noexcept nogil:
-        """A source stops short of the reader's own limit, at which `feed` would have to wait."""
-        cdef int64_t limit = token.caller.limit
-        if self.inputs == 0:
-            token.caller.limit = self.depth
-        cdef bint has_room = may_grow(token, self)
-        token.caller.limit = limit
-        return has_room
-
     cdef bint can_put(self, int port, Token* token) noexcept nogil:
         cdef Lane* lane = lane_of(self, token.caller.stream)
-        if not self.reader_has_room(token):
+        if not has_fewer_unfetched(self, token, token.caller.limit if self.inputs else self.depth):
             wait_for_reader(lane)
             return False
         return can_send(&self.outlets[port], lane.stream)

@@ -5,7 +5,8 @@ import copy
 import os
 import pickle
 import threading
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -41,6 +42,7 @@ class Outbox:
             self.sender, self._early = sender, []
 
     def send(self, position: int, msg: FlowMsg) -> int:
+        """Gives a code. Having sent, it waits until there is room for more."""
         if self._services.function.stream_input:
             try:
                 self._services.send(position, msg)
@@ -54,6 +56,8 @@ class Outbox:
         code = self.sender.send(position, msg)
         if code == FLOW_FUNC_ERR_NOT_SUPPORT:
             _refuse(self._services.node.name, "the results of a map, stream or call end with it")
+        while not (code or _is_exiting() or self.sender.wait_for_room()):
+            pass
         return code
 
     def for_worker(self) -> "FarOutbox":
@@ -63,33 +67,39 @@ class Outbox:
 class FarOutbox:
     """Stands for an Outbox in a worker, whose link to the graph is open only during a call.
 
-    Each send waits for its code, so that nothing on the link can overtake it.
+    Each send waits for its code, so that nothing on the link can overtake it. Sends at the same
+    time have a connection each, since one may wait for room that another does not need.
     """
 
     def __init__(self, address: bytes, number: int) -> None:
         self._address, self._number = address, number
-        self._lock = threading.Lock()
-        self._connection: Connection | None = None
+        self._idle: deque[Connection] = deque()
 
     def __reduce__(self) -> tuple[type, tuple[bytes, int]]:
         return FarOutbox, (self._address, self._number)
 
     def send(self, position: int, msg: FlowMsg) -> int:
-        from multiprocessing.connection import Client
-
         import cloudpickle
 
         request = cloudpickle.dumps((self._number, position, msg), protocol=5)
         try:
-            with self._lock:
-                self._connection = self._connection or Client(os.fsdecode(self._address), "AF_UNIX")
-                self._connection.send_bytes(request)
-                answer: int | Exception = self._connection.recv()
+            connection = self._take_connection()
+            connection.send_bytes(request)
+            answer: int | Exception = connection.recv()
         except (OSError, EOFError):
             return FLOW_FUNC_STATUS_EXIT
+        self._idle.append(connection)
         if isinstance(answer, Exception):
             raise answer
         return answer
+
+    def _take_connection(self) -> "Connection":
+        from multiprocessing.connection import Client
+
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Client(os.fsdecode(self._address), "AF_UNIX")
 
 
 class Outboxes:
@@ -111,11 +121,17 @@ class Outboxes:
             self._waiting.setdefault((each.node.name, id(each.function)), []).append(outbox)
         return made
 
-    def connect(self, scheduler: Scheduler, stages: Mapping[Step, Stage]) -> None:
+    def connect(
+        self,
+        scheduler: Scheduler,
+        stages: Mapping[Step, Stage],
+        most_unfetched: Callable[[Step], int],
+    ) -> None:
         for step, stage in stages.items():
             if isinstance(stage, LooseStage):
                 for outbox in self._waiting.get((step.name, id(step.function)), ()):
-                    outbox.connect(LateSender(scheduler, stage, outbox.instance))
+                    sender = LateSender(scheduler, stage, outbox.instance, most_unfetched(step))
+                    outbox.connect(sender)
         self._waiting.clear()
 
     def open_to_workers(self, outbox: Outbox) -> FarOutbox:
@@ -184,6 +200,11 @@ def refusal_on_ray(node: str, position: int, msg: FlowMsg) -> int:
 def _refuse(node: str, reason: str) -> int:
     logger().error("node %r cannot send after its call has returned: %s", node, reason)
     return FLOW_FUNC_ERR_NOT_SUPPORT
+
+
+def _is_exiting() -> bool:
+    """Python then joins its threads, and only afterwards are the graphs closed."""
+    return bool(threading._SHUTTING_DOWN)  # type: ignore[attr-defined]
 
 
 def _user_of(peer: "socket.socket") -> int:

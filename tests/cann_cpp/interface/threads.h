@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <future>
 #include <thread>
 
@@ -128,7 +129,22 @@ struct Senders : MetaMultiFunc {
         return FLOW_FUNC_SUCCESS;
     }
 
+    // The thread counts as fast as it is let. A second call stops it, and waits for it.
+    int32_t Flood(const Context &context, const Msgs &inputs) {
+        if (thread.joinable()) {
+            stops = true;
+            thread.join();
+            return context->SetOutput(0, inputs[0]);
+        }
+        thread = std::thread([=] {
+            AwaitGate(gate);
+            while (!stops && context->SetOutput(0, Numbers(context, {ticks++})) == FLOW_FUNC_SUCCESS) {}
+        });
+        return FLOW_FUNC_SUCCESS;
+    }
+
     AscendString gate;
+    std::atomic<bool> stops{false};
     int64_t ticks = 0;
     std::thread thread;
 };
@@ -137,5 +153,6 @@ FLOW_FUNC_REGISTRAR(Senders)
     .RegProcFunc("tick", &Senders::Tick)
     .RegProcFunc("tick apart", &Senders::TickApart)
     .RegProcFunc("decode", &Senders::Decode)
+    .RegProcFunc("flood", &Senders::Flood)
     .RegProcFunc("scatter", &Senders::Scatter)
     .RegProcFunc("detach", &Senders::Detach);
