@@ -7,9 +7,11 @@ which threads that overlap leave set for ever.
 """
 
 import functools
+import importlib.util
 import sys
 import threading
 from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from dflow._core.tracing import start_tagged, stop_range
@@ -17,7 +19,7 @@ from dflow._core.tracing import start_tagged, stop_range
 _NOTICES = {"_run_on_profiler_start": True, "_run_on_profiler_stop": False}
 
 _thread = threading.local()
-_lock = threading.Lock()
+_lock = threading.RLock()
 _originals: dict[str, Callable[[], None]] = {}
 
 
@@ -29,18 +31,54 @@ def operator_ranges() -> "_Watch | None":
         return None
     if torch is None or getattr(torch.__spec__, "_initializing", False):
         return None
-    if not _originals:
-        _hear_of_their_profiler(torch.autograd.profiler)
     return _Watch(torch)
 
 
 def watch_this_thread() -> Callable[[], None]:
     """Record its operators until the result is called, which any thread may do."""
+    if "torch" not in sys.modules:
+        return _WatchAfterImport().end
     watch = operator_ranges()
     if watch is None:
         return _drop_ended_watch
     watch.__enter__()
     return watch.end
+
+
+class _WatchAfterImport:
+    """An import hook that begins a watch on its own thread, if that comes to import PyTorch."""
+
+    def __init__(self) -> None:
+        self._owner = threading.current_thread()
+        self._is_finding = False
+        self._watch: _Watch | None = None
+        sys.meta_path.insert(0, self)
+
+    def end(self) -> None:
+        with _lock:
+            sys.meta_path = [each for each in sys.meta_path if each is not self]  # it may be in use
+        if self._watch is not None:
+            self._watch.end()
+
+    def find_spec(self, name: str, path: object, target: object = None) -> Any:
+        if name != "torch" or threading.current_thread() is not self._owner or self._is_finding:
+            return None
+        self._is_finding = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._is_finding = False
+        if spec is not None and isinstance(spec.loader, SourceFileLoader):  # one for each module
+            vars(spec.loader)["exec_module"] = functools.partial(self._execute, spec.loader)
+        return spec
+
+    def _execute(self, loader: Any, torch: Any) -> None:
+        del loader.exec_module
+        loader.exec_module(torch)
+        with _lock:
+            if self in sys.meta_path:
+                self._watch = _Watch(torch)
+                self._watch.__enter__()
 
 
 def _drop_ended_watch() -> None:
@@ -72,6 +110,8 @@ def _hear_of_their_profiler(module: Any) -> None:
 
 class _Watch:
     def __init__(self, torch: Any) -> None:
+        if not _originals:
+            _hear_of_their_profiler(torch.autograd.profiler)
         self._core = torch._C
         self._by_dispatch, self._by_function = (mode() for mode in _modes(torch))
         self.has_ended = False

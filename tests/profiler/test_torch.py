@@ -163,8 +163,10 @@ def test_pytorch_may_be_imported_after_profiling_starts(torch):
                 assert "torch" not in sys.modules
                 import torch
                 graph(torch.ones(1))
+            assert not torch._C._len_torch_dispatch_stack()
+            assert "torch_hook" not in str(sys.meta_path)
             print(profile.summary())
         """)
     )
     assert status == 0, errors
-    assert "aten::add" in output
+    assert "aten::add" in output and "aten::ones" in output
