@@ -62,7 +62,7 @@ class GraphDefinition:
 
     def _build(self, *, nested: bool = False) -> "tuple[Plan, Layout]":
         """Read the graph as it now stands. Raises GraphError if it cannot run."""
-        from dflow.graph.isolation import isolated, with_watched_hook
+        from dflow.graph.isolation import isolated
         from dflow.graph.planning import find_parts, read_nodes
         from dflow.plan.lowering import lower
 
@@ -73,8 +73,7 @@ class GraphDefinition:
         plan = self._settings._replace(inputs=inputs, nodes=nodes, outputs=outputs)
         plan, warnings = isolated(self._deployed(plan, parts.nodes, nested=nested))
         if plan.by_value:
-            nodes = tuple(map(_as_saved, plan.nodes, parts.nodes))
-            plan = plan._replace(nodes=tuple(map(with_watched_hook, nodes)))
+            plan = plan._replace(nodes=tuple(map(_as_saved, plan.nodes, parts.nodes)))
         layout = lower(plan)
         for warning in (*warnings, *layout.warnings):
             if warning not in self._warned:
@@ -142,8 +141,10 @@ class GraphDefinition:
 
 def _as_saved(node: Node, made: FlowNode) -> Node:
     """With the arguments and the variables that it had at `fnode()`."""
+    from dflow.graph.isolation import with_watched_hook
+
     node = node._replace(body=made._snapshot or node.body)
-    return node if made._restore is None else made._restore(node)
+    return node if made._restore is None else with_watched_hook(made._restore(node))
 
 
 def _checked_outputs(outputs: object) -> list[FlowOutput]:

@@ -133,6 +133,7 @@ class FlowNode:
     """A node with `input_num` inputs and `output_num` outputs. Call it to wire its inputs."""
 
     _restore: Callable[[Node], Node] | None = None  # gives it the variables of `fnode()`
+    _answers_to_name = False  # in a deploy file, although it has an alias
 
     def __init__(self, input_num: int, output_num: int, name: str | None = None) -> None:
         self._set_up(input_num, output_num, node_names.take(name, "FlowNode"))

@@ -38,10 +38,6 @@ class Names:
             self._uses.setdefault(name, 1)
             return is_free
 
-    def __contains__(self, name: str) -> bool:
-        with self._lock:
-            return self._is_taken(name)
-
     def _is_taken(self, name: str) -> bool:
         """Numbered names are not stored, so that building many graphs takes no memory."""
         base, _, number = name.rpartition("_")

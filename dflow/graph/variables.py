@@ -40,6 +40,15 @@ class _Values(NamedTuple):
     cells: dict[str, object]
 
 
+class _Unheard:
+    """As a first base, it keeps the user's `__init_subclass__` from hearing of the subclass."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        pass
+
+
 class SavedVariables:
     """Those of a node's functions, and of the functions and classes that CANN would save too."""
 
@@ -157,7 +166,7 @@ class _Copier:
         members = {name: m for base in reversed(value.__mro__) for name, m in vars(base).items()}
         copies = {name: c for name, m in members.items() if (c := self.replace(m)) is not m}
         names = {"__module__": value.__module__, "__qualname__": value.__qualname__}
-        return type(value)(value.__name__, (value,), copies | names) if copies else value
+        return type(value)(value.__name__, (_Unheard, value), copies | names) if copies else value
 
 
 def _copy(function: FunctionType, space: dict[str, Any], fixed: Iterable[str]) -> FunctionType:

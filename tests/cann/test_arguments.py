@@ -127,6 +127,9 @@ def test_a_serializer_registered_for_ndarray_is_used():
                 graph.feed({x: np.array([1, 2])})
                 (seen, tensor, name), code = graph.fetch()
                 assert (seen, tensor.tolist(), name) == ((1030, b"\\1\\2"), [9], "float32")
+
+        with df.FlowGraph([kind(df.FlowData())]) as graph:  # a process needs no by_value for it
+            assert graph(np.array([1, 2])) == "float32"
     """
     status, _, errors = finish(python(script))
     assert status == 0, errors

@@ -66,6 +66,16 @@ def test_dflows_own_graphs_and_calls_fix_nothing(make):
         assert graph(5) == 10
 
 
+def test_a_program_that_never_imports_dataflow_has_nothing_fixed_or_warned_of(monkeypatch, recwarn):
+    monkeypatch.delitem(sys.modules, "dataflow")
+    monkeypatch.setenv("WHO", "a")
+    node = df.pyflow(helper, env_hook_func=lambda: monkeypatch.setenv("WHO", "b")).fnode()
+    globals()["factor"] = 2
+    with graph_of(node) as graph:
+        assert graph(5) == 10
+    assert not recwarn
+
+
 def test_the_program_sees_what_a_node_assigns():
     total = 0
 
@@ -83,6 +93,24 @@ def test_a_function_that_assigns_a_global_still_has_the_others_fixed():
     globals()["factor"] = 100
     with graph_of(node) as graph:
         assert [graph(0), graph(0)] == [1, 2]
+
+
+def test_fixing_a_class_does_not_register_it_again():
+    class Plugin:
+        def __init_subclass__(cls, *, key):
+            seen.append(key)
+
+    @df.pyflow
+    class Scale(Plugin, key="scale"):
+        @df.method()
+        def run(self, value):
+            return value * factor
+
+    node = Scale.fnode()
+    globals()["factor"] = 100
+    with graph_of(node) as graph:
+        assert graph(5) == 5
+    assert seen == ["scale"]
 
 
 def test_a_name_that_is_defined_after_the_start_is_found(monkeypatch):

@@ -80,10 +80,11 @@ def test_a_graph_keeps_its_numbers_when_another_renumbers_the_same_inputs():
     assert [result(first).tolist(), result(second).tolist()] == [[10, 20, 0]] * 2
 
 
-def test_the_alias_attribute_names_a_node_in_a_deploy_file():
+@pytest.mark.parametrize("name", ["nick", "node"])
+def test_a_deploy_file_may_use_the_alias_attribute_or_the_name(name):
     graph, node = graph_of(udf())
     node.set_attr("_flow_attr_flow_node_alias", "nick")
-    assert result(added(graph, deploy_options({"nick": "0:0:3:0"}))).tolist() == [10, 20, 3]
+    assert result(added(graph, deploy_options({name: "0:0:3:0"}))).tolist() == [10, 20, 3]
 
 
 def test_an_init_param_may_be_a_tuple():

@@ -12,6 +12,7 @@ import pytest
 from support import c_nodes
 from support.cann import deploy_options
 from support.cpp_udfs import udf
+from support.graphs import finish, python
 
 import dflow as df
 from dflow.flow_func import proc_wrapper
@@ -49,6 +50,24 @@ def test_a_tensor_list_arrives_whole(way, by_value):
     if way == "stored":
         nodes.insert(1, python_udf(stored))
     assert through(nodes, np.int64([0]), by_value=by_value) == [LIST]
+
+
+@pytest.mark.parametrize("by_value", [False, True])
+def test_a_serializer_registered_for_ndarray_is_used_on_the_way_to_a_udf(by_value):
+    script = f"""
+        import numpy as np, dflow as df
+        from support.cpp_udfs import udf
+
+        df.msg_type_register.register(1030, np.ndarray, bytes, lambda b: np.frombuffer(b, "u1"))
+        x = df.FlowData()
+        outputs = [udf("read")(x), udf("read")(df.pyflow(np.array)(x))]
+        with df.FlowGraph(outputs, by_value={by_value}) as graph:
+            for feed in graph.feed, graph.feed_data:
+                feed({{x: np.uint8([4, 5])}})
+                print([each.tolist()[0] for each in graph.fetch()[0]])
+    """
+    status, output, errors = finish(python(script))
+    assert (status, output) == (0, "[1030, 1030]\n[0, 1030]\n"), errors
 
 
 def test_a_tensor_of_a_list_can_be_sent_alone_and_a_plain_tensor_is_a_list_of_one():

@@ -77,10 +77,10 @@ class FlowNode(FlowOperator):
         return dflow.FlowOutput(self._inner, index)
 
     def set_attr(self, name: str, value: bool | int | str) -> "Self":
-        """`_flow_attr_flow_node_alias` gives the name that a deploy file uses."""
+        """`_flow_attr_flow_node_alias` gives a second name, which a deploy file may use."""
         self._inner.set_attr(name, value)
         if name == ALIAS:
-            self._inner.alias = str(value)
+            self._inner.alias, self._inner._answers_to_name = str(value), True
             node_names.take_exactly(self._inner.alias)
         return self
 

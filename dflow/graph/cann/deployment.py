@@ -86,11 +86,13 @@ class _DeployFile:
         """Names that the graph lacks are passed over, unless one may stand for an unlisted node."""
         positions = deploy_names(sources)
         aliases = {source.name: source.alias for source in sources if source.alias}
+        either = {s.name: s.alias for s in sources if s.alias and s._answers_to_name}
         nodes, waiting = list(plan.nodes), dict(positions)
         strangers: list[tuple[Section, str, str]] = []
         for entry, names, devices in self._entries():
             listed = []
-            for key, name in names:
+            for key, given in names:
+                name = given if given in positions else either.get(given, given)
                 if name in waiting:
                     listed.append(waiting.pop(name))
                 elif name in positions:
