@@ -123,8 +123,10 @@ cdef Msg* native_from_plain(object value) except? NULL:
 
 
 cdef Msg* try_native(object value) noexcept:
+    if value is None or (registered_types and type(value) in registered_types):
+        return NULL  # a UDF is to get its bytes, and a C node the array
     try:
-        return NULL if value is None else native_from_plain(value)
+        return native_from_plain(value)
     except Exception:
         return NULL
 

@@ -146,7 +146,7 @@ cdef class Scheduler:
         core.status.refusing = True
         drain_streams(core)
         while in_time and (core.totals.in_flight or core.ledger.ending):
-            if core.status.cancelled or (is_idle(core) and not hurry(core)):
+            if core.status.cancelled or (is_drained(core) and not hurry(core)):
                 break
             in_time = keep_waiting(core, &wait)
         leave(core, True)
@@ -254,6 +254,16 @@ cdef bint is_within(Core* inner, Core* core) noexcept nogil:
         if inner.graph.outer[i] == <void*>core:
             return True
     return inner == core
+
+
+cdef bint is_drained(Core* core) noexcept nogil:
+    """As `is_idle`, but for stages with no inputs, which send nothing once a drain has begun."""
+    cdef int64_t running = core.agenda.running
+    cdef int i
+    for i in range(core.graph.stage_count):
+        if (<Stage>core.graph.stages[i]).inputs == 0:
+            running -= (<Stage>core.graph.stages[i]).running
+    return running == 0 and core.agenda.ready == 0 and core.agenda.delayed == 0
 
 
 cdef bint hurry(Core* core) noexcept nogil:

@@ -52,7 +52,7 @@ cdef class Puller:
             this_thread().job = NULL
             lock(stage.core)
             stage.let_go(state)
-            state.has_taken = False
+            state.has_taken, state.has_left = False, True
             stage.serve(state, NULL)
             stage.rest(self.instance)
             leave(stage.core, True)
@@ -154,6 +154,8 @@ cdef class Puller:
         else:
             number(&stage.outlets[port], token)
             send(stage.core, &stage.outlets[port], token)
+        if this_thread().job != &state.job and state.sleeping:
+            stage.rest_if_all_sleep(self.instance)  # waking this helper made it count as running
         leave(stage.core, True)
         if is_closed:
             raise DfAbortException("the graph is closing", FLOW_FUNC_STATUS_EXIT)

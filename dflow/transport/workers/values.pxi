@@ -19,6 +19,8 @@ from pickle import loads
 
 import numpy as np
 
+from dflow.codecs import MSG_TYPE_TENSOR_DATA, msg_type_register
+
 
 cdef extern from "Python.h":
     int PyUnicode_KIND(object text)
@@ -50,6 +52,7 @@ cdef enum:
     SHORT_TEXT = 256  # a str or bytes that may as well be sent twice
 
 cdef type ndarray = np.ndarray
+cdef dict registered_types = msg_type_register._by_class
 cdef frozenset SCALARS = frozenset([np.dtype(code).type for code in "?bhilqBHILQefdFD"])
 
 
@@ -78,10 +81,8 @@ cdef int put_nested(Packer packer, object value, int depth, bint known_plain=Fal
         for item in <tuple>value:
             put_nested(packer, item, depth + 1, known_plain)
         return 0
-    if kind is ndarray and not holds_objects(value):
-        packer.put_byte(TAG_ARRAY)
-        put_nested(packer, None if has_builtin_dtype(value) else value.dtype, depth + 1)
-        return put_array(packer, value)
+    if kind is ndarray and not (holds_objects(value) or ndarray in registered_types):
+        return put_ndarray(packer, value, depth)
     if kind is bytes:
         packer.put_byte(TAG_BYTES)
         return packer.put_copy(PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value), INLINE_BYTES)
@@ -113,6 +114,12 @@ cdef int put_nested(Packer packer, object value, int depth, bint known_plain=Fal
         packer.put_byte(TAG_SCALAR)
         return put_array(packer, np.asarray(value))
     return put_pickle(packer, value)
+
+
+cdef int put_ndarray(Packer packer, object array, int depth) except -1:
+    packer.put_byte(TAG_ARRAY)
+    put_nested(packer, None if has_builtin_dtype(array) else array.dtype, depth + 1)
+    return put_array(packer, array)
 
 
 cdef bint is_plain(object value, set seen, int depth, int* budget) except -1:
@@ -179,6 +186,8 @@ cdef int put_message(Packer packer, FlowMsg message, int depth) except -1:
     packer.put(&message.header, sizeof(df_header))
     packer.put_number(msg_type)
     packer.put_byte(serialized)
+    if msg_type == MSG_TYPE_TENSOR_DATA and type(payload) is ndarray and not holds_objects(payload):
+        return put_ndarray(packer, payload, depth + 1)  # whatever is registered for ndarray
     return put_nested(packer, payload, depth + 1)
 
 
