@@ -79,7 +79,12 @@ def with_axes(
                 f"node {node!r} stacks its batch on axis 0 of {doubtful.name!r}, but in the shape "
                 f"{doubtful.shape} it could be another; say which with batch_axis"
             )
-    axes = ModelAxes(ins, outs, reader.has_guessed, runs_alone, source.dynamically_quantized)
+    is_open = all(
+        port.shape is None or each.batch in _dynamic(port)
+        for port, each in zip(inputs, ins, strict=True)
+    )
+    has_noise = source.dynamically_quantized
+    axes = ModelAxes(ins, outs, reader.has_guessed, runs_alone, has_noise, is_open)
     return body._replace(state=state, axes=axes)
 
 
@@ -87,7 +92,7 @@ class _Reader:
     """Finds each port's axes, once it has settled from the inputs what the batch is called."""
 
     def __init__(self, inputs: Sequence[Port], given: Given, batch: DynamicBatch) -> None:
-        self._given, self._size = given, batch.max_size
+        self._given, self._size, self._pads = given, batch.max_size, batch.pad is not None
         self._name = _batch_name(inputs, given)
         self._is_dynamic = any(map(self._shows_dynamic_batch, inputs))
         self.has_guessed = False
@@ -101,9 +106,10 @@ class _Reader:
 
     def is_doubtful(self, port: Port) -> bool:
         """Whether it may have either a fixed batch and a length, or a dynamic batch further in."""
-        if self._is_dynamic or port.name in self._given:
+        if self._is_dynamic or self._pads or port.name in self._given or not port.shape:
             return False
-        return bool(_dynamic(port)) and port.shape is not None and port.shape[0] == self._size
+        names = [_name_of(port.shape[axis]) or "" for axis in _dynamic(port)]
+        return port.shape[0] == self._size and not all(map(_is_like_a_length, names))
 
     def input_axes(self, port: Port) -> InputAxes:
         batch = self._batch_axis(port, ())

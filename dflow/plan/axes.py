@@ -25,6 +25,7 @@ class ModelAxes(NamedTuple):
     is_guessed: bool = True  # the first batches must be checked against single runs
     runs_alone: bool = False
     has_noise: bool = False  # its values depend a little on the rest of the batch
+    takes_any_size: bool = False  # of batch, as far as its file tells
 
     @classmethod
     def unknown(cls, inputs: int, outputs: int) -> "ModelAxes":

@@ -1,5 +1,6 @@
 """Limits on a batch's cost and padding, and what is reported of its batches."""
 
+import asyncio
 import itertools
 
 import numpy as np
@@ -75,6 +76,32 @@ def test_a_call_that_is_cancelled_as_its_cost_is_asked_never_runs():
     assert seen == [[1], [3]] and counts(graph) == {"fed": 3, "delivered": 2, "cancelled": 1}
 
 
+def test_a_batch_is_aborted_if_only_the_rows_that_went_back_are_wanted():
+    gate = Gate()
+
+    async def function(values):
+        if values == [1]:
+            await asyncio.Event().wait()
+        return values
+
+    with chain(function, batch=df.DynamicBatch(2, 60_000, max_cost=1, cost=gate)) as graph:
+        first, second = graph.submit(1), graph.submit(2)
+        gate.wait_until_entered()
+        first.cancel()
+        gate.open()
+        graph.submit(3)  # which fills the next batch
+        assert second.result(PATIENCE) == 2
+
+
+def test_a_row_that_ends_a_segment_waits_for_no_more_when_it_goes_back():
+    last = df.FlowMsg(2, df.FlowInfo(flow_flags=df.FlowFlag.DATA_FLOW_FLAG_SEG))
+    graph = chain(same, batch=df.DynamicBatch(8, 600_000, max_cost=1, cost=same))
+    with graph, graph.stream() as stream:
+        stream.send(1)
+        stream.send(last)
+        assert [stream.receive(PATIENCE) for _ in range(2)] == [1, 2]
+
+
 def test_a_stream_whose_row_goes_back_counts_one_call_for_it():
     graph = chain(same, batch=df.DynamicBatch(2, 60_000, max_cost=1, cost=same))
     with graph, graph.stream() as first, graph.stream() as second:
@@ -144,15 +171,28 @@ def test_larger_batches_are_advised_only_where_they_would_help(figures, is_model
     assert given is None if advice is None else advice in given
 
 
-def test_a_model_finds_its_own_limits_and_starves_nobody():
-    layers = "\n".join(f"h{i + 1} = MatMul(h{i}, w)" for i in range(8))
-    source = from_text(
-        f"deep (float[batch, time, 256] h0) => (float[batch, time, 256] h8) {{ {layers} }}",
+def onnx_layers(count):
+    layers = "\n".join(f"h{i + 1} = MatMul(h{i}, w)" for i in range(count))
+    return from_text(
+        f"deep (float[batch, time, 256] h0) => (float[batch, time, 256] h{count}) {{ {layers} }}",
         w=np.eye(256, dtype=np.float32),
     )
+
+
+def litert_layers(count):
+    b = pytest.importorskip("support.litert_models").Builder()
+    values = [b.tensor(f"h{i}", [-1, -1, 256]) for i in range(count + 1)]
+    weight = b.constant(np.eye(256, dtype=np.float32))
+    for x, y in itertools.pairwise(values):
+        b.add("FULLY_CONNECTED", [x, weight, -1], [y], "FullyConnectedOptions", keepNumDims=True)
+    return b.finish(values[:1], values[-1:])
+
+
+@pytest.mark.parametrize("layers", [onnx_layers, litert_layers])
+def test_a_model_finds_its_own_limits_and_starves_nobody(layers):
     lengths = np.random.default_rng(0).geometric(0.03, 64).tolist()
     items = [np.full((length, 256), length, np.float32) for length in lengths]
-    model = df.model(source, threads=1, batch=df.DynamicBatch(64, pad=0, trim=True))
+    model = df.model(layers(8), threads=1, batch=df.DynamicBatch(64, pad=0, trim=True))
     with df.FlowGraph([model(df.FlowData())], workers=0) as graph:
         results = graph.map(itertools.cycle(items))
         while "from their times" not in graph.explain() or graph.stats().fed < 1000:

@@ -38,6 +38,23 @@ def test_a_tuple_that_could_be_rows_or_outputs_warns_unless_an_earlier_batch_has
     assert np.array_equal(results, [x[:2] for (x,) in VECTORS[:5]])
 
 
+def test_rows_of_unlike_types_are_not_refused_once_the_tuple_is_known_to_hold_rows():
+    items = [(["a", 1],), ([2, "b"],), ([3, 4],), (["c", 5],), ([6, "d"],)]
+    assert batched(tuple, items, max_size=3)[0] == [item for (item,) in items]
+
+
+def test_two_dicts_of_batched_values_for_two_items_warn():
+    with pytest.warns(UserWarning, match="num_returns=2"):
+        batched(lambda x: ({"low": x.min(1)}, {"high": x.max(1)}), VECTORS[:2], max_size=2)
+
+
+def test_replicas_give_a_warning_once_between_them():
+    node = df.pyflow(lambda x: (x.min(1), x.max(1)), replicas=3, batch=df.DynamicBatch(2))
+    with pytest.warns(UserWarning, match="num_returns=2") as caught:
+        all_at_once(node, VECTORS)
+    assert len(caught) == 1
+
+
 @pytest.mark.parametrize("columns", [[0, 1], ["a", "b"]])
 @pytest.mark.parametrize("size", [1, 2, 3])
 def test_a_data_frame_is_split_by_rows(columns, size):

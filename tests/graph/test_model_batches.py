@@ -6,8 +6,10 @@ from support.batches import all_at_once, detector, halving, positional, rows
 from support.onnx_models import from_text, summing
 
 import dflow as df
+from dflow._core.runners.single_runs import SingleRuns
 from dflow._core.runners.unpadded_shapes import UnpaddedShape
 from dflow.models.sized_by_data import outputs_sized_by_data
+from dflow.plan.axes import ModelAxes
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -72,11 +74,44 @@ def test_a_model_with_room_for_one_runs_each_alone():
     assert np.array_equal(results, [[-1, -2]] * 2) and mean == 1
 
 
+def node_of(kind, source, tmp_path, batch):
+    if kind == "model":
+        return df.model(source, batch=batch)
+    (tmp_path / "m.onnx").write_bytes(source)
+    point = df.GraphProcessPoint(df.Framework.ONNX, tmp_path / "m.onnx")
+    return point.fnode(1, 1).options(batch=batch)
+
+
+@pytest.mark.parametrize("kind", ["model", "point"])
+def test_full_batches_of_a_fixed_size_need_no_fill(kind, tmp_path):
+    source = from_text("three (float[3, ?] x) => (float[3, ?] y) { y = Neg(x) }")
+    items = floats(2, 900, 1, 700, 3, 4)  # a learnt limit would cut these up
+    batch = df.DynamicBatch(3, pad=0, trim=True)
+    results, _ = all_at_once(node_of(kind, source, tmp_path, batch), items)
+    assert [y.tolist() for y in results] == [(-x).tolist() for (x,) in items]
+
+
+def test_a_wrong_guess_is_not_mixed_with_the_rows_of_fill():
+    source = from_text("share (float[?, ?] x) => (float[?, ?] y) { y = Softmax<axis = 0>(x) }")
+    with pytest.warns(UserWarning, match="runs alone"):
+        assert run(source, floats(2), 4, fill=True)[0][0].tolist() == [1, 1]
+
+
+def test_a_guess_is_checked_with_no_zero_divisors():
+    seen = []
+    checker = SingleRuns(lambda x: seen.append(x) or x, ModelAxes.unknown(1, 1), (), filled=0)
+    batch = np.int64([[1], [2]])
+    assert checker.difference([batch], [batch], 2) is None
+    assert np.all(seen)  # a division by zero kills ONNX Runtime 1.23
+
+
 def test_a_fixed_size_that_may_or_may_not_be_the_batch_warns():
     source = from_text("two (float[2, ?] x) => (float[2, ?] y) { y = Neg(x) }")
     with pytest.warns(UserWarning, match="could be another"):
         assert run(source, floats(3), 2, fill=True)[0][0].tolist() == [-1, -2, -3]
     assert run(source, floats(2), 2, {"x": 1}, fill=True)[0][0].tolist() == [-1, -2]
+    named = from_text("two (float[2, seq] x) => (float[2, seq] y) { y = Neg(x) }")
+    assert run(named, floats(1), 2, fill=True)[0][0].tolist() == [-1]
 
 
 @pytest.mark.parametrize("count", ["boxes", "?", "batch"])
@@ -163,6 +198,38 @@ def test_sizes_are_foretold_rightly_or_not_at_all(size_for, most_runs):
     assert runs <= most_runs
 
 
+@pytest.mark.parametrize("size", [2, 3, 16])
+def test_trim_never_cuts_to_anothers_size_an_output_whose_size_the_data_sets(size):
+    source = from_text("""
+        speak (int64[batch, time] durations) => (bool[batch, frames] sound) {
+            axis = Constant<value = int64[1] {1}>()
+            own = ReduceSum(durations, axis)
+            most = ReduceMax<keepdims = 0>(own)
+            zero = Constant<value = int64 {0}>()
+            one = Constant<value = int64 {1}>()
+            frames = Range(zero, most, one)
+            sound = Less(frames, own)
+        }""")
+    random = np.random.default_rng(size)
+    items = [(random.integers(1, 9, random.integers(1, 5)),) for _ in range(48)]
+    with pytest.warns(UserWarning, match="cannot cut output 'sound'.*runs alone"):
+        results, _ = run(source, items, size, pad=0, trim=True)
+    assert [sound.sum() for sound in results] == [x.sum() for (x,) in items]
+
+
+@pytest.mark.parametrize("trim", [False, True])
+def test_one_pad_for_all_extends_an_inner_axis_only_if_that_changes_no_result(trim):
+    source = from_text("""
+        mean (float[batch, 2, frames] x) => (float[batch, 2] y) {
+            axis = Constant<value = int64[1] {2}>()
+            y = ReduceMean<keepdims = 0>(x, axis)
+        }""")
+    items = [(np.ones((2, n), "f4"),) for n in (1, 4, 2, 2, 3, 3, 3, 3)]
+    results, graph = all_at_once(df.model(source, batch=df.DynamicBatch(4, pad=0, trim=trim)), items)
+    assert np.array_equal(results, np.ones((8, 2)))
+    assert graph.stats().nodes["model"].mean_batch_size == 4
+
+
 def test_the_length_may_lie_after_a_fixed_axis_and_pad_may_name_inputs():
     source = from_text("""
         mel (float[batch, 2, frames] x, float[batch, frames] m) => (float[batch, 2, frames] y) {
@@ -187,6 +254,18 @@ def test_batches_that_fail_only_as_batches_are_reported():
     with pytest.warns(UserWarning, match=r"ran well alone.*pad='x' cannot extend"):
         results, mean = run(halving("time"), floats(1, 3), 2, pad="x")
     assert [y.tolist() for y in results] == [[1], [1, 3]] and mean == 1
+
+
+def test_an_optional_number_may_be_given_for_some_items_only():
+    source = from_text("""
+        scale (float[n] x, optional(float[n]) factor) => (float[n] y) {
+            given = OptionalHasElement(factor)
+            y = If(given) <
+                then_branch = a () => (float[n] r) { f = OptionalGetElement(factor) r = Mul(x, f) },
+                else_branch = b () => (float[n] r) { r = Identity(x) }
+            >
+        }""")
+    assert run(source, [(1, None), (2, 10), (3, None), (4, 10)], 4) == ([1, 20, 3, 40], 2)
 
 
 def test_a_mask_that_a_model_cannot_see_warns():

@@ -2,8 +2,10 @@
 
 import os
 import pickle
+import gc
 import subprocess
 import sys
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -66,6 +68,16 @@ def test_graphs_of_one_model_close_apart():
         with graph_of(model) as other:
             other(X)
         np.testing.assert_array_equal(list(one.map([X] * 4)), [X @ WEIGHT] * 4)
+
+
+def test_a_graph_whose_start_has_failed_is_freed():
+    graph = graph_of(df.model(counting(), providers=["NoSuchProvider"]), 2)
+    with pytest.raises(df.GraphError, match="NoSuchProvider"):
+        graph.start()
+    reference = weakref.ref(graph)
+    del graph
+    gc.collect()
+    assert reference() is None
 
 
 def test_a_worker_process_opens_external_data_by_its_path(tmp_path):

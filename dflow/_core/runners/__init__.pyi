@@ -30,7 +30,6 @@ __all__ = [
     "awaited",
     "copy_message",
     "retire_instance",
-    "rows_like_first",
     "send_message",
     "set_current_info",
 ]
@@ -138,16 +137,15 @@ class BatchRunner(NodeRunner):
 class Batcher:
     def __init__(
         self,
-        name: str,
         function: Callable[..., Any],
+        doubts: object,
         outputs: int,
         batch: object,
         pads: tuple[object, ...],
         length_axes: tuple[int, ...],
     ) -> None: ...
     def __call__(self, items: list[tuple[Any, ...]]) -> list[Any]: ...
-    @property
-    def runs_alone(self) -> bool: ...
+    def rows_with_first(self, items: list[tuple[Any, ...]]) -> list[int] | None: ...
 
 @final
 class ModelBatcher(Batcher):
@@ -157,11 +155,9 @@ class ModelBatcher(Batcher):
         axes: object,
         converters: tuple[Callable[[Any], Any], ...] | None,
         state_axes: tuple[int | None, ...],
+        tries_padding: bool,
     ) -> None: ...
 
-def rows_like_first(
-    items: list[tuple[Any, ...]], length_axes: tuple[int, ...]
-) -> list[int] | None: ...
 
 @final
 class PerStream(NodeRunner):

@@ -6,8 +6,7 @@ __all__ = [
     "BatchRunner", "Batcher", "BundleRunner", "Chunker", "CountBatcher", "Driver", "FunctionRunner",
     "MessageRunner", "ModelBatcher", "NativeRunner", "NodeRunner", "PerStream", "Station",
     "StreamMethod", "TeardownRunner", "TimeBatcher", "TimeWindower", "UdfRunner", "Windower",
-    "awaited", "copy_message", "retire_instance", "rows_like_first", "send_message",
-    "set_current_info",
+    "awaited", "copy_message", "retire_instance", "send_message", "set_current_info",
 ]
 
 cnp.import_array()

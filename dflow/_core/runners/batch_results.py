@@ -28,7 +28,7 @@ class _Seen:
 
 
 class Doubts:
-    """Of one instance of a node. Each warning is given once."""
+    """Of the instances of a node in one process. Each warning is given once."""
 
     def __init__(self, node: str) -> None:
         self._node = node
@@ -53,10 +53,11 @@ class Doubts:
         seen = self._seen[place]
         if len(result) < 2:
             return
-        if any(_length(part) != rows for part in result):
+        if not all(_could_be_split(part, rows) for part in result):
             seen.is_columns = seen.is_columns or (False if len(result) == rows else None)
             return
-        if len(result) != rows or hasattr(result, "_fields") or len(set(map(_kind, result))) > 1:
+        are_unlike = seen.is_columns is None and len(set(map(_kind, result))) > 1
+        if len(result) != rows or hasattr(result, "_fields") or are_unlike:
             seen.is_columns = True
         mend = (
             f"give the node num_returns={len(result)} or return a dict, or return a list if each "
@@ -146,6 +147,12 @@ def _length(value: Any) -> int | None:
     if isinstance(value, list | tuple):
         return len(value)
     return next(iter(getattr(value, "shape", ())), None)
+
+
+def _could_be_split(value: Any, rows: int) -> bool:
+    if isinstance(value, dict) and value:
+        return all(_could_be_split(part, rows) for part in value.values())
+    return _length(value) == rows
 
 
 def _is_vector(value: Any) -> bool:

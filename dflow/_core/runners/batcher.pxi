@@ -8,11 +8,8 @@ from dflow._core.data cimport Tensor
 import numpy as np
 
 
-cpdef list rows_like_first(list items, tuple length_axes):
-    """The rows of the items that can be stacked with the first, or None if all can.
-
-    `length_axes` has, for each input, the axis that is padded, or -1.
-    """
+cdef list rows_like_first(list items, tuple length_axes):
+    """The rows of the items that can be stacked with the first, or None if all can."""
     cdef tuple first = <tuple?>items[0]
     cdef Py_ssize_t row, port
     cdef set unlike = None
@@ -45,7 +42,7 @@ cdef class Batcher:
     """Takes a list of tuples of arguments, calls `function` once, and gives a result for each.
 
     `batch` is a DynamicBatch. Each input has a value in `pads`, which extends its axis in
-    `length_axes` unless that is -1. The items must be alike, as `rows_like_first` has it.
+    `length_axes` unless that is -1. The items must be alike, as `rows_with_first` has it.
     """
 
     cdef object function, trim, doubts
@@ -53,12 +50,10 @@ cdef class Batcher:
     cdef Py_ssize_t rows  # what to fill a batch up to
     cdef int outputs
     cdef bint pads_in_turn  # `pads` was given as a sequence
-    cdef readonly bint runs_alone  # it must be given one item at a time
+    cdef bint runs_alone  # it must be given one item at a time
 
-    def __init__(self, name, function, outputs, batch, tuple pads, tuple length_axes):
-        from dflow._core.runners.batch_results import Doubts
-
-        self.function, self.outputs, self.doubts = function, outputs, Doubts(name)
+    def __init__(self, function, doubts, outputs, batch, tuple pads, tuple length_axes):
+        self.function, self.outputs, self.doubts = function, outputs, doubts
         self.pads, self.length_axes, self.trim = pads, length_axes, batch.trim
         self.rows = batch.max_size if batch.fill else 0
         self.pads_in_turn = (
@@ -70,6 +65,10 @@ cdef class Batcher:
     def __call__(self, list items not None):
         cdef int64_t copied = 0
         return self.call(items, &copied)
+
+    cpdef list rows_with_first(self, list items):
+        """The rows of the items that may share a call with the first, or None if all may."""
+        return [0] if self.runs_alone else rows_like_first(items, self.length_axes)
 
     cdef list call(self, list items, int64_t* copied):
         cdef dict lengths = {}

@@ -119,8 +119,8 @@ cdef class BatchRunner(NodeRunner):
         return items if self.cost is None else self.affordable(job, items)
 
     cdef inline list rows_with_first(self, list items):
-        if isinstance(self.function, Batcher) and (<Batcher>self.function).runs_alone:
-            return [0]
+        if isinstance(self.function, Batcher):
+            return (<Batcher>self.function).rows_with_first(items)
         return rows_like_first(items, self.length_axes)
 
     cdef list affordable(self, Job* job, list items):

@@ -12,6 +12,11 @@ from dflow.errors import GraphError
 
 cdef enum:
     MOST_KINDS = 64  # of items, for which the outputs' shapes are remembered
+    PADDING_TRIALS = 4
+
+
+class Unbatchable(Exception):
+    """A batch has shown that the model's items must run alone."""
 
 
 @cython.final
@@ -25,8 +30,9 @@ cdef class ModelBatcher(Batcher):
     cdef object checker  # a SingleRuns, until it is satisfied; or None
     cdef tuple converters, input_axes, output_axes, state_axes
     cdef dict shapes  # an UnpaddedShape for each trimmed output, by the inputs' other sizes
+    cdef int padding_trials  # the batches that have yet to show that padding changes nothing
 
-    def __init__(self, *args, axes, converters, tuple state_axes):
+    def __init__(self, *args, axes, converters, tuple state_axes, bint tries_padding):
         from dflow._core.runners.single_runs import SingleRuns
 
         super().__init__(*args)
@@ -37,15 +43,35 @@ cdef class ModelBatcher(Batcher):
         if axes.is_guessed and not axes.runs_alone:
             self.checker = SingleRuns(self.function, axes, state_axes, filled=self.rows)
         self.shapes = {}
+        self.padding_trials = PADDING_TRIALS if tries_padding else 0
 
     cdef list call(self, list items, int64_t* copied):
+        cdef list results
+        try:
+            results = self.call_together(items, copied)
+            if not self.padding_trials or self.padding_is_harmless(items, results, copied):
+                return results
+        except Unbatchable as problem:
+            self.stop_batching(str(problem))
+        return [self.call([item], copied)[0] for item in items]
+
+    cdef object result_unpadded(self, list items, Py_ssize_t row, int64_t* copied):
+        """That item's. It runs alone, or among copies of itself if the model needs so many."""
+        try:
+            return self.call_together([items[row]], copied)[0]
+        except GraphError:
+            if self.axes.takes_any_size:
+                raise
+        return self.call_together([items[row]] * len(items), copied)[0]
+
+    cdef list call_together(self, list items, int64_t* copied):
         cdef Py_ssize_t count = len(items)
         cdef dict lengths = {}
         cdef list inputs = self.inputs_for(items, lengths, copied), columns = []
         cdef int port, states = len(self.state_axes)
         result = self.function(*inputs)
         cdef tuple results = (result,) if self.outputs + states == 1 else tuple(result)
-        if self.checker is not None and count > 1:
+        if self.checker is not None and max(count, self.rows) > 1:
             self.check(inputs, results, count)
         cdef list outputs = []
         for port in range(self.outputs):
@@ -89,20 +115,37 @@ cdef class ModelBatcher(Batcher):
     cdef int check(self, list inputs, tuple results, Py_ssize_t count) except -1:
         problem = self.checker.difference(inputs, results, count)
         if problem is not None:
-            self.stop_batching(problem)
+            raise Unbatchable(problem)
         if self.checker.is_satisfied:
             self.checker = None
         return 0
 
+    cdef bint padding_is_harmless(self, list items, list results, int64_t* copied) except -1:
+        """If the shortest item gives another result alone, only first axes are padded from now."""
+        from dflow._core.runners.single_runs import are_same
+
+        inner = [(port, axis) for port, axis in enumerate(self.length_axes) if axis > 0]
+        sizes = [[np.shape(item[port])[axis:axis + 1] for port, axis in inner] for item in items]
+        if min(sizes) == max(sizes):
+            return True
+        row = sizes.index(min(sizes))
+        if are_same(results[row], self.result_unpadded(items, row, copied)):
+            self.padding_trials -= 1
+            return True
+        self.length_axes = tuple([-1 if axis else 0 for axis in self.length_axes])
+        self.padding_trials, self.shapes = 0, {}
+        return False
+
     cdef int stop_batching(self, str problem) except -1:
-        """Raises, so that this batch's items are run alone too."""
-        self.runs_alone = True
+        self.runs_alone, self.checker = True, None
+        if self.axes.takes_any_size:
+            self.rows = 0  # or else the rows of `fill` would be mixed in
         self.doubts.warn(
             "alone",
             f"{problem}, so each message now runs alone; if the model has a batch axis, give "
             "batch_axis={name: axis} for its inputs and outputs, and otherwise drop the batch",
         )
-        raise GraphError(problem)
+        return 0
 
     cdef int note_needless_failure(self, str reason) except -1:
         if not self.runs_alone:
@@ -126,7 +169,7 @@ cdef class ModelBatcher(Batcher):
         name = self.axes.outputs[port].name
         problem = f"output {name!r} has shape {shape} for a batch of {rows}"
         if rows > 1 and not self.rows:
-            self.stop_batching(problem)
+            raise Unbatchable(problem)
         raise GraphError(
             f"{problem}, so axis {axis} is not its batch axis; name that in batch_axis, or give "
             f"batch_axis={{{name!r}: None}} to run each message alone and get all of this output"
@@ -138,7 +181,7 @@ cdef class ModelBatcher(Batcher):
         cdef dict shapes = self.shapes_for(items[0], outputs), cuts = {port: [] for port in shapes}
         cdef Py_ssize_t row
         for port, shape in shapes.items():
-            shape.learn(padded, outputs[port].shape[1:])
+            shape.learn(padded, outputs[port].shape[1:], items[0] is items[-1])
         if len(items) == 1:
             return {}
         for row in range(len(items)):
@@ -146,8 +189,11 @@ cdef class ModelBatcher(Batcher):
             for port, shape in shapes.items():
                 sizes = shape.of(own, padded, outputs[port].shape[1:])
                 if sizes is None:
-                    self.call([items[row]], copied)  # from which every output's shape learns
+                    self.result_unpadded(items, row, copied)  # from which every shape learns
                     sizes = shape.latest
+                if shape.varies:
+                    name = self.axes.outputs[port].name
+                    raise Unbatchable(f"trim cannot cut output {name!r}, whose size the data sets")
                 cuts[port].append(tuple([slice(size) for size in sizes]))
         return cuts
 

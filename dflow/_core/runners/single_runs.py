@@ -11,15 +11,20 @@ _TELLING_BATCHES = 2  # whose rows differ, since equal rows hide any mixing
 _MOST_BATCHES = 16
 _ROWS = 4  # of each
 _TOLERANCE = 0.02  # of the largest value: kernels round differently for other sizes of batch
+_PADDING_TOLERANCE = 1e-3  # little padding has little effect, and more may come
 
 
 class SingleRuns:
-    """`axes` is a ModelAxes. Unless `filled` is 0, the model takes only batches of that size."""
+    """`axes` is a ModelAxes. Unless `filled` is 0, every batch is filled up to that size.
+
+    Where the model may take only the size that it was given, a row runs among copies of itself.
+    """
 
     def __init__(
         self, run: Callable[..., Any], axes: Any, state_axes: Sequence[int], *, filled: int
     ) -> None:
         self._run, self._filled, self._compares = run, filled, not axes.has_noise
+        self._takes_one = axes.takes_any_size and not filled
         self._inputs = [*(each.batch for each in axes.inputs), *state_axes]
         self._outputs = [*(each.batch for each in axes.outputs), *state_axes]
         self._names = [f"output {each.name!r}" for each in axes.outputs]
@@ -32,7 +37,8 @@ class SingleRuns:
 
     def difference(self, inputs: Sequence[Any], results: Sequence[Any], count: int) -> str | None:
         """How the first `count` rows of a batch differ from what they give alone, if they do."""
-        size, copies = max(count, self._filled), max(1, self._filled)
+        size = max(count, self._filled)
+        copies = 1 if self._takes_one else size
         rows = sorted({round(i * (count - 1) / (_ROWS - 1)) for i in range(_ROWS)})
         samples = [_rows_of(inputs, self._inputs, [row] * copies) for row in rows]
         if problem := self._misfit(results, size) or self._blank_misfit(samples[0], copies):
@@ -70,8 +76,10 @@ class SingleRuns:
             isinstance(x, np.ndarray) and not x.dtype.hasobject for x in sample
         ):
             return None
+        # A wide integer may be a divisor, and a zero there kills older ONNX Runtimes.
+        blanks = [x if x.dtype.kind in "iu" and x.itemsize > 1 else np.zeros_like(x) for x in sample]
         try:
-            return self._misfit(self._results([np.zeros_like(x) for x in sample]), rows)
+            return self._misfit(self._results(blanks), rows)
         except GraphClosed:
             raise
         except GraphError:
@@ -94,11 +102,16 @@ def _take(value: Any, rows: list[int], axis: int) -> Any:
     return None if value is None else [value[row] for row in rows]
 
 
-def _are_close(ours: Any, theirs: Any) -> bool:
+def are_same(ours: Any, theirs: Any) -> bool:
+    """Whether two results for one item differ only by rounding."""
+    return _are_close(ours, theirs, _PADDING_TOLERANCE)
+
+
+def _are_close(ours: Any, theirs: Any, tolerance: float = _TOLERANCE) -> bool:
     if isinstance(ours, dict) and isinstance(theirs, dict):
         ours, theirs = np.array(list(ours.values())), np.array(list(theirs.values()))
-    if isinstance(ours, list):
-        return all(map(_are_close, ours, theirs))
+    if isinstance(ours, list | tuple):
+        return all(_are_close(a, b, tolerance) for a, b in zip(ours, theirs, strict=False))
     ours, theirs = np.asarray(ours), np.asarray(theirs)
     is_label = ours.dtype.kind in "bOSTU" or (ours.dtype.kind in "iu" and ours.itemsize > 1)
     if is_label or ours.shape != theirs.shape:
@@ -106,4 +119,4 @@ def _are_close(ours: Any, theirs: Any) -> bool:
     rounding = 1 if ours.dtype.kind in "iu" else 0
     ours, theirs = ours.astype(complex), theirs.astype(complex)
     largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-    return np.allclose(ours, theirs, 0, max(rounding, _TOLERANCE * largest), equal_nan=True)
+    return np.allclose(ours, theirs, 0, max(rounding, tolerance * largest), equal_nan=True)

@@ -9,7 +9,7 @@ Lengths = Mapping[int, int]  # by padded input
 Shape = tuple[int, ...]
 
 _WIDEST_STRIDE = 2048
-_FEWEST_LENGTHS = 4  # before a rule is believed
+_FEWEST_FORETOLD = 4  # runs in a row, before what has been learnt is believed
 _MOST_REMEMBERED = 4096
 
 
@@ -17,7 +17,7 @@ class UnpaddedShape:
     """Of one output, less its batch axis.
 
     `declared` has the sizes and names in the file, and `names` those of the inputs' lengths. An
-    axis that they leave open is learnt from runs.
+    axis that they leave open is learnt from runs. If it `varies`, the lengths do not settle it.
     """
 
     def __init__(
@@ -27,12 +27,18 @@ class UnpaddedShape:
         self._belied: set[int] = set()  # axes on which the file has been wrong
         self._rules: defaultdict[tuple[int, int], _Rule] = defaultdict(_Rule)  # by axis and input
         self._known: dict[Shape, Shape] = {}  # by lengths
+        self._foretold = 0
         self.latest: Shape = ()
+        self.varies = False
 
-    def learn(self, lengths: Lengths, shape: Shape) -> None:
-        """A run on inputs of these lengths has given this shape."""
+    def learn(self, lengths: Lengths, shape: Shape, is_alone: bool = True) -> None:
+        """A run on inputs of these lengths has given this shape. A batch's proves little."""
         self.latest, key = shape, tuple(lengths.values())
+        expected = self._expected(lengths, len(shape))
+        if expected is not None and is_alone:
+            self._foretold = self._foretold + 1 if expected == shape else 0
         if key in self._known:
+            self.varies |= expected != shape
             return
         if len(self._known) < _MOST_REMEMBERED:
             self._known[key] = shape
@@ -46,10 +52,14 @@ class UnpaddedShape:
         """None if only a run can tell."""
         if lengths == padded:
             return padded_shape
+        is_believed = not self._belied or self._foretold >= _FEWEST_FORETOLD
+        return self._expected(lengths, len(padded_shape)) if is_believed else None
+
+    def _expected(self, lengths: Lengths, rank: int) -> Shape | None:
         if (known := self._known.get(tuple(lengths.values()))) is not None:
             return known
         shape = []
-        for axis in range(len(padded_shape)):
+        for axis in range(rank):
             size = self._from_file(axis, lengths)
             sizes = {size} if size is not None else self._from_rules(axis, lengths)
             if len(sizes) != 1 or (size := sizes.pop()) is None:
@@ -82,7 +92,7 @@ class _Rule:
         self._times, self._stride = np.r_[steps, ones[2:]], np.r_[ones, steps[2:]]
         self._least = np.full_like(self._times, -(2**62))  # of the offset
         self._most = -self._least
-        self._lengths: set[int] = set()  # the extremes, and enough others to count
+        self._shortest, self._longest = 2**62, -1
 
     @property
     def is_possible(self) -> bool:
@@ -95,12 +105,10 @@ class _Rule:
         left = least <= most
         self._times, self._stride = self._times[left], self._stride[left]
         self._least, self._most = least[left], most[left]
-        lengths = sorted(self._lengths | {length})
-        self._lengths = {*lengths[: _FEWEST_LENGTHS - 1], lengths[-1]}
+        self._shortest, self._longest = min(self._shortest, length), max(self._longest, length)
 
     def size_for(self, length: int) -> int | None:
-        seen = self._lengths
-        if len(seen) < _FEWEST_LENGTHS or not min(seen) <= length <= max(seen):
+        if not self._shortest <= length <= self._longest:
             return None
         least = ((self._times * length + self._least) // self._stride).min()
         most = ((self._times * length + self._most) // self._stride).max()

@@ -79,7 +79,7 @@ cdef uint64_t signature_of(
         length[0] = length_of(value)
         if converts and is_sequence(value):
             return UINT64_MAX - (0 if free_axis == 0 else length[0])
-        return 0
+        return converts and not is_none(value)  # None leaves an optional input out
     length[0] = shape[max(free_axis, 0)] if max(free_axis, 0) < rank else 0
     for axis in range(rank):
         signature = scramble(signature) + (0 if axis == free_axis else shape[axis])

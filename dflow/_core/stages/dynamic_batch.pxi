@@ -257,9 +257,11 @@ cdef class BatchStage(RowsStage):
                 token.caller.stream.stamp = counted
                 counts_of(self, token.caller.stream).calls -= 1
             self.put_back(self.line_of(token), token)
+        self.sound_alarm(job.instance)  # only they may have been wanted
 
     cdef void put_back(self, Line* line, Token* token) noexcept nogil:
         line.jobs -= 1
+        (<BatchLine*>line).is_hurried |= is_boundary(token)
         wait_again(self, line, token)
         if is_doomed(token):
             self.purge_token(line, token)

@@ -1,6 +1,6 @@
 """Makes what stacks and splits a node's batches, in whichever process that happens."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from dflow._core.runners import Batcher, ModelBatcher
@@ -9,15 +9,24 @@ from dflow.plan.batches import DynamicBatch, pad_of_each
 from dflow.plan.nodes import Function, ModelBody, Node
 
 
-def batcher_for(node: Node, function: Function, target: Callable[..., Any]) -> Batcher:
+def batchers(node: Node, function: Function) -> Callable[[Callable[..., Any]], Batcher]:
+    """What makes the Batcher of each instance's function. They share their warnings."""
+    from dflow._core.runners.batch_results import Doubts
+
     body, batch, axes = node.body, node.options.batch, model_axes(node, function)
-    common = node.name, target, len(function.outputs), batch
-    pads, lengths = _pads(node, function), length_axes(node, function)
+    assert isinstance(batch, DynamicBatch)
+    lengths = length_axes(node, function)
+    common = Doubts(node.name), len(function.outputs), batch, _pads(node, function), lengths
     if axes is None or not isinstance(body, ModelBody):
-        return Batcher(*common, pads, lengths)
-    state_axes = tuple(each.axis for each in body.state)
-    return ModelBatcher(
-        *common, pads, lengths, axes=axes, converters=body.converters, state_axes=state_axes
+        return lambda target: Batcher(target, *common)
+    return lambda target: ModelBatcher(
+        target,
+        *common,
+        axes=axes,
+        converters=body.converters,
+        state_axes=tuple(each.axis for each in body.state),
+        # Only a dict asks for padding on an item's inner axis. Else it must go unnoticed.
+        tries_padding=max(lengths) > 0 and not isinstance(batch.pad, Mapping),
     )
 
 
