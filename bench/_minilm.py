@@ -56,10 +56,10 @@ def search_example() -> tuple[dict[str, Any], Any, Any]:
         raise Absent("the model could not be downloaded") from error
 
 
-def embedder() -> Any:
+def embedder(replicas: int = 1) -> Any:
     """The example's graph, with `DynamicBatch(32, pad=0, trim=True, sort_window=2048)`."""
     example, model, tokenizer_file = search_example()
-    graph = example["embedder"](model, tokenizer_file)
+    graph = example["embedder"](model, tokenizer_file, replicas)
     graph.start()
     return graph
 

@@ -106,14 +106,14 @@ async def serve_clients(ask: Ask, source: Callable[[], list[str]] = real_paragra
     return (time.perf_counter() - start) / len(texts)
 
 
-def served(source: Callable[[], list[str]]) -> Sides:
+def served(source: Callable[[], list[str]], replicas: int = 1) -> Sides:
     model, lock = ByHand(), threading.Lock()
 
     def embed_one(text: str) -> Any:
         with lock:
             return model.together([text])[0]
 
-    with embedder() as embed, ThreadPoolExecutor(CLIENTS) as pool:
+    with embedder(replicas) as embed, ThreadPoolExecutor(CLIENTS) as pool:
 
         def ask(text: str) -> Awaitable[Any]:
             return asyncio.get_running_loop().run_in_executor(pool, embed_one, text)
@@ -127,6 +127,11 @@ def served(source: Callable[[], list[str]]) -> Sides:
 @compare(f"{SERVED}, paragraphs", peer=LOCK, speedup=1.3, rounds=5, warm_up=False)
 def minilm_served() -> Sides:
     yield from served(real_paragraphs)
+
+
+@compare(f"{SERVED}, paragraphs, `replicas=2`", peer=LOCK, rounds=5, warm_up=False)
+def minilm_served_replicas() -> Sides:
+    yield from served(real_paragraphs, replicas=2)
 
 
 @compare(f"{SERVED}, sentences", peer=LOCK, speedup=1.3, rounds=5, warm_up=False)

@@ -56,7 +56,7 @@ def test_time_may_come_first(shape, given):
 
 
 def test_a_guess_that_mixes_rows_is_found_out_by_single_runs():
-    items = [(np.zeros(2, "f4"),)] * 6 + [(np.float32([i, 1]),) for i in range(4)]
+    items = [(np.zeros(2, "f4"),)] * 40 + [(np.float32([i, 1]),) for i in range(4)]
     with pytest.warns(UserWarning, match=r"'model'.*'y' differs.*runs alone.*batch_axis"):
         results, _ = run(running_total("?, ?"), items, 2)
     assert np.array_equal(results, [x for (x,) in items])
@@ -225,7 +225,9 @@ def test_one_pad_for_all_extends_an_inner_axis_only_if_that_changes_no_result(tr
             y = ReduceMean<keepdims = 0>(x, axis)
         }""")
     items = [(np.ones((2, n), "f4"),) for n in (1, 4, 2, 2, 3, 3, 3, 3)]
-    results, graph = all_at_once(df.model(source, batch=df.DynamicBatch(4, pad=0, trim=trim)), items)
+    results, graph = all_at_once(
+        df.model(source, batch=df.DynamicBatch(4, pad=0, trim=trim)), items
+    )
     assert np.array_equal(results, np.ones((8, 2)))
     assert graph.stats().nodes["model"].mean_batch_size == 4
 

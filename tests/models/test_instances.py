@@ -1,8 +1,8 @@
 """A model as a node: its replicas, its way to a worker, and its rarer kinds of port."""
 
+import gc
 import os
 import pickle
-import gc
 import subprocess
 import sys
 import weakref

@@ -1,4 +1,4 @@
-"""A LiteRT model in a batch gives each item what it would have got alone. Its axes have no names."""
+"""A LiteRT model, whose axes have no names, gives each item of a batch what it would get alone."""
 
 import numpy as np
 import pytest

@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import onnxruntime
 import pytest
+from support.batches import all_at_once, positional, rows
 from support.onnx_models import affine, from_text, summing
 
 import dflow as df
@@ -91,6 +92,15 @@ def test_replicas_batch_streams_with_state_on_a_provider(name):
                 stream.send(np.full(3, k, np.float32))
             for k, stream in enumerate(streams):
                 assert stream.receive(60).tolist() == [2 * k * turn] * 3
+
+
+@pytest.mark.parametrize("name", [OPENVINO, CUDA])
+def test_a_provider_pads_and_trims_and_an_overlong_item_fails_alone(name):
+    batch = df.DynamicBatch(3, pad=0, trim=True)
+    model = df.model(positional(4), providers=need(name), batch=batch)
+    (first, overlong, *others), _ = all_at_once(model, rows(2, 9, 3, 1, 2, dtype="f4"))
+    assert [y.tolist() for y in (first, *others)] == [[1, 3], [1, 3, 5], [1], [1, 3]]
+    assert isinstance(overlong, df.NodeError)
 
 
 REGISTERED_BY_HAND = """

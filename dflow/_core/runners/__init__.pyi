@@ -158,7 +158,6 @@ class ModelBatcher(Batcher):
         tries_padding: bool,
     ) -> None: ...
 
-
 @final
 class PerStream(NodeRunner):
     def __init__(self, name: str, function: Callable[[], Runner]) -> None: ...

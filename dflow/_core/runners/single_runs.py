@@ -8,7 +8,7 @@ import numpy as np
 from dflow.errors import GraphClosed, GraphError
 
 _TELLING_BATCHES = 2  # whose rows differ, since equal rows hide any mixing
-_MOST_BATCHES = 16
+_MOST_BATCHES = 16  # after so many, those of equal rows are passed over
 _ROWS = 4  # of each
 _TOLERANCE = 0.02  # of the largest value: kernels round differently for other sizes of batch
 _PADDING_TOLERANCE = 1e-3  # little padding has little effect, and more may come
@@ -33,7 +33,7 @@ class SingleRuns:
 
     @property
     def is_satisfied(self) -> bool:
-        return self._telling >= _TELLING_BATCHES or self._batches >= _MOST_BATCHES
+        return self._telling >= _TELLING_BATCHES
 
     def difference(self, inputs: Sequence[Any], results: Sequence[Any], count: int) -> str | None:
         """How the first `count` rows of a batch differ from what they give alone, if they do."""
@@ -41,6 +41,9 @@ class SingleRuns:
         copies = 1 if self._takes_one else size
         rows = sorted({round(i * (count - 1) / (_ROWS - 1)) for i in range(_ROWS)})
         samples = [_rows_of(inputs, self._inputs, [row] * copies) for row in rows]
+        is_telling = any(not all(map(_are_close, samples[0], each)) for each in samples[1:])
+        if self._batches >= _MOST_BATCHES and not is_telling:
+            return None
         if problem := self._misfit(results, size) or self._blank_misfit(samples[0], copies):
             return problem
         for row, sample in zip(rows, samples, strict=True):
@@ -56,7 +59,7 @@ class SingleRuns:
             if name and self._compares and not self._unequal(self._results(sample), 0, alone):
                 return f"{name} differs between a batch and a single run"  # and is not random
         self._batches += 1
-        self._telling += any(not all(map(_are_close, samples[0], each)) for each in samples[1:])
+        self._telling += is_telling
         return None
 
     def _results(self, inputs: Sequence[Any]) -> Sequence[Any]:
@@ -77,7 +80,9 @@ class SingleRuns:
         ):
             return None
         # A wide integer may be a divisor, and a zero there kills older ONNX Runtimes.
-        blanks = [x if x.dtype.kind in "iu" and x.itemsize > 1 else np.zeros_like(x) for x in sample]
+        blanks = [
+            x if x.dtype.kind in "iu" and x.itemsize > 1 else np.zeros_like(x) for x in sample
+        ]
         try:
             return self._misfit(self._results(blanks), rows)
         except GraphClosed:
