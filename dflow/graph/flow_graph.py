@@ -52,7 +52,7 @@ class FlowGraph(GraphDefinition, Doors):
     _acall: "_Acall | None" = None
     _closed = False
     _nodes: frozenset[FlowNode] | None = None
-    _on_drop: "weakref.finalize[[], FlowGraph]"
+    _on_drop: "weakref.finalize[..., FlowGraph]"
 
     def _deployed(self, plan: Plan, sources: Sequence[FlowNode], *, nested: bool) -> Plan:
         """The deploy file of `init` is for outermost graphs, and does not reach a `nested` one."""
@@ -74,7 +74,7 @@ class FlowGraph(GraphDefinition, Doors):
             runtime = Runtime(plan, layout, self._inputs)
             with _creation:
                 if self._runtime is None:
-                    self._on_drop = weakref.finalize(self, runtime.abandon)
+                    self._on_drop = weakref.finalize(self, _abandon, weakref.ref(runtime))
                     self._on_drop.atexit = False
                     self._runtime, self._is_fixed = runtime, True
                     note_start(self)
@@ -320,6 +320,12 @@ class FlowGraph(GraphDefinition, Doors):
 
     def __repr__(self) -> str:
         return f"<FlowGraph {self.name!r}>"
+
+
+def _abandon(reference: "weakref.ref[Runtime]") -> None:
+    """The reference is weak, since the traceback of a failed start leads back to the graph."""
+    if (runtime := reference()) is not None:  # the registry holds one that is running
+        runtime.abandon()
 
 
 def _start_within(runtime: "Runtime", timeout: float | None) -> float | None:

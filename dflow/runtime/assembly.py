@@ -69,7 +69,7 @@ from dflow.plan.steps import Layout, Step
 from dflow.runtime.hosts.context import HostContext
 from dflow.runtime.hosts.table import host_of
 from dflow.runtime.instances.base import Instance, Seat
-from dflow.runtime.instances.batchers import batcher_for, length_axes, model_axes
+from dflow.runtime.instances.batchers import batchers, length_axes, model_axes
 
 if TYPE_CHECKING:
     from dflow.runtime.services.coroutines import Coroutines
@@ -315,11 +315,11 @@ class Assembly:
         node, function = step.node, step.function
         assert node and function and isinstance(node.options.batch, DynamicBatch)
         batch, axes = node.options.batch, model_axes(node, function)
-        lengths = length_axes(node, function)
+        lengths, batcher_of = length_axes(node, function), batchers(node, function)
 
         def runner(seat: Seat, target: Callable[..., Any]) -> Runner:
             if not self._loaded[node.name][0][1].stacks_batches:
-                target = batcher_for(node, function, target)
+                target = batcher_of(target)
             return _batch_runner(
                 step,
                 seat,
@@ -345,7 +345,9 @@ class Assembly:
             filled=batch.max_size if batch.fill else 0,
             max_cost=None if batch.cost else batch.max_cost,
             max_padding=batch.max_padding,
-            learns=axes is not None and not (has_limits(batch) or batch.fill),
+            learns=axes is not None
+            and axes.takes_any_size
+            and not (has_limits(batch) or batch.fill),
             is_serial=bool(state_of(node)),
             **_queue(step),
         )

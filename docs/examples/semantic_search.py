@@ -40,8 +40,8 @@ def text_encoder(tokenizer_file):
     return (tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer).encode  # 1.x, 0.x
 
 
-def embedder(model_file, tokenizer_file):
-    """A graph from a text to its unit vector."""
+def embedder(model_file, tokenizer_file, replicas=1):
+    """A graph from a text to its unit vector. More `replicas` trade latency for throughput."""
     encode = text_encoder(tokenizer_file)
 
     @df.pyflow(num_returns=3)
@@ -56,7 +56,7 @@ def embedder(model_file, tokenizer_file):
 
     # Each node sees one text. The model alone gets padded batches of texts of similar length.
     batch = df.DynamicBatch(32, pad=0, trim=True, sort_window=2048)
-    encoder = df.model(model_file, name="encoder", batch=batch)
+    encoder = df.model(model_file, name="encoder", batch=batch, replicas=replicas)
     return df.FlowGraph([mean_pool(encoder(*tokenize(df.FlowData())))])
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from dflow._core.runners import rows_like_first
 from dflow.plan.nodes import Node
 from dflow.runtime.hosts.remote.situations import Situation
-from dflow.runtime.instances.batchers import batcher_for, length_axes
+from dflow.runtime.instances.batchers import batchers
 
 Items = list[tuple[Any, ...]]
 
@@ -19,15 +18,12 @@ def batched(
     outgoing: Callable[[Any], Any],
 ) -> Callable[[Items], list[Any]]:
     """`function` as a Batcher, but for items of any shapes. Each result goes through `outgoing`."""
-    declared = node.functions[position]
-    batcher, lengths = batcher_for(node, declared, function), length_axes(node, declared)
+    batcher = batchers(node, node.functions[position])(function)
 
     def call(items: Items) -> list[Any]:
         results: dict[int, Any] = {}
         while rows := [row for row in range(len(items)) if row not in results]:
-            alike = (
-                [0] if batcher.runs_alone else rows_like_first([items[r] for r in rows], lengths)
-            )
+            alike = batcher.rows_with_first([items[row] for row in rows])
             rows = rows if alike is None else [rows[index] for index in alike]
             part = situation.call_for_rows(rows, batcher, [items[row] for row in rows])
             results.update(zip(rows, part, strict=True))
