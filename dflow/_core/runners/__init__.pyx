@@ -6,7 +6,7 @@ __all__ = [
     "BatchRunner", "Batcher", "BundleRunner", "Chunker", "CountBatcher", "Dispatcher", "Driver",
     "FunctionRunner", "MessageRunner", "ModelBatcher", "NativeRunner", "NodeRunner", "PerStream",
     "PipelineRunner", "Station", "StreamMethod", "TeardownRunner", "TimeBatcher", "TimeWindower",
-    "UdfRunner", "Windower", "awaited", "copy_message", "retire_instance", "rows_like_first",
+    "UdfRunner", "Windower", "awaited", "copy_message", "retire_instance",
     "send_message", "set_current_info",
 ]
 
