@@ -22,7 +22,9 @@ PATIENCE = 200
 def start_cluster():
     def start(address, *options):
         small = "--num-cpus=1", f"--object-store-memory={100 << 20}", "--disable-usage-stats"
-        own = f"--node-ip-address={address}", f'--resources={{"{MACHINES[address]}": 8}}'
+        seats = dict.fromkeys(["counter", "worker"], 2 if address == NEAR else 1)
+        resources = json.dumps({MACHINES[address]: 8} | seats)
+        own = f"--node-ip-address={address}", f"--resources={resources}"
         return [sys.executable, "-m", "ray.scripts.scripts", "start", *small, *own, *options]
 
     # Ray then gives up on a machine after about 15 s, where by default it takes a minute.
@@ -65,15 +67,19 @@ def ask(stream):
     return str(result) if isinstance(result, Exception) else result
 
 
-def on_both(make):
-    """Ray spreads actors only as a rule."""
-    for _ in range(5):
-        graph = make()
-        folders = (Path(f"/proc/{pid}/ns/net") for pid in graph.stats().nodes["node"].pids)
-        if len({folder.readlink() for folder in folders}) == 2:
-            return graph
-        graph.close()
-    raise AssertionError("the replicas are never on both machines")
+@ray.remote(num_cpus=0)
+class Squatter:
+    pass
+
+
+def on_both(target, seat, **options):
+    """Ray spreads actors by chance. So one of the near machine's two seats is taken meanwhile."""
+    squatter = Squatter.options(resources={"near": 1, seat: 1}).remote()
+    ray.get(squatter.__ray_ready__.remote())
+    node = df.pyflow(target, run_on="ray", replicas=2, name="node", resources={seat: 1}, **options)
+    graph = graph_of(node.fnode() if isinstance(target, type) else node)
+    ray.kill(squatter)
+    return graph
 
 
 class Counter:
@@ -103,11 +109,9 @@ def main():
     (FOLDER / "torn").mkdir()
     seen, heard = {}, logging.handlers.BufferingHandler(1000)
     logging.getLogger().addHandler(heard)
-    two = {"run_on": "ray", "replicas": 2, "name": "node"}
     only_far = df.pyflow(greet, run_on="ray", resources={"far": 1})
-    careful = {"call_timeout": 5, "retry": df.Retry(5)}
-    counters = on_both(lambda: graph_of(df.pyflow(Counter, per_stream=True, **two).fnode()))
-    workers = on_both(lambda: graph_of(df.pyflow(work, **two, **careful)))
+    counters = on_both(Counter, "counter", per_stream=True)
+    workers = on_both(work, "worker", call_timeout=5, retry=df.Retry(5))
     stranded, unwanted = graph_of(only_far), graph_of(only_far)
 
     streams, seen["before"] = {}, {}
