@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.callers import SIGNAL, handling
 from support.placed import eventually
 from support.workers import APPLY, apply, echo, keep, kept_values, start
 
+import dflow as df
 from dflow.transport.worker import WorkerDied, call_parent
 from dflow.transport.workers._link import Flight
 
@@ -70,6 +72,29 @@ def test_an_array_that_goes_with_many_calls_stays_lent_until_the_last(worker):
     shared = echo(worker, np.arange(10_000))
     outcomes = run_all(worker, [(np.asarray, shared)] * 300)
     assert {array.ctypes.data for array in outcomes} == {shared.ctypes.data}
+
+
+def refill(value):
+    if not kept_values():
+        keep(np.asarray(df.alloc_tensor([10_000], np.int64)))
+    kept_values()[0][:] = value
+    return kept_values()[0]
+
+
+def test_a_result_that_the_worker_keeps_is_copied_before_the_next_call_changes_it(worker):
+    outcomes = run_all(worker, [(refill, value) for value in range(300)])
+    assert [(array.min(), array.max()) for array in outcomes] == [(n, n) for n in range(300)]
+
+
+def test_what_a_signal_handler_raises_during_packing_is_not_lost(worker):
+    class Signalling:
+        def __reduce__(self):
+            signal.raise_signal(SIGNAL)
+            return int, ()
+
+    with handling(lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
+        send(worker, (bool, Signalling()))
+    assert echo(worker, 7) == 7
 
 
 def wait_for(path):

@@ -7,6 +7,8 @@ from cpython.object cimport PyObject
 from dflow._core.data cimport FlowInfo, df_header
 from dflow._core.engine cimport CALLING, INPUT, Job, Thread, Token, coded_input, this_thread
 
+from dflow._core.engine.signals import is_interrupt
+
 
 @cython.final
 cdef class PipelineRunner(BundleRunner):
@@ -74,8 +76,10 @@ cdef class PipelineRunner(BundleRunner):
                 else:
                     values.extend(arguments(job, token, False))
                 token = token.next_row
-        except Exception:  # it fails alone when its turn comes
-            return ()
+        except Exception as error:
+            if is_interrupt(error):
+                raise
+            return ()  # it fails alone when its turn comes
         return self.pipeline.send(headers, values)
 
     cdef int gather(self, Job* job) except -1:

@@ -203,6 +203,12 @@ cdef class Channel:
                 outcome = self.sleep(ring, sizeof(RecordHead), deadline, heeds)
         return outcome
 
+    cdef Arrival await_reader(self, df_byte_ring* ring) noexcept:
+        """Until the peer has read all that was sent, and has flushed. Gives ARRIVED or GONE."""
+        self.flush(ring)
+        with nogil:
+            return self.wait(ring, DF_LINK_RING_BYTES, NEVER, HEED_STOP)
+
     cdef Arrival move_in_parts(self, df_byte_ring* ring, char* data, size_t size) noexcept nogil:
         """Signals wait until the record is whole: the peer is only copying."""
         cdef size_t part

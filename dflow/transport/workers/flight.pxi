@@ -12,6 +12,7 @@ from dflow._core.data cimport df_header
 from dflow._core.system cimport NEVER, df_now_ns
 from dflow.transport.shared._memory cimport df_byte_ring_known, df_byte_ring_salvage
 
+from dflow._core.engine.signals import is_interrupt
 from dflow.transport.workers import _failures
 
 cdef enum:
@@ -87,7 +88,7 @@ cdef class Flight(BaseFlight):
                     put_value(packer, head + tuple(values[row * width : (row + 1) * width]))
             except BaseException as error:
                 caller.pickler.resend_classes()
-                if isinstance(error, Exception):
+                if isinstance(error, Exception) and not is_interrupt(error):
                     return 0  # it will be raised again when that call is made alone
                 raise
             weight += caller.add_spares(packer) + packer.head.copied
@@ -200,10 +201,12 @@ cdef class Flight(BaseFlight):
                 self.add_failure(_failures.unpack(value))
         except BaseException as error:
             self.add_failure(error)
-            if not isinstance(error, Exception):
+            if not isinstance(error, Exception) or is_interrupt(error):
                 raise
         finally:
             reply.let_go()
+            if reply.head.span_count:  # if the worker keeps one, it is waiting for this
+                caller.channel.flush(&caller.channel.replies)
         return True
 
     cdef int add_failure(self, object error) except -1:

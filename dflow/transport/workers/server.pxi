@@ -32,6 +32,7 @@ cdef class Server(Link):
     cdef unsigned long turn_holder
     cdef bint idle  # between calls: whoever needs the turn would wait for the next one
     cdef bint misread  # a pickle failed to load, which the parent must hear of
+    cdef bint has_kept  # the last reply has memory that the parent must copy before it changes
     cdef uint64_t number  # of the call in hand
     cdef object served
     cdef str place  # for tracebacks
@@ -83,8 +84,11 @@ cdef class Server(Link):
             if channel.receive(&channel.calls, NEVER, HEED_STOP | HEED_SIGNALS) == GONE:
                 return False
             is_firm = channel.data == NULL or channel.data[IS_FIRM_AT]
-            if not is_firm and df_link_stopped(channel.own_end):
-                return False
+            if not is_firm:  # a firm one is sent only when every reply has been read
+                if self.has_kept and channel.await_reader(&channel.replies) == GONE:
+                    return False
+                if df_link_stopped(channel.own_end):
+                    return False
             if df_link_begin(channel.link, channel.record.number, is_firm):
                 self.number = channel.record.number
                 return True
@@ -175,9 +179,11 @@ cdef class Server(Link):
         cdef uint64_t offset = 0, loans = 0
         for index in range(packer.head.span_count):
             region_release(packer.spans[index].region)  # it stays until arena_take_returned
+        self.has_kept = False
         for index in range(packer.head.span_count):
             if region_in_use(packer.spans[index].region):
                 packer.spans[index].span.flags |= KEPT
+                self.has_kept = True
             packer.spans[index].region = NULL
         packer.end_values()
         packer.head.op, self.misread = self.misread, False
