@@ -1,5 +1,7 @@
 import asyncio
 import os
+import select
+import signal
 import socket
 import stat
 import threading
@@ -9,6 +11,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
+from support.callers import SIGNAL, handling
 from support.workers import run_script, spawn_script
 
 import dflow as df
@@ -23,6 +26,7 @@ from dflow.transport import (
     register_device,
     unregister_device,
 )
+from dflow.transport.pipes import _operations
 
 FLOOD = 24 << 20  # more than any ring or socket buffer holds
 
@@ -374,6 +378,51 @@ def test_a_tensor_lands_on_the_device_that_the_sender_named(ends):
         assert ends[0].read_descriptor().result().tensors[0].source_device == "toy:0"
     finally:
         unregister_device("toy:0")
+
+
+def attended_receive(pipe, meanwhile, monkeypatch):
+    """A receive that only its caller runs. That calls `meanwhile` as it waits for the message."""
+    monkeypatch.setattr(_operations.OperationQueue, "_run_next", lambda _: False)
+    pipe._small_frame_comes = meanwhile
+    return pipe.receive()
+
+
+def test_what_a_signal_handler_raises_in_a_wait_for_a_message_is_not_lost(monkeypatch):
+    left, right = pair()
+    with left, right, handling(lambda *_: 1 / 0):
+        future = attended_receive(right, lambda: signal.raise_signal(SIGNAL), monkeypatch)
+        try:
+            with pytest.raises(ZeroDivisionError):
+                future.result(1)
+        finally:
+            monkeypatch.undo()
+            right._reads.nudge()
+        left.write(numbered(1))
+        assert future.result().metadata == b"1"
+
+
+def test_closing_does_not_wait_out_the_thread_when_a_caller_had_the_connection(monkeypatch):
+    monkeypatch.setattr(_operations, "_LINGER_SECONDS", 1000)
+    left, right = pair()
+
+    def fail_and_let_the_thread_sleep():
+        queue, asleep = right._reads, threading.Event()
+        sleep = queue._sleep
+
+        def noting(until):
+            if queue._error is not None and not select.select([queue._wake_fd], [], [], 0)[0]:
+                asleep.set()
+            sleep(until)
+
+        queue._sleep = noting
+        right._fail(TransportError("the pipe is closed"))
+        while not asleep.wait(0.01):
+            queue.nudge()
+        return True
+
+    with left, right:
+        future = attended_receive(right, fail_and_let_the_thread_sleep, monkeypatch)
+        assert "closed" in str(future.exception())
 
 
 def test_tcp_listens_on_loopback_unless_told_otherwise():

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
+from dflow._core.engine.signals import is_interrupt
 from dflow._core.system import Deadline
 
 _LINGER_SECONDS = 0.5
@@ -161,7 +162,7 @@ class OperationQueue:
                 return is_idle and work(argument)
         except BaseException as error:
             self._on_error(error)
-            if not isinstance(error, Exception):
+            if not isinstance(error, Exception) or is_interrupt(error):
                 raise
             return False
 
@@ -177,8 +178,9 @@ class OperationQueue:
         is_instant = False
         try:
             is_instant = soon()
-        except Exception:
-            pass  # the thread will meet it again
+        except Exception as error:
+            if is_interrupt(error):  # any other, the thread will meet again
+                raise
         finally:
             if not is_instant:
                 with self._lock:
@@ -300,7 +302,8 @@ class OperationQueue:
         finally:
             with self._lock:
                 self._busy = False
-                if self._queued and self._thread is not threading.current_thread():
+                has_news = self._queued or self._error is not None
+                if has_news and self._thread is not threading.current_thread():
                     self.nudge()
             self._end_if_done()
 
