@@ -14,6 +14,7 @@ from support.workers import spawn_script
 
 import dflow as df
 from dflow.runtime import unloading
+from dflow.transport.workers.descendants import Descendants
 
 # Each prints the id of a process that would go on for ever.
 SPAWN = """
@@ -100,6 +101,14 @@ def test_the_workers_group_ends_when_both_are_killed_at_once(program):
     kill(worker)
     process.kill()
     eventually(lambda: all(map(is_gone, descendants[:3])), 20)
+
+
+def test_a_group_that_has_come_by_a_dead_workers_number_is_left_alone():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as stranger:
+        descendants = Descendants()
+        descendants.pid = stranger.pid
+        descendants.end()
+    assert stranger.returncode == 0
 
 
 def test_descendants_end_with_a_call_that_overruns_and_no_others_do(remote, tmp_path):

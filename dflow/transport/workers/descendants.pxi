@@ -34,15 +34,21 @@ cdef struct ProcessFacts:
 
 
 def signal_descendants(int worker, bytes mark not None, int number):
-    """Send each the signal, or with 0 none, and count them. `mark` is `NAME=value`."""
+    """Count them, and signal those that have left the worker's group. `mark` is `NAME=value`.
+
+    Once the worker has been reaped, a group with its number may be a stranger's.
+    """
     cdef const char* text = mark
     cdef int count
     with nogil:
-        count = signal_each_descendant(worker, text, number)
+        count = signal_each_descendant(worker, text, number, 0)
     return count
 
 
-cdef int signal_each_descendant(int worker, const char* mark, int number) noexcept nogil:
+cdef int signal_each_descendant(
+    int worker, const char* mark, int to_strays, int to_group
+) noexcept nogil:
+    """Signal 0 sends nothing."""
     cdef ProcessFacts own, other
     cdef dirent* entry
     cdef int count = 0
@@ -59,8 +65,10 @@ cdef int signal_each_descendant(int worker, const char* mark, int number) noexce
             continue
         if other.born < own.born or (other.state == c'Z' and other.threads <= 1):
             continue
-        if other.group == worker or has_mark(other.pid, mark):
-            count += kill(other.pid, number) == 0
+        if other.group == worker:
+            count += kill(other.pid, to_group) == 0
+        elif has_mark(other.pid, mark):
+            count += kill(other.pid, to_strays) == 0
     closedir(folder)
     return count
 

@@ -5,9 +5,11 @@ a *mark* in the environment, which it inherits too. Whichever of the parent and 
 the other ends them: the parent here, the worker in `lifeline.pxi`. If both are killed at once, the
 kernel ends the group, through a *tripwire*: a pipe that only those two hold, and that is set to
 send SIGKILL when one of its ends is closed for the last time.
+
+The parent too signals the group through the tripwire, by writing to it. The kernel then knows the
+group itself, and not only its number, which a stranger may have got since the worker ended.
 """
 
-import contextlib
 import fcntl
 import os
 import signal
@@ -66,13 +68,13 @@ class Descendants:
             self._have_ended = True
             try:
                 if self._outlast(LINGER_SECONDS if self.may_linger else 0, 0):
+                    self._signal_group(signal.SIGTERM)
                     self._signal(signal.SIGTERM)
                     if self._outlast(TERMINATE_SECONDS, 0):
+                        self._signal_group(signal.SIGKILL)
                         self._outlast(_KILL_SECONDS, signal.SIGKILL)
             finally:
-                if self.pid is not None:
-                    with contextlib.suppress(OSError):  # /proc may not have shown them
-                        os.killpg(self.pid, signal.SIGKILL)
+                self._signal_group(signal.SIGKILL)  # /proc may not have shown them
                 for fd in self.tripwire:
                     os.close(fd)
 
@@ -85,5 +87,12 @@ class Descendants:
             time.sleep(_POLL_SECONDS)
         return False
 
+    def _signal_group(self, number: int) -> None:
+        reading, writing = self.tripwire
+        fcntl.fcntl(reading, fcntl.F_SETSIG, number)
+        os.write(writing, b"!")
+        fcntl.fcntl(reading, fcntl.F_SETSIG, signal.SIGKILL)
+
     def _signal(self, number: int) -> bool:
+        """Only those that have left the group get it. Gives whether there is any descendant."""
         return self.pid is not None and signal_descendants(self.pid, self.mark, number) > 0

@@ -83,7 +83,7 @@ cdef void* die_with_parent(void* unused) noexcept nogil:
     while status < 0 and getppid() == lifeline_parent:
         usleep(LIFELINE_POLL_US)
     for _ in range(MOST_SWEEPS):
-        if not signal_each_descendant(lifeline_worker, lifeline_mark_text, SIGKILL):
+        if not signal_each_descendant(lifeline_worker, lifeline_mark_text, SIGKILL, SIGKILL):
             break
     kill(-lifeline_worker, SIGKILL)
     kill(lifeline_worker, SIGKILL)
