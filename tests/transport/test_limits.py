@@ -34,6 +34,7 @@ def cgroups(tmp_path, monkeypatch):
         ({"self": "0::/", "cpu.max": "1600000 100000"}, 8, True),
         ({"self": VERSION_1, "cpu/cpu.cfs_quota_us": "5", "cpu/cpu.cfs_period_us": "10"}, 1, False),
         ({"self": VERSION_1, "cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "10"}, 8, True),
+        ({"self": VERSION_1, "cpu/cpu.cfs_period_us": "10"}, 8, True),
     ],
 )
 def test_the_tightest_cpu_quota_counts(cgroups, files, cpus, spins):

@@ -44,8 +44,9 @@ def _settings(controller: str, version_1: list[str], version_2: list[str]) -> It
             continue
         inner = Path(group.lstrip("/"))
         for folder in (inner, *inner.parents):
-            fields = " ".join(_read(base / folder / name) for name in files).split()
-            if fields and all(map(str.isdigit, fields)):  # no limit reads "max" or "-1"
+            texts = [_read(base / folder / name).strip() for name in files]
+            fields = " ".join(texts).split()
+            if all(texts) and all(map(str.isdigit, fields)):  # no limit reads "max" or "-1"
                 yield list(map(int, fields))
 
 
