@@ -7,6 +7,7 @@ import itertools
 import os
 import random
 import threading
+import time
 
 import pytest
 from support.callers import WAYS, Client, graph_from, handling, signal_main_thread
@@ -170,12 +171,13 @@ def test_results_before_a_slow_message_come_out_and_cancelling_reaches_it(flight
 
     with graph_of(recording(tmp_path / "log", patient), run_on="process") as graph:
         warm(graph, flights)
-        results = graph.map([*range(10), "slow", *range(10, 100)])
-        assert list(itertools.islice(results, 10)) == list(range(10))
-        eventually((tmp_path / "begun").exists)
+        results, read = graph.map([*range(50), "slow", *range(50, 100)]), []
+        reader = Client(read.extend, results)
+        eventually(lambda: (tmp_path / "begun").exists() and read == list(range(50)))
         results.close()
+        reader.result()
         assert graph("next") == "next"
-    assert list(runs(tmp_path / "log")) == [*map(str, range(10)), "slow", "next"]
+    assert list(runs(tmp_path / "log")) == [*map(str, range(50)), "slow", "next"]
 
 
 def test_ctrl_c_in_a_map_leaves_the_worker_in_step(flights):
@@ -203,6 +205,74 @@ def test_a_graph_that_is_dropped_with_calls_in_flight_ends(flights):
         del graph, results
         gc.collect()
         eventually(functools.partial(is_gone, pid))
+
+
+def test_a_short_burst_of_input_is_answered_before_the_map_waits_for_more():
+    def burst():
+        time.sleep(0.01)  # the lull before it
+        for number in range(10):
+            most_held.append(number - len(results))
+            yield number
+
+    def is_answered_in_step():
+        list(graph.map([None] * 1000, read_ahead=1))  # so that its caller runs its jobs
+        most_held.clear(), results.clear()
+        for result in graph.map(burst()):
+            results.append(result)
+        return max(most_held) == 0
+
+    most_held, results = [], []
+    with graph_of(fragile, run_on="process") as graph:
+        eventually(is_answered_in_step, 20)
+
+
+def around_a_loop(node):
+    last = df.previous(0)
+    total = node(lambda value, last: (value + last) % 1000)(node(uneven)(df.FlowData()), last)
+    last.connect(total)
+    return total
+
+
+def around_nearest(node):
+    main, side = (node(uneven)(df.FlowData()) for _ in range(2))
+    return node(lambda *pair: pair)(main, df.nearest(side, 15, default=None))
+
+
+def around_a_window(node):
+    return node(sum)(df.time_window(node(uneven)(df.FlowData()), 20, 10))
+
+
+def around_gather(node):
+    parts = df.pyflow(lambda value: (yield from range(value, value + value % 4)))(df.FlowData())
+    return node(sum)(df.gather(node(uneven)(parts)))
+
+
+def uneven(value):
+    if value % 251 == 17:
+        time.sleep(0.003)  # so that those behind it are taken back
+    return df.SKIP if value % 73 == 7 else value
+
+
+@pytest.mark.parametrize("shape", [around_a_loop, around_nearest, around_a_window, around_gather])
+def test_every_shape_gives_what_it_does_in_this_process_while_a_reader_is_away(shape):
+    def graph_with(**options):
+        output = shape(functools.partial(df.pyflow, **options))
+        return df.FlowGraph([output], independent_calls=True)
+
+    def read(way, count=600):
+        def timed():
+            return (df.FlowMsg(n, df.FlowInfo(start_time=10 * n)) for n in range(count))
+
+        return way(*(timed() for _ in range(1 + (shape is around_nearest))))
+
+    with graph_with() as graph:
+        expected = list(read(graph.map))
+    with graph_with(run_on="process") as graph:
+        away = read(graph.map, 10**9)
+        assert list(itertools.islice(away, 300)) == expected[:300]
+        clients = [Client(list, read(way)) for way in (graph.map, graph.map, graph.stream)]
+        assert [client.result() for client in clients] == [expected] * 3
+        away.close()
 
 
 def test_results_go_on_through_several_processes_in_order(flights):

@@ -423,6 +423,7 @@ def test_closing_does_not_wait_out_the_thread_when_a_caller_had_the_connection(m
     with left, right:
         future = attended_receive(right, fail_and_let_the_thread_sleep, monkeypatch)
         assert "closed" in str(future.exception())
+        right._reads.join()  # as the rest of that close would
 
 
 def test_tcp_listens_on_loopback_unless_told_otherwise():

@@ -25,7 +25,10 @@ from dflow._core.tracing cimport is_tracing
 cdef enum:
     PIPELINE_NS = 400000  # how long a job should take; well within the time after which it gives up
     TRIVIAL_NS = 2000  # for each row
-    BRISK_NS = 50000  # input that follows a job so soon is taken to have more behind it
+    # A map's caller fetches more before it runs a job only if its input is unlikely to block:
+    BRISK_NS = 50000  # it has followed the last job so soon,
+    STEADY_ROWS = 32  # and so many have come
+    LULL_NS = 2000000  # since the last wait as long as this
 
 
 @cython.final
@@ -35,8 +38,9 @@ cdef class PipelineStage(RowsStage):
     To pause, it sets `job.more`, and `job.only_row` to the first row that has no results yet.
     """
 
-    cdef Jobs paused  # each keeps its instance
+    cdef Jobs paused  # each keeps its instance, and has its last row in `only_row`
     cdef int64_t ended  # in ticks: when a job last ended or paused
+    cdef int64_t steady  # rows since the last lull
     cdef bint is_brisk
 
     def __init__(self, *args, **keywords):
@@ -45,8 +49,14 @@ cdef class PipelineStage(RowsStage):
         self.assured = 1 if self.crew.size == 1 else 2 * self.crew.size
 
     cdef void accept(self, Lane* lane, int port, Token* token) noexcept nogil:
+        cdef double gap_ns
         if (<Line*>lane).queued == 0 and self.size > 1:
-            self.is_brisk = (df_ticks() - self.ended) * self.core.graph.tick_ns < BRISK_NS
+            gap_ns = (df_ticks() - self.ended) * self.core.graph.tick_ns
+            if gap_ns > LULL_NS:
+                self.steady = 0
+            # With replicas it does not wait for that: a slow row that it ran alone would idle them.
+            self.is_brisk = gap_ns < BRISK_NS and (self.steady >= STEADY_ROWS or self.crew.size > 1)
+        self.steady += 1
         LineStage.accept(self, lane, port, token)
 
     # What is ready
@@ -130,14 +140,12 @@ cdef class PipelineStage(RowsStage):
 
     cdef Job* resume(self, Job* job) noexcept nogil:
         cdef Line* line = <Line*>job.lane
-        cdef Rows rows = Rows(job.inputs, job.inputs, job.rows)
+        cdef Rows rows = Rows(job.inputs, job.only_row, job.rows)
         list_remove(&self.paused, job)
-        job.reason, job.more = RESUME, False
+        job.reason, job.more, job.only_row = RESUME, False, NULL
         self.running += 1
         set_unready(self)
         if job.rows > 1 and self.may_go_on(job, line):
-            while rows.last.next_row != NULL:
-                rows.last = rows.last.next_row
             self.take_more(line, &rows, min(self.most_rows(line), line.queued))
             self.messages -= rows.count - job.rows
             job.rows = rows.count
@@ -193,7 +201,7 @@ cdef class PipelineStage(RowsStage):
         for _row in range(rows - 1):
             last = last.next_row
         self.give_back(<Line*>job.lane, last.next_row)
-        last.next_row = job.only_row = NULL
+        last.next_row, job.only_row = NULL, last
         job.inputs, job.header, job.rows = first, &first.header, rows
         job.is_fed = first.caller.takes_codes
         self.running -= 1

@@ -286,12 +286,11 @@ cdef class Caller(Link):
                 elif unpacker.head.kind == CALL:
                     self.answer(unpacker, abandoned)
                 else:
-                    self.owes_reply = False
+                    self.owes_reply = self.unanswered = False
                     return True
-            except BaseException:
+            finally:
                 if self.unanswered:
                     self.kill()  # it would wait for ever
-                raise
             unpacker.let_go()
             if self.channel.has_overrun():
                 self.died()
