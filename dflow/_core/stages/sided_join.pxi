@@ -25,6 +25,7 @@ cdef enum:
 
 
 @cython.final
+@cython.no_gc_clear  # as a Stage, for its `sides`
 cdef class SidedJoin(Join):
     """`sides` maps such inputs to their SideInput. `lags` is as for `follow_time`.
 
