@@ -71,11 +71,12 @@ class Memory(NamedTuple):
         # Free-threaded Python copies bytecode for each thread, and clears no frozen code's copies.
         was_frozen = gc.get_freeze_count()
         gc.unfreeze()
-        while gc.collect():
-            pass
-        trim_pool()
-        linecache.clearcache()  # the source files of the stacks that were logged
-        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
+        for _ in range(2):  # with no GIL, some of what one pass drops is freed only by the next
+            while gc.collect():
+                pass
+            trim_pool()
+            linecache.clearcache()  # the source files of the stacks that were logged
+            getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
         if was_frozen:
             gc.freeze()
         heap = 0
