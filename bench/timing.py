@@ -47,8 +47,8 @@ def sending(graph: df.FlowGraph, alone: bool, lead: int = 2) -> Side:
                 send(0, time=now)
                 receive()
         else:
-            for now in range(COUNT):
-                send(0, 0, time=now)
+            for _ in range(COUNT):
+                send(0, 0)
                 receive()
         elapsed = time.perf_counter() - began
         stream.close()

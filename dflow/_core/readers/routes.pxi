@@ -34,7 +34,7 @@ cdef class Route:
 @cython.freelist(8)
 cdef class Parcel:
     cdef Route route
-    cdef list values  # prepared
+    cdef tuple values  # prepared
     cdef list messages  # None, or for a recording: what `store_value` gave for each
     cdef uint64_t time
     cdef bint has_time
@@ -45,8 +45,9 @@ cdef Parcel make_parcel(
 ):
     """Without the lock. What would give no result, or cannot be recorded, is refused here."""
     cdef Parcel parcel = Parcel.__new__(Parcel)
+    cdef list prepared = None  # until a value differs from what was given
     cdef int port, i
-    parcel.route, parcel.values, parcel.has_time = route, [], time is not None
+    parcel.route, parcel.values, parcel.has_time = route, values, time is not None
     if time is not None:
         parcel.time = checked_time(time)
     memset(request.weights, 0, sizeof(request.weights))
@@ -59,15 +60,18 @@ cdef Parcel make_parcel(
             request.message_bytes += store_input(entrance, parcel, port, value)
         if not entrance.takes_as_is(value):
             value = entrance.make_native(port, prepare_one(entrance, port, value))
-        if route.is_side and type(value) is Failure:
-            raise value.collect()
-        parcel.values.append(value)
+            if route.is_side and type(value) is Failure:
+                raise value.collect()
+            prepared = list(values) if prepared is None else prepared
+            prepared[i] = value
+    if prepared is not None:
+        parcel.values = tuple(prepared)
     return parcel
 
 
 cdef uint64_t checked_time(object time) except? 0:
     try:
-        return <uint64_t>index(time)
+        return <uint64_t>(time if type(time) is int else index(time))
     except (TypeError, OverflowError):
         raise OptionError(
             f"time must be an int from 0 to 2**64 - 1, not {time!r}; for seconds in a float, give "
