@@ -3,10 +3,11 @@
 import math
 
 from dflow._core.engine.outcomes import SKIP
-from dflow.errors import GraphError, OptionError
+from dflow.errors import GraphError
 from dflow.graph.nodes import FlowData, FlowOutput, LatestPort, SidePort, checked_port
 from dflow.plan.batches import check_count
 from dflow.plan.options import check_flag
+from dflow.plan.retries import check_number
 from dflow.plan.sides import During, Nearest, Previous
 
 
@@ -67,11 +68,7 @@ def previous(initial: object) -> Loop:
     return Loop(None, Previous(initial))
 
 
-def _seconds(name: str, max_wait: object) -> float | None:
-    if max_wait is None:
-        return None
-    if isinstance(max_wait, bool) or not isinstance(max_wait, int | float):
-        raise OptionError(f"{name}: max_wait must be seconds or None, not {max_wait!r}")
-    if math.isnan(max_wait) or max_wait < 0:
-        raise GraphError(f"{name}: max_wait must be 0 seconds or more, not {max_wait!r}")
+def _seconds(name: str, max_wait: float | None) -> float | None:
+    if max_wait not in (None, math.inf):
+        check_number(f"{name}: max_wait", max_wait, 0)
     return max_wait

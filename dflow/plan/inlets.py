@@ -16,8 +16,9 @@ def find_inlets(inputs: int, steps: Sequence[Step]) -> tuple[Inlet, ...]:
         return own + [fed_by[each.step] for each in outlets if each.step in fed_by]
 
     def unite(ports: Sequence[int]) -> None:
-        group = frozenset().union(*(groups[port] for port in ports))
-        groups.update(dict.fromkeys(group, group))
+        if len(apart := {groups[port] for port in ports}) > 1:
+            group = frozenset().union(*apart)
+            groups.update(dict.fromkeys(group, group))
 
     for step in steps[1:-1]:
         if ports := inputs_of([o for p, o in enumerate(step.inputs) if p not in step.sides]):

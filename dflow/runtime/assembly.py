@@ -201,23 +201,22 @@ class Assembly:
         )
 
     def _join(self, step: Step) -> Stage:
-        on_full = step.consumers[0][0][0].on_full
+        consumer = step.consumers[0][0][0]
         options: dict[str, Any] = {
             "depth": step.depth,
-            "limit": None if on_full == "block" else self._layout.capacity,
+            "limit": None if consumer.on_full == "block" else self._layout.capacity,
             "same_rate": not step.by_arrival,
             "align": self._plan.alignment,
         }
         if not step.sides:
             return Join(step.name, len(step.inputs), **options)
-        main = [outlet for port, outlet in enumerate(step.inputs) if port not in step.sides]
         return SidedJoin(
             step.name,
             len(step.inputs),
             {port: _side_input(side, step.inputs[port].lags) for port, side in step.sides.items()},
             most_timed=max(step.depth, MOST_WAITING_SETS),
-            on_full=on_full,
-            lags=main[0].lags or len(main) > 1,
+            on_full=consumer.on_full,
+            lags=consumer.inputs[0].lags,
             **options,
         )
 

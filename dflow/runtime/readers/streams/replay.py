@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 
 from dflow._core.readers import WANTED, Channel, Route
-from dflow.errors import GraphError, LayoutError, OptionError
+from dflow.errors import GraphError, LayoutError
+from dflow.plan.retries import check_number
 from dflow.records.recordings.format import POSITION_BITS, Happening
 from dflow.records.recordings.reader import Events, Recording, Stored
 from dflow.runtime.readers.streams.channels import StreamingGraph
@@ -26,10 +27,12 @@ class ReplayPump(ThreadPump):
     """Raises at once for a recording that it cannot feed to this graph."""
 
     def __init__(
-        self, graph: StreamingGraph, recording: Recording, speed: object, allow_pickle: bool
+        self, graph: StreamingGraph, recording: Recording, speed: float | None, allow_pickle: bool
     ) -> None:
         super().__init__(graph.streams, None, iter(()))
-        self._speed = _checked_speed(speed)
+        self._speed = math.inf if speed is None else speed
+        if self._speed != math.inf:
+            check_number("speed", speed, 0, or_equal=False)
         check_repeatable(graph.plan, graph.layout)
         _check_fit(graph, recording, allow_pickle)
         self._recording, self._allow_pickle = recording, allow_pickle
@@ -81,16 +84,6 @@ class ReplayPump(ThreadPump):
             channel.end(awaits_sides=True)
         elif kind == Happening.ENDED_INPUT:
             channel.end_side(port)
-
-
-def _checked_speed(speed: object) -> float:
-    if speed is None:
-        return math.inf
-    if isinstance(speed, bool) or not isinstance(speed, int | float):
-        raise OptionError(f"speed must be a number or None, not {speed!r}")
-    if not speed > 0:
-        raise GraphError(f"speed must be above 0, where 1 is the recorded pace, not {speed!r}")
-    return speed
 
 
 def _check_fit(graph: StreamingGraph, recording: Recording, allow_pickle: bool) -> None:
